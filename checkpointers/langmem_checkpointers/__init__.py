@@ -1,0 +1,1 @@
+"""A LangGraph checkpointer that stores each message once."""

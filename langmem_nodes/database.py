@@ -1,0 +1,260 @@
+"""Opening and migrating SQL: SQLite in a folder, or PostgreSQL or MySQL/MariaDB by URL."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from langmem_nodes.errors import DamagedDataError, SetupError, UnavailableError
+
+Location: TypeAlias = str | os.PathLike[str] | sa.URL | sa.Engine
+Dialect: TypeAlias = Literal["sqlite", "postgresql", "mysql"]
+Migration: TypeAlias = Callable[[sa.Connection], None]
+"""One numbered step. MySQL commits each DDL statement by itself, so a step must be safe to run twice."""
+
+_DIALECTS: dict[str, Dialect] = {
+    "sqlite": "sqlite",
+    "postgres": "postgresql",
+    "postgresql": "postgresql",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+}
+_DRIVERS = {"postgresql": ("postgresql+psycopg", "postgres"), "mysql": ("mysql+pymysql", "mysql")}
+_LOCK_SECONDS = 30
+_CONNECT_SECONDS = 10
+_MIGRATION_LOCK = 0x6C616E676D656D
+
+_versions = sa.Table(
+    "langmem_versions",
+    sa.MetaData(),
+    sa.Column("component", sa.String(32), primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+)
+
+
+class Database:
+    """One component's tables. Nothing is opened or created until the first use.
+
+    In a folder each component has a SQLite file of its own, so that their writers never wait for each other.
+    """
+
+    def __init__(self, location: Location, *, component: str, migrations: Sequence[Migration]) -> None:
+        self._component = component
+        self._migrations = migrations
+        self._owned = not isinstance(location, sa.Engine)
+        self._engine = location if isinstance(location, sa.Engine) else _create_engine(_url(location, component))
+        self.dialect: Dialect = _dialect(self._engine.url)
+        self.path: Path | None = _sqlite_path(self._engine.url) if self.dialect == "sqlite" else None
+        """The SQLite file, or `None` for a server."""
+        self._ready = False
+        self._setup_lock = threading.Lock()
+        _open_databases.add(self)
+
+    def __str__(self) -> str:
+        return str(self.path or self._engine.url.render_as_string(hide_password=True))
+
+    @property
+    def engine(self) -> sa.Engine:
+        """The engine, with the schema up to date."""
+        if not self._ready:
+            with self._setup_lock, self.translated_errors():
+                if not self._ready:
+                    self._migrate()
+                    self._ready = True
+        return self._engine
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A connection on which each statement sees everything committed before it."""
+        with self.translated_errors(), self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """One transaction. On SQLite it takes the write lock first, so it never fails halfway for a lock."""
+        with self.translated_errors(), self.engine.begin() as connection:
+            self._begin(connection)
+            yield connection
+
+    @contextmanager
+    def translated_errors(self) -> Iterator[None]:
+        """Turn a driver's outage and corruption errors into ours, from SQLAlchemy or from a raw cursor."""
+        try:
+            yield
+        except Exception as error:
+            cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+            driver = self._engine.dialect.loaded_dbapi
+            if type(cause) is sqlite3.DatabaseError:
+                raise DamagedDataError(f"{self} is damaged or is not a SQLite database: {cause}") from error
+            if isinstance(cause, driver.OperationalError | driver.InterfaceError | sa.exc.TimeoutError):
+                raise UnavailableError(f"The database at {self} is not available: {cause}") from error
+            raise
+
+    def scrub(self) -> bool:
+        """Clear deleted text out of SQLite's write-ahead log. False when a reader kept it from finishing."""
+        if self.dialect != "sqlite":
+            return True
+        with self.read() as connection:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+
+    def close(self) -> None:
+        """Close our connections; a later use opens new ones. An engine that was passed in is left alone."""
+        if self._owned:
+            self._engine.dispose()
+
+    def _begin(self, connection: sa.Connection) -> None:
+        raw: Any = connection.connection.driver_connection
+        if self.dialect == "sqlite" and not raw.in_transaction:
+            raw.execute("BEGIN IMMEDIATE")
+
+    def _migrate(self) -> None:
+        if self.path:
+            try:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise SetupError(f"Cannot create the folder {self.path.parent}: {error}. Use another path.") from error
+        with self._engine.connect() as connection:
+            # Looking first lets a read-only role, and every start but the first, go without a lock.
+            if sa.inspect(connection).has_table(_versions.name) and self._version(connection) == len(self._migrations):
+                return
+            connection.rollback()
+            with self._migration_lock(connection):
+                _versions.create(connection, checkfirst=True)
+                done = self._version(connection)
+                for number, step in enumerate(self._migrations[done:], start=done + 1):
+                    step(connection)
+                    connection.execute(_versions.delete().where(_versions.c.component == self._component))
+                    connection.execute(_versions.insert().values(component=self._component, version=number))
+                connection.commit()
+
+    def _version(self, connection: sa.Connection) -> int:
+        query = sa.select(_versions.c.version).where(_versions.c.component == self._component)
+        version: int = connection.scalar(query) or 0
+        if version > len(self._migrations):
+            raise SetupError(
+                f"{self} was written by a newer langmem-nodes ({self._component} schema {version}; this version "
+                f"reads up to {len(self._migrations)}). Upgrade langmem-nodes. Nothing was changed."
+            )
+        return version
+
+    @contextmanager
+    def _migration_lock(self, connection: sa.Connection) -> Iterator[None]:
+        self._begin(connection)
+        if self.dialect == "postgresql":
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        if self.dialect != "mysql":
+            yield
+            return
+        name = sa.func.md5(sa.func.concat("langmem_versions:", sa.func.database()))
+        if not connection.scalar(sa.select(sa.func.get_lock(name, _LOCK_SECONDS))):
+            raise UnavailableError(f"Another process has been migrating {self} for {_LOCK_SECONDS} s. Try again.")
+        try:
+            yield
+        finally:
+            connection.execute(sa.select(sa.func.release_lock(name)))
+
+
+def _url(location: object, component: str) -> sa.URL:
+    if isinstance(location, sa.URL):
+        return location
+    if isinstance(location, str) and "://" in location:
+        try:
+            return sa.make_url(location)
+        except (sa.exc.ArgumentError, ValueError):
+            # The URL may hold a password, so only its scheme is shown.
+            scheme = location.partition("://")[0]
+            raise SetupError(
+                f"Cannot read the {scheme}:// URL. Write it as scheme://user:password@host/name."
+            ) from None
+    if not isinstance(location, str | os.PathLike) or not os.fspath(location).strip():
+        raise SetupError(f"{location!r} is not a database. Pass a folder, a SQL URL or a (sync) SQLAlchemy engine.")
+    if location == ":memory:":
+        return sa.URL.create("sqlite")
+    folder = Path(location).expanduser().absolute()
+    if folder.is_file():
+        raise SetupError(f"{folder} is a file. Pass a folder, or sqlite:///{folder} for a SQLite file.")
+    return sa.URL.create("sqlite", database=str(folder / f"{component}.sqlite"))
+
+
+def _dialect(url: sa.URL) -> Dialect:
+    if dialect := _DIALECTS.get(url.get_backend_name()):
+        return dialect
+    raise SetupError(f"{url.drivername}:// is not supported. Use a folder, or a sqlite, postgresql or mysql URL.")
+
+
+def _sqlite_path(url: sa.URL) -> Path:
+    if not url.database or url.database == ":memory:":
+        raise SetupError("An in-memory SQLite database cannot be shared by threads. Pass a (temporary) folder.")
+    return Path(url.database).absolute()
+
+
+def _create_engine(url: sa.URL) -> sa.Engine:
+    dialect = _dialect(url)
+    if dialect == "sqlite":
+        engine = sa.create_engine(
+            url.set(drivername="sqlite", database=str(_sqlite_path(url))),
+            connect_args={"timeout": _LOCK_SECONDS, "isolation_level": None},
+            max_overflow=-1,
+            hide_parameters=True,
+        )
+        sa.event.listen(engine, "connect", _configure_sqlite)
+        return engine
+    driver, extra = _DRIVERS[dialect]
+    # An async driver's URL is common in LangGraph apps; the same server works through the sync one.
+    if "+" not in url.drivername or url.get_driver_name() in {"asyncpg", "psycopg_async", "aiomysql", "asyncmy"}:
+        url = url.set(drivername=driver)
+    defaults = {"connect_timeout": str(_CONNECT_SECONDS)} | ({"charset": "utf8mb4"} if dialect == "mysql" else {})
+    try:
+        return sa.create_engine(
+            url.set(query={**defaults, **url.query}),
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            max_overflow=15,
+            hide_parameters=True,
+        )
+    except (ImportError, sa.exc.NoSuchModuleError) as error:
+        raise SetupError(f"{url.drivername}:// needs a driver. Install the extra: langmem-nodes[{extra}].") from error
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    # Deleted text is overwritten, so that erasing a user leaves nothing in the file.
+    connection.execute("PRAGMA secure_delete=ON")
+    # Changing the journal mode ignores the busy timeout, and new processes race for it.
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    # A commit survives a killed process. A power cut can lose the last commits, but not damage the file.
+    connection.execute("PRAGMA synchronous=NORMAL")
+
+
+_open_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    # A child that inherits an open SQLite connection believes that it holds the parent's file locks.
+    for database in list(_open_databases):
+        if database.dialect == "sqlite":
+            database._engine.dispose()
+
+
+def _after_fork() -> None:
+    for database in list(_open_databases):
+        database._setup_lock = threading.Lock()
+        database._engine.dispose(close=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,0 +1,41 @@
+"""Every error that the library raises on purpose.
+
+A `UsageError` is a mistake in the calling program and is always raised. A `RunError` is a fault of
+something that we depend on: the nodes report it and let the chat turn finish, unless `strict` is set.
+"""
+
+
+class LangmemNodesError(Exception):
+    """The root of the error tree."""
+
+
+class UsageError(LangmemNodesError):
+    """The call cannot work as written. The message names the value and the fix."""
+
+
+class SetupError(UsageError, ValueError):
+    """Something is configured wrongly: a setting, a URL, a missing driver, a missing user id."""
+
+
+class InputError(UsageError, ValueError):
+    """An argument cannot be used. Nothing was changed."""
+
+
+class NotFoundError(UsageError, LookupError):
+    """This scope has no record with the given id."""
+
+
+class RunError(LangmemNodesError):
+    """Something that we depend on failed."""
+
+
+class UnavailableError(RunError):
+    """A database, Qdrant, Redis or the embedder is down or too slow. Trying again may work."""
+
+
+class ModelError(RunError):
+    """The chat model failed, or its answer could not be used."""
+
+
+class DamagedDataError(RunError):
+    """Stored data cannot be read back as it was written."""

@@ -1,0 +1,243 @@
+"""The plain data that memory is made of, and its JSON form."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Self
+
+
+class Kind(StrEnum):
+    """What a record is, which decides its authority in the prompt."""
+
+    FACT = "fact"
+    PREFERENCE = "preference"
+    DECISION = "decision"
+    INSIGHT = "insight"
+    TASK = "task"
+    EVENT = "event"
+    THOUGHT = "thought"
+    MESSAGE = "message"
+    SUMMARY = "summary"
+    KNOWLEDGE = "knowledge"
+    LESSON = "lesson"
+    NOTE = "note"
+
+
+class Status(StrEnum):
+    """Where a record is in its life. Only active records reach a prompt."""
+
+    ACTIVE = "active"
+    PENDING = "pending"
+    SUPERSEDED = "superseded"
+    MERGED = "merged"
+    ARCHIVED = "archived"
+    FORGOTTEN = "forgotten"
+
+
+class Action(StrEnum):
+    """What a write did."""
+
+    SAVED = "saved"
+    REINFORCED = "reinforced"
+    SUPERSEDED = "superseded"
+    FLAGGED = "flagged"
+    PENDING = "pending"
+    QUEUED = "queued"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+KNOWN_KINDS = frozenset({Kind.FACT, Kind.PREFERENCE, Kind.DECISION})
+"""The kinds that the prompt presents as what is known."""
+
+PRIORITIES = {"low": 0.25, "medium": 0.5, "high": 0.75, "critical": 1.0}
+"""Names for importance levels."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Source:
+    """Where and when something was said."""
+
+    at: datetime
+    role: str = "app"
+    """`"user"`, `"assistant"`, or `"app"` for what the program saved itself."""
+    speaker: str | None = None
+    """The message's `name`, when it had one."""
+    thread_id: str | None = None
+    message_id: str | None = None
+    agent: str | None = None
+    document: str | None = None
+    """For knowledge, the document's `source`."""
+    quote: str | None = None
+    """The exact words that the record came from."""
+    log_id: str | None = None
+    """The id of the logged message, for `scope.get`."""
+
+    def to_json(self) -> dict[str, Any]:
+        return _dump(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "at": _time(data["at"])})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """One entry in a record's history."""
+
+    at: datetime
+    action: str
+    """A receipt's action, or a lifecycle step such as `"edited"` or `"forgotten"`."""
+    text: str
+    """The text that the entry is about."""
+    reason: str = ""
+    record_id: str | None = None
+    """The record that the entry is about; `scope.history` also lists the records that this one replaced."""
+    previous_status: str | None = None
+    """Set when the status changed, so that the change can be undone."""
+
+    def to_json(self) -> dict[str, Any]:
+        return _dump(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "at": _time(data["at"])})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
+    """One thing remembered."""
+
+    id: str
+    text: str
+    kind: Kind
+    created_at: datetime
+    """When it was first said, which may be long before it was stored."""
+    source: Source
+    """Where it was first said."""
+    status: Status = Status.ACTIVE
+    confidence: float = 1.0
+    importance: float = 0.5
+    repeats: tuple[Source, ...] = ()
+    """Where it was said again."""
+    valid_from: datetime | None = None
+    """When it happened or began to hold, if the text says so."""
+    valid_until: datetime | None = None
+    """When it stopped holding: set when it is superseded."""
+    expires_at: datetime | None = None
+    slot: str | None = None
+    """What it is a statement about, such as the speaker's home. Records in one slot are always compared."""
+    topic: str | None = None
+    tags: tuple[str, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """The caller's own JSON. The library never writes here."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """The fields of its kind: a decision's arguments, a lesson's situation, a passage's place."""
+    supersedes: tuple[str, ...] = ()
+    replaced_by: str | None = None
+    """The record that superseded it, or the summary that it was merged into."""
+    disputes: tuple[str, ...] = ()
+    """The ids of records that conflict with it, until `resolve`."""
+    changes: tuple[Change, ...] = ()
+    accessed_at: datetime | None = None
+    access_count: int = 0
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """Everywhere that it was said."""
+        return (self.source, *self.repeats)
+
+    @property
+    def said_at(self) -> datetime:
+        """When it was last said."""
+        return max(source.at for source in self.sources) if self.repeats else self.source.at
+
+    @property
+    def critical(self) -> bool:
+        """Critical records are packed first and never age out."""
+        return self.importance >= PRIORITIES["critical"]
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain JSON, without the fields that are empty."""
+        return _dump(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """The reverse of `to_json`. Raises `KeyError`, `TypeError` or `ValueError` for anything else."""
+        fields = dict(data)
+        for name in fields.keys() & _READERS.keys():
+            fields[name] = _READERS[name](fields[name])
+        return cls(**fields)
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What one write did, and why."""
+
+    action: Action
+    record: Record | None
+    """The record that now holds the statement; `None` when nothing was stored."""
+    reason: str
+    text: str = ""
+    """The statement that was offered, with secrets redacted."""
+
+    def to_json(self) -> dict[str, Any]:
+        """A short form for a node's report."""
+        about = {"id": self.record.id, "kind": str(self.record.kind)} if self.record else {}
+        text = self.text or (self.record.text if self.record else "")
+        return {"action": str(self.action), **about, "text": text, "reason": self.reason}
+
+
+def digest(*parts: object) -> str:
+    """A short, stable key for some plain values."""
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
+
+
+def record_id(kind: Kind, *parts: object) -> str:
+    """An id that follows from content, so that a repeated write is harmless. It starts with the kind."""
+    return f"{kind}-{digest(*parts)}"
+
+
+def _dump(data: Source | Change | Record) -> dict[str, Any]:
+    values = ((name, getattr(data, name)) for name in data.__dataclass_fields__)
+    return {name: _plain(value) for name, value in values if value or name in {"text", "confidence", "importance"}}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, StrEnum):
+        return str(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, tuple):
+        return [_plain(part) for part in value]
+    return _dump(value) if isinstance(value, Source | Change) else value
+
+
+def _time(value: str) -> datetime:
+    time = datetime.fromisoformat(value)
+    if time.tzinfo is None:
+        raise ValueError(f"{value!r} has no time zone")
+    return time
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r} is not text")
+    return value
+
+
+_READERS: dict[str, Any] = {
+    "text": _text,
+    "kind": Kind,
+    "status": Status,
+    "confidence": float,
+    "importance": float,
+    "source": Source.from_json,
+    "repeats": lambda sources: tuple(map(Source.from_json, sources)),
+    "changes": lambda changes: tuple(map(Change.from_json, changes)),
+    **dict.fromkeys(("created_at", "valid_from", "valid_until", "expires_at", "accessed_at"), _time),
+    **dict.fromkeys(("tags", "supersedes", "disputes"), tuple),
+    **dict.fromkeys(("metadata", "details"), dict),
+}

@@ -1,0 +1,1 @@
+"""From messages to receipts: extract, gate, reconcile, write."""

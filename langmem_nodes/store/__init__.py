@@ -1,0 +1,1 @@
+"""`QdrantStore`: SQL as the record, Qdrant as the index."""

@@ -1,0 +1,1 @@
+"""Embeddings, token counts, search terms and dates."""
