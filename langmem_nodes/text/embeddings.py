@@ -1,0 +1,185 @@
+"""The local embedder: a small ONNX model that gives a vector for a text and one for each of its tokens."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+from numpy.typing import NDArray
+
+from langmem_nodes.errors import SetupError, UnavailableError
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+PATH_VARIABLE = "LANGMEM_EMBEDDER_PATH"
+
+_DEFAULT_DIMS = 384
+_WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_LONGEST_INPUT = 256
+"""In tokens: the length that the default model was trained on."""
+_LONGEST_TEXT = 16 * _LONGEST_INPUT
+_MOST_TOKEN_VECTORS = 96
+_PARALLEL_FROM = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """What an embedder makes of one text."""
+
+    vector: NDArray[np.float32]
+    """Unit length."""
+    token_bits: bytes | None = None
+    """For each distinct token, its id and the signs of its vector: see `token_rows`."""
+    tokens: NDArray[np.float32] | None = None
+    """For a query, the unit vectors of those tokens, in the same order."""
+
+
+def token_rows(dims: int) -> np.dtype[np.void]:
+    """The layout of `Encoded.token_bits`: 50 bytes a token for the default model, against 1,536 as floats."""
+    return np.dtype([("id", "<u2"), ("signs", "u1", ((dims + 7) // 8,))])
+
+
+class LocalEmbeddings(Embeddings):
+    """A mean-pooled sentence model, run on the CPU. It is downloaded and loaded on first use.
+
+    `model` is a name on the Hugging Face hub, or a folder with `tokenizer.json` and `onnx/model_quantized.onnx`
+    (or `model.onnx`). Left out, it is all-MiniLM-L6-v2, read from the folder in `LANGMEM_EMBEDDER_PATH` if that is set.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
+        self._source = os.fspath(model or os.environ.get(PATH_VARIABLE) or DEFAULT_MODEL)
+        named = isinstance(model, str) and model.count("/") == 1 and not model.startswith(("/", ".", "~"))
+        self._on_hub = (named or self._source == DEFAULT_MODEL) and not Path(self._source).is_dir()
+        self._default = not model or model == DEFAULT_MODEL
+
+    @property
+    def identity(self) -> str:
+        """Names the vector space. A copy of the default model is the same space wherever it is kept."""
+        if self._default:
+            return DEFAULT_MODEL
+        if self._on_hub:
+            return self._source
+        name = Path(self._source).resolve().name
+        return DEFAULT_MODEL if name == DEFAULT_MODEL.partition("/")[2] else name
+
+    @property
+    def dims(self) -> int:
+        """The length of a vector. For the default model this loads nothing."""
+        return _DEFAULT_DIMS if self._default else len(self.encode([""])[0].vector)
+
+    def load(self) -> None:
+        """Download and load the model now, rather than on first use."""
+        self._model()
+
+    def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
+        """Embed each text. Only its first 256 tokens count."""
+        if not texts:
+            return []
+        model = self._model()
+        # One text a run: quantising takes its scale from the whole batch, so a batch would shift each vector.
+        if len(texts) < _PARALLEL_FROM:
+            return [model.encode(text, query) for text in texts]
+        with ThreadPoolExecutor(min(4, os.cpu_count() or 1), "langmem-embed") as pool:
+            return list(pool.map(lambda text: model.encode(text, query), texts))
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return [encoded.vector.tolist() for encoded in self.encode(texts)]
+
+    def embed_query(self, text: str) -> list[float]:
+        return self.embed_documents([text])[0]
+
+    def _model(self) -> "_Model":
+        if self._source not in _models:
+            with _loading:
+                if self._source not in _models:
+                    files = _download(self._source) if self._on_hub else _find(Path(self._source).expanduser())
+                    _models[self._source] = _Model(*files)
+        return _models[self._source]
+
+
+class _Model:
+    def __init__(self, weights: Path, vocabulary: Path) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        # With no threads of its own, the session never spins and survives a fork.
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        try:
+            self._session: Any = onnxruntime.InferenceSession(str(weights), options, ["CPUExecutionProvider"])
+            tokenizer = Tokenizer.from_file(vocabulary)
+            tokenizer.padding, tokenizer.truncation = None, Truncation(_LONGEST_INPUT)
+            self._tokenizer = tokenizer.compile()
+        except Exception as error:
+            raise SetupError(
+                f"The embedder in {vocabulary.parent} cannot be loaded ({error}). Delete it and download it again."
+            ) from error
+        self._inputs = [given.name for given in self._session.get_inputs()]
+        # Punctuation and markers such as [CLS] and [UNK] match everything, so they get no token vector.
+        self._words = np.zeros(self._tokenizer.get_vocab_size(), dtype=bool)
+        for token, number in self._tokenizer.get_vocab().items():
+            self._words[number] = token.lstrip("#▁Ġ")[:1].isalnum()
+
+    def encode(self, text: str, query: bool) -> Encoded:
+        clean = text[:_LONGEST_TEXT].encode(errors="replace").decode().replace("\0", " ")
+        ids = np.array([self._tokenizer.encode(clean, encode_special_tokens=True).ids], dtype=np.int64)
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        states = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
+        first = np.sort(np.unique(ids[0], return_index=True)[1])
+        kept = first[self._words[ids[0, first]]]
+        if len(kept) > _MOST_TOKEN_VECTORS:
+            # Vocabularies list common words first, so the highest ids say the most.
+            kept = np.sort(kept[np.argsort(ids[0, kept])[-_MOST_TOKEN_VECTORS:]])
+        rows = np.empty(len(kept), dtype=token_rows(states.shape[1]))
+        rows["id"], rows["signs"] = ids[0, kept].astype(np.uint16), np.packbits(states[kept] > 0, axis=1)
+        return Encoded(unit(states.mean(axis=0)), rows.tobytes(), unit(states[kept]) if query else None)
+
+
+def unit(vectors: Any) -> NDArray[np.float32]:
+    """The vector, or each row, at length one. Zeros stay zeros."""
+    array = np.asarray(vectors, dtype=np.float32)
+    return np.asarray(array / np.maximum(np.linalg.norm(array, axis=-1, keepdims=True), 1e-12), dtype=np.float32)
+
+
+def _find(folder: Path) -> tuple[Path, Path]:
+    weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
+    if weights is None or not (folder / "tokenizer.json").is_file():
+        raise SetupError(
+            f"The embedder folder {str(folder)!r} must hold tokenizer.json and {_WEIGHTS[0]}. "
+            f"Fill it with `hf download {DEFAULT_MODEL} tokenizer.json {_WEIGHTS[0]} --local-dir FOLDER`."
+        )
+    return weights, folder / "tokenizer.json"
+
+
+def _download(name: str) -> tuple[Path, Path]:
+    import huggingface_hub
+
+    def fetch(file: str) -> Path:
+        cached = huggingface_hub.try_to_load_from_cache(name, file)
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file))
+
+    try:
+        return fetch(_WEIGHTS[0]), fetch("tokenizer.json")
+    except Exception as error:
+        raise UnavailableError(
+            f"The embedder {name} could not be downloaded ({type(error).__name__}: {error}). On a machine that reaches "
+            f"the hub, run `hf download {name} tokenizer.json {_WEIGHTS[0]} --local-dir FOLDER`, copy that folder "
+            f"here, and set {PATH_VARIABLE}=FOLDER or pass LocalEmbeddings(FOLDER) as the index's embedder."
+        ) from error
+
+
+def _after_fork() -> None:
+    global _loading
+    _loading = threading.Lock()
+
+
+_models: dict[str, _Model] = {}
+_loading = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,110 @@
+"""Token counts: tiktoken's where its vocabulary can be had, else an estimate that errs high."""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable
+
+Counter = Callable[[str], int]
+
+DEFAULT_ENCODING = "o200k_base"
+LOAD_SECONDS = 5.0
+"""How long the first count waits for the vocabulary."""
+
+logger = logging.getLogger(__name__)
+
+_LONG_RUN = re.compile(r"(?<!\S)\S{2000,}|(?<!\s)\s{2000,}")
+_SLICE = 2000
+_PIECE = re.compile(r"([A-Z]?[a-z]+)|([А-ЯЁ]?[а-яё]+)|( ?[0-9]{1,3})|( (?=[!-~А-яЁё])(?![0-9]))|( {1,8}|.)", re.DOTALL)
+_CONSONANTS = re.compile(r"[^aeiouy]{3,}")
+
+
+def counter(model_name: str | None = None) -> Counter:
+    """A function that counts a text's tokens in the model's encoding, else in o200k_base.
+
+    The first call for an encoding loads its vocabulary, which tiktoken downloads once. If that fails or takes more
+    than a few seconds, this warns once and gives `estimate` for the rest of the process.
+    """
+    name = _encoding_name(model_name)
+    if name not in _counters:
+        with _loading:
+            if name not in _counters:
+                _counters[name] = _load(name)
+    return _counters[name]
+
+
+def estimate(text: str) -> int:
+    """More tokens than o200k_base or cl100k_base would count, for prose in any script, code and numbers."""
+    total = 0
+    for latin, cyrillic, digits, _, other in _PIECE.findall(text):
+        if latin:
+            # A pile of consonants is a sign of a key or a hash, which splits into very short tokens.
+            total += (len(latin) + 2) // 3 + len(_CONSONANTS.findall(latin))
+        elif cyrillic:
+            total += 1 + len(cyrillic) * 2 // 3
+        elif digits:
+            total += 1 + digits.startswith(" ")
+        elif other:
+            # No token is shorter than a byte.
+            total += 1 if other.isascii() else len(other.encode(errors="surrogatepass"))
+    return total
+
+
+def _encoding_name(model_name: str | None) -> str:
+    if not model_name:
+        return DEFAULT_ENCODING
+    from tiktoken.model import encoding_name_for_model
+
+    for name in (model_name, model_name.partition(":")[2], model_name.rpartition("/")[2]):
+        try:
+            return encoding_name_for_model(name)
+        except KeyError:
+            continue
+    return DEFAULT_ENCODING
+
+
+def _load(name: str) -> Counter:
+    import tiktoken
+
+    outcome: list[tiktoken.Encoding | Exception] = []
+
+    def load() -> None:
+        try:
+            outcome.append(tiktoken.get_encoding(name))
+        except Exception as error:
+            outcome.append(error)
+
+    # tiktoken's download has no time limit, and a daemon thread cannot keep the program from ending.
+    thread = threading.Thread(target=load, name="langmem-tiktoken", daemon=True)
+    thread.start()
+    thread.join(LOAD_SECONDS)
+    encoding = outcome[0] if outcome else TimeoutError(f"no answer in {LOAD_SECONDS:g} s")
+    if isinstance(encoding, Exception):
+        logger.warning(
+            "tiktoken's %s vocabulary could not be loaded (%s), so token counts are estimates that err high. "
+            "For exact counts, set TIKTOKEN_CACHE_DIR to a folder that holds it.",
+            name,
+            type(encoding).__name__,
+        )
+        return estimate
+
+    def count(text: str) -> int:
+        if len(text) > _SLICE and _LONG_RUN.search(text):
+            # tiktoken can overflow its stack on one huge run. A cut costs a token or so, never saves many.
+            starts = range(0, len(text), _SLICE)
+            return sum(len(encoding.encode_ordinary(text[start : start + _SLICE])) + 1 for start in starts)
+        return len(encoding.encode_ordinary(text))
+
+    return count
+
+
+def _after_fork() -> None:
+    global _loading
+    _loading = threading.Lock()
+
+
+_counters: dict[str, Counter] = {}
+_loading = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
