@@ -10,6 +10,7 @@ LANGUAGES = ("en", "ru", "zh", "ko")
 
 _SCRIPTS = {"ko": re.compile("[가-힣]"), "zh": re.compile("[㐀-鿿]"), "ru": re.compile("[Ѐ-ӿ]")}
 _LATIN_WORD = re.compile("[A-Za-z]+")
+_LIST_NAME = re.compile(r"\{([a-z_]+)\}")
 
 
 @cache
@@ -26,3 +27,36 @@ def detect(text: str) -> str:
     # Compared in words, roughly: a Russian word has about five letters, a Chinese or Korean one two signs.
     words = count / (5 if code == "ru" else 2)
     return code if count and 2 * words >= len(_LATIN_WORD.findall(text)) else "en"
+
+
+def present(text: str) -> list[str]:
+    """Every language whose script occurs in the text. English is always one, as it also covers digits."""
+    if text.isascii():
+        return ["en"]
+    return [*(code for code, script in _SCRIPTS.items() if script.search(text)), "en"]
+
+
+def pattern(code: str, source: str, **parts: str) -> re.Pattern[str]:
+    """Compile a pattern from a data file, ignoring case.
+
+    `{name}` stands for one of `parts`, or for any entry of that list under `[words]`. Entries are separated by
+    white space, and `_` in one is a space. `~` is any inflection. A line break and its indent are only layout.
+    """
+    return re.compile(_expand(code, source, parts), re.IGNORECASE)
+
+
+def _expand(code: str, source: str, parts: dict[str, str]) -> str:
+    words = cues(code)["words"]
+
+    def choice(match: re.Match[str]) -> str:
+        if match[1] in parts:
+            return parts[match[1]]
+        entries = sorted(_expand_list(words[match[1]]), key=len, reverse=True)
+        return f"(?:{_expand(code, '|'.join(entries), parts)})"
+
+    source = _LIST_NAME.sub(choice, re.sub(r"\n *", "", source))
+    return source.replace("~", words.get("inflection", ""))
+
+
+def _expand_list(entries: str) -> list[str]:
+    return [re.sub(r"\{[a-z_]+\}|_", lambda part: part[0] if part[0] != "_" else " ", e) for e in entries.split()]
