@@ -155,6 +155,11 @@ class Record:
         return max(source.at for source in self.sources) if self.repeats else self.source.at
 
     @property
+    def known(self) -> bool:
+        """Whether it counts as what is known. The assistant's decisions are background until the user agrees."""
+        return self.kind in KNOWN_KINDS and any(source.role != "assistant" for source in self.sources)
+
+    @property
     def critical(self) -> bool:
         """Critical records are packed first and never age out."""
         return self.importance >= PRIORITIES["critical"]
@@ -198,6 +203,14 @@ def digest(*parts: object) -> str:
 def record_id(kind: Kind, *parts: object) -> str:
     """An id that follows from content, so that a repeated write is harmless. It starts with the kind."""
     return f"{kind}-{digest(*parts)}"
+
+
+def kind_of(id: str) -> Kind | None:
+    """The kind that an id names; `None` for a string that is not one of our ids."""
+    return _KINDS.get(id.partition("-")[0]) if id.isascii() and id.isprintable() else None
+
+
+_KINDS = {str(kind): kind for kind in Kind}
 
 
 def _dump(data: Source | Change | Record) -> dict[str, Any]:

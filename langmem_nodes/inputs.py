@@ -1,0 +1,124 @@
+"""Checks on what callers pass in. Each returns the value to use, or raises an error that names it and the fix."""
+
+import json
+import math
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from enum import StrEnum
+from numbers import Integral, Real
+from typing import Any, TypeVar
+from uuid import UUID
+
+from langmem_nodes.errors import InputError
+from langmem_nodes.settings.limits import LimitSettings
+
+E = TypeVar("E", bound=StrEnum)
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_LONGEST_ID = 256
+
+show = reprlib.repr
+
+
+def storable(text: str) -> str:
+    """Text that every database and tokenizer accepts: NUL and lone surrogates become U+FFFD."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def text(value: object, name: str, limit: int) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"{name} is {show(value)}. Pass a string with something in it.")
+    if len(value) > limit:
+        raise InputError(
+            f"{name} has {len(value):,} characters; the limit is {limit:,}. "
+            "Split it, add it with add_documents, or raise the limit in Settings.limits."
+        )
+    return storable(value.strip())
+
+
+def identifier(value: object, name: str) -> str:
+    """A user, tenant, agent or thread id. `7` and `"7"` are the same id."""
+    if isinstance(value, bool) or not isinstance(value, str | Integral | UUID) or not str(value).strip():
+        raise InputError(f"{name} is {show(value)}. Pass a non-empty string, an integer or a UUID.")
+    if len(str(value)) > _LONGEST_ID:
+        raise InputError(f"{name} {show(value)} is longer than {_LONGEST_ID} characters. Pass a shorter id or a hash.")
+    # str() of a str subclass, such as an enum member, need not be its text.
+    return str.__str__(value) if isinstance(value, str) else str(value)
+
+
+def share(value: object, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{name} is {show(value)}. Pass a number from 0 to 1.")
+    return float(value)
+
+
+def moment(value: object, name: str) -> datetime:
+    """An aware time. Its offset is kept, because "yesterday" depends on it."""
+    if not isinstance(value, datetime):
+        raise InputError(f"{name} is {show(value)}. Pass a datetime with a time zone.")
+    if value.utcoffset() is None:
+        raise InputError(f"{name} is {value.isoformat()}, with no time zone. Add one: .replace(tzinfo=datetime.UTC).")
+    try:
+        value.astimezone(UTC)
+    except OverflowError:
+        raise InputError(f"{name} is {value.isoformat()}, which is out of range in UTC. Pass a real date.") from None
+    return value
+
+
+def choice(value: object, options: type[E], name: str) -> E:
+    if not isinstance(value, str) or value not in list(options):
+        raise InputError(f"{name} is {show(value)}. Choose from {', '.join(options)}.")
+    return options(value)
+
+
+def choices(values: object, options: type[E], name: str) -> frozenset[E]:
+    """One option or several."""
+    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return frozenset(choice(value, options, name) for value in several)
+
+
+def tags(values: object) -> tuple[str, ...]:
+    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return tuple(dict.fromkeys(text(value, "A tag", _LONGEST_ID) for value in several))
+
+
+def metadata(value: object, limits: LimitSettings) -> dict[str, Any]:
+    """A copy as plain JSON."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise InputError(f"metadata is {show(value)}. Pass a dict.")
+    room = limits.metadata_chars
+
+    def copy(part: object, path: str, depth: int) -> Any:
+        nonlocal room
+        if depth > limits.metadata_depth:
+            raise InputError(f"metadata is nested deeper than {limits.metadata_depth} levels. Flatten it.")
+        if isinstance(part, Mapping):
+            if (key := next((key for key in part if not isinstance(key, str)), "")) != "":
+                raise InputError(f"{path} has the key {show(key)}. Keys must be strings.")
+            return {copy(key, path, depth): copy(item, f"{path}[{show(key)}]", depth + 1) for key, item in part.items()}
+        if isinstance(part, list | tuple):
+            return [copy(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(part)]
+        plain = _scalar(part, path)
+        room -= len(plain) + 2 if isinstance(plain, str) else len(json.dumps(plain))
+        if room < 0:
+            raise InputError(f"metadata is over {limits.metadata_chars:,} characters. Store a reference instead.")
+        return plain
+
+    copied: dict[str, Any] = copy(value, "metadata", 0)
+    return copied
+
+
+def _scalar(value: object, path: str) -> str | int | float | None:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return storable(str.__str__(value))
+    if isinstance(value, Integral) and abs(int(value)) < 2**63:
+        return int(value)
+    if isinstance(value, Real) and not isinstance(value, Integral) and math.isfinite(value):
+        return float(value)
+    raise InputError(f"{path} is {show(value)}, which JSON cannot hold. Convert it to a string first.")

@@ -1,0 +1,181 @@
+"""`Memory`: the one object that an app holds."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from langchain_core.messages import BaseMessage, SystemMessage
+from langgraph.store.base import BaseStore
+
+from langmem_nodes import inputs
+from langmem_nodes.errors import SetupError
+from langmem_nodes.scope import MemoryScope
+from langmem_nodes.settings import Settings
+from langmem_nodes.steps import threaded
+from langmem_nodes.tiers.backend import Backend
+from langmem_nodes.tiers.owner import Owner, owners, tenant_root
+from langmem_nodes.tiers.view import Services, View
+from langmem_nodes.turns import prompting
+from langmem_nodes.turns.identity import Id, Identity, IdSource, current_run, field
+from langmem_nodes.turns.turn import Turn
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+    from pydantic import BaseModel
+
+
+class Memory:
+    """Long-term memory for any number of users. Safe to share among threads, tasks and graphs.
+
+    Args:
+        store: A folder, a SQL URL or any `BaseStore`. Left out, the store of the running graph is used.
+        model: A chat model, or `"provider:name"`, that extracts and reconciles. Left out, rules do.
+        settings: A `Settings`, or a dict of them.
+        clock: Returns the time, with a time zone.
+        user_id: A fixed id, or a function of `(state, runtime)`. Left out, each run names its user.
+        tenant_id: The same for the tenant.
+        checkpointer: Lets `erase` delete a user's threads too.
+        extractor: Your own function from messages to `Candidate`s, in place of the rules or the model.
+        schemas: Pydantic models that the chat model fills in from conversations.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | BaseStore | None = None,
+        *,
+        model: "BaseChatModel | str | None" = None,
+        settings: Settings | Mapping[str, Any] | None = None,
+        clock: Callable[[], datetime] | None = None,
+        user_id: IdSource = None,
+        tenant_id: IdSource = None,
+        checkpointer: "BaseCheckpointSaver[Any] | None" = None,
+        extractor: Callable[..., Any] | None = None,
+        schemas: "Sequence[type[BaseModel]]" = (),
+    ) -> None:
+        if clock is not None and not callable(clock):
+            raise SetupError(f"clock is {inputs.show(clock)}. Pass a function that returns an aware datetime.")
+        self._identity = Identity(user_id, tenant_id)
+        self._services = Services(
+            settings=_settings(settings),
+            clock=clock or (lambda: datetime.now(UTC)),
+            model=model,  # type: ignore[arg-type]
+            checkpointer=checkpointer,
+            extractor=extractor,
+            schemas=schemas,
+        )
+        self._services.now()
+        self._close_store: Callable[[], None] | None = None
+        if store is not None and not isinstance(store, BaseStore):
+            from langmem_nodes.store.qdrant_store import QdrantStore
+
+            store = QdrantStore(store)
+            self._close_store = store.close
+        self._given = None if store is None else Backend(store)
+        self._recall_nodes: dict[str | None, dict[str, prompting.Query | None]] = {}
+        """By agent and messages key, the `query` of each recalling node, so that `prompt` can do what it would."""
+
+    @property
+    def store(self) -> BaseStore:
+        """The store, to compile the graph with."""
+        return self._backend().store
+
+    @property
+    def settings(self) -> Settings:
+        return self._services.settings
+
+    def user(self, id: Id, *, tenant: Id | None = None, agent: str | None = None) -> MemoryScope:
+        """One user's memory. With `agent`, what is saved is private to that agent."""
+        agent = None if agent is None else inputs.identifier(agent, "agent")
+        return MemoryScope(
+            Owner(self._identity.tenant(tenant), inputs.identifier(id, "The user id"), agent), self._view
+        )
+
+    def shared(self, *, tenant: Id | None = None) -> MemoryScope:
+        """What every user of the tenant can recall."""
+        return MemoryScope(Owner(self._identity.tenant(tenant)), self._view)
+
+    def users(self, *, tenant: Id | None = None) -> list[str]:
+        """The ids of the tenant's users who have anything stored, in order."""
+        found = owners(self._backend(), tenant_root(self._identity.tenant(tenant)))
+        return sorted({owner.user for owner in found if owner.user is not None})
+
+    def prompt(
+        self, state: Any, *, system: str | SystemMessage | None = None, agent: str | None = None, trim: bool = True
+    ) -> list[BaseMessage]:
+        """The messages to give the model: your system prompt, the memory block, then the conversation.
+
+        Call it in the agent node. With `trim=False` the conversation is left whole and only the block has a budget.
+        """
+        nodes = self._recall_nodes.get(agent, {})
+        key = next((key for key in nodes if field(state, key)), next(iter(nodes), "messages"))
+        turn = self._turn(state, agent=agent, messages_key=key)
+        # Outside a run the state is the program's own, so its report may say whose it is.
+        report = (field(state, "memory_context") or {}).get(agent or "default", {}) if turn.run is None else {}
+        if report.get("user"):
+            turn = replace(turn, identity=Identity(report["user"], report.get("tenant")))
+        return prompting.prompt(turn, nodes.get(key), system=system, trim=trim)
+
+    def flush(self) -> None:
+        """Wait for queued saves, and write the access counts."""
+        self._services.flush()
+
+    def close(self) -> None:
+        """Stop background work, and close the store if it was opened from a folder or URL."""
+        try:
+            self._services.close()
+        finally:
+            if self._close_store:
+                self._close_store()
+
+    aprompt = threaded(prompt)
+    aflush = threaded(flush)
+    aclose = threaded(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _backend(self) -> Backend:
+        if self._given:
+            return self._given
+        run = current_run()
+        if run is None:
+            raise SetupError('This Memory has no store, and no graph is running. Give it one: Memory(".memory").')
+        if run.runtime.store is None:
+            raise SetupError('Neither Memory nor the graph has a store. Use Memory(".memory") or compile(store=...).')
+        return Backend(run.runtime.store)
+
+    def _view(self, owner: Owner) -> View:
+        return View(self._services, self._backend(), owner)
+
+    def _turn(self, state: Any, *, agent: str | None, messages_key: str = "messages", starts: bool = False) -> Turn:
+        return Turn(
+            services=self._services,
+            backend=self._backend,
+            identity=self._identity,
+            run=current_run(),
+            state=state,
+            agent=agent,
+            messages_key=messages_key,
+            starts=starts,
+        )
+
+
+def _settings(settings: object) -> Settings:
+    if isinstance(settings, Settings):
+        return settings
+    if settings is None or isinstance(settings, Mapping):
+        return Settings(**(settings or {}))
+    raise SetupError(f"settings is {inputs.show(settings)}. Pass a Settings or a dict.")

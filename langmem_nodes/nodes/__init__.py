@@ -1,0 +1,1 @@
+"""The prebuilt nodes, a file each."""

@@ -1,0 +1,53 @@
+"""The state keys that the nodes write, and the context that they read."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NotRequired
+
+from langgraph.channels import UntrackedValue
+from langgraph.graph import MessagesState
+from pydantic import Field
+from typing_extensions import TypedDict
+
+Reports = dict[str, Any]
+"""Plain JSON by agent; the key is "default" without `agent=`."""
+
+
+def merge_reports(old: Reports | None, new: Reports | None) -> Reports:
+    return {**(old or {}), **(new or {})}
+
+
+class _UntrackedReports(UntrackedValue[Reports]):
+    """Merged by agent like the others, but never checkpointed."""
+
+    def update(self, values: Sequence[Reports]) -> bool:
+        for value in values:
+            self.value = merge_reports(self.value if self.is_available() else None, value)
+        return bool(values)
+
+
+class MemoryState(MessagesState):
+    """`messages`, and a report from each node. The reports are for people to read: the nodes work without them."""
+
+    memory_lessons: NotRequired[Annotated[Reports, merge_reports]]
+    """From `advisory_inject`: the lessons chosen."""
+    memory_context: NotRequired[Annotated[Reports, merge_reports]]
+    """From `context_assemble`: tokens by section, what was left out, which tiers answered."""
+    memory_recalled: NotRequired[Annotated[Reports, _UntrackedReports]]
+    """From `context_assemble`: each item's text and why it was chosen. Not checkpointed."""
+    memory_candidates: NotRequired[Annotated[Reports, merge_reports]]
+    """From `extract_candidates`: what may be worth saving."""
+    memory_saved: NotRequired[Annotated[Reports, merge_reports]]
+    """From `auto_save`: the receipts."""
+    memory_learned: NotRequired[Annotated[Reports, merge_reports]]
+    """From `learn_lesson`: the receipts."""
+    memory_confirmed: NotRequired[Annotated[Reports, merge_reports]]
+    """From `confirm_memories`: what the person decided."""
+    memory_managed: NotRequired[Annotated[Reports, merge_reports]]
+    """From `manage_memory`: what was asked for and done."""
+
+
+class MemoryContext(TypedDict, total=False):
+    """Whose memory a run uses."""
+
+    user_id: Annotated[str, Field(description="Whose memory to use. An authenticated user's own id always wins.")]
+    tenant_id: Annotated[str, Field(description="The user's organisation, if there are several. Nothing crosses them.")]

@@ -1,0 +1,55 @@
+"""Which candidates may be saved without being asked for, and the record that each would be."""
+
+from datetime import datetime
+
+from langmem_nodes.records import Kind, Record, Source, Status, record_id
+from langmem_nodes.saving.candidates import Candidate
+from langmem_nodes.saving.rules.relate import slot_of
+from langmem_nodes.settings.saving import SavingSettings
+from langmem_nodes.tiers.owner import Owner
+
+_FROM_ASSISTANT = frozenset({Kind.DECISION, Kind.INSIGHT})
+
+
+def refusal(candidate: Candidate, role: str, settings: SavingSettings) -> str | None:
+    """Why the candidate is not saved, if it is not."""
+    needed = {
+        Kind.FACT: settings.fact_confidence,
+        Kind.PREFERENCE: settings.fact_confidence,
+        Kind.DECISION: settings.decision_confidence,
+        Kind.INSIGHT: settings.background_confidence,
+        Kind.TASK: settings.background_confidence,
+        Kind.EVENT: settings.background_confidence,
+        Kind.THOUGHT: settings.thought_confidence,
+    }.get(candidate.kind)
+    if needed is None:
+        return f"A {candidate.kind} is never saved from a conversation."
+    if role != "user" and candidate.kind not in _FROM_ASSISTANT:
+        return f"The assistant said it, and a {candidate.kind} must come from the user."
+    if candidate.confidence < needed and not (candidate.explicit and role == "user"):
+        return f"Confidence {candidate.confidence:.2f} is below the {needed:.2f} that a {candidate.kind} needs."
+    return None
+
+
+def to_record(candidate: Candidate, source: Source, owner: Owner) -> Record:
+    """The record that the candidate is if nothing like it is stored."""
+    day = event_day(candidate.valid_from, source.at) if candidate.kind is Kind.EVENT else None
+    return Record(
+        id=record_id(candidate.kind, owner.key, source.speaker, candidate.text, day),
+        text=candidate.text,
+        kind=candidate.kind,
+        created_at=source.at,
+        source=source,
+        status=Status.PENDING if candidate.kind is Kind.THOUGHT and not candidate.explicit else Status.ACTIVE,
+        confidence=candidate.confidence,
+        importance=candidate.importance,
+        valid_from=candidate.valid_from,
+        # An event's slot is its day, since only events of one day can be the same.
+        slot=f"day:{day}" if day else slot_of(candidate.text),
+        topic=candidate.topic,
+        details=candidate.details,
+    )
+
+
+def event_day(happened: datetime | None, said: datetime) -> str:
+    return (happened or said).date().isoformat()

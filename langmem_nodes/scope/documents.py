@@ -1,0 +1,7 @@
+"""Reference knowledge."""
+
+from langmem_nodes.scope.base import ScopeBase
+
+
+class Documents(ScopeBase):
+    pass

@@ -1,0 +1,7 @@
+"""Notes, forgetting and erasing."""
+
+from langmem_nodes.scope.base import ScopeBase
+
+
+class Lifecycle(ScopeBase):
+    pass

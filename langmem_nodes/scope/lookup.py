@@ -1,0 +1,83 @@
+"""Looking records up without ranking."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from langmem_nodes import inputs
+from langmem_nodes.records import Action, Change, Kind, Record, Status
+from langmem_nodes.scope.base import ScopeBase
+from langmem_nodes.steps import threaded
+from langmem_nodes.tiers import log
+from langmem_nodes.tiers.access import AccessCounts
+from langmem_nodes.tiers.space import oldest_first
+
+
+class Lookup(ScopeBase):
+    def get(self, id: str) -> Record | None:
+        """The record with this id, whatever its status; `None` when this scope has none."""
+        view = self._view
+        if not (found := view.find(id)):
+            return None
+        space, record = found
+        if record.kind is Kind.MESSAGE:
+            return log.whole(log.parts_of(space, [log.message_id(record)]))[0]
+        return view.services.part(AccessCounts).fill(space, [record])[0]
+
+    def records(self, *, kinds: Iterable[str] | None = None, status: str | None = "active") -> list[Record]:
+        """Every record that matches, oldest first. `status=None` matches any.
+
+        Logged messages are left out unless `kinds` names "message".
+        """
+        view = self._view
+        wanted = set(Kind) - {Kind.MESSAGE} if kinds is None else inputs.choices(kinds, Kind, "A kind")
+        state = None if status is None else inputs.choice(status, Status, "status")
+        found: list[Record] = []
+        for space in view.spaces:
+            found += view.services.part(AccessCounts).fill(space, space.records(wanted, state))
+        found.sort(key=oldest_first)
+        messages = {message.id: message for message in log.whole(r for r in found if r.kind is Kind.MESSAGE)}
+        listed = (messages.pop(log.message_id(r), None) if r.kind is Kind.MESSAGE else r for r in found)
+        return [record for record in listed if record]
+
+    def history(self, id: str) -> list[Change]:
+        """What happened to a record and to the records that it replaced, oldest first. Empty for an unknown id."""
+        if not (found := self._view.find(id)):
+            return []
+        space, latest = found
+        line, level = {latest.id: latest}, [latest]
+        while level:
+            level = list(space.get(old for record in level for old in record.supersedes if old not in line).values())
+            line |= {record.id: record for record in level}
+        entries: list[Change] = []
+        for record in reversed(line.values()):
+            if record.status is Status.FORGOTTEN and record is not latest:
+                continue
+            reason = "It was said again."
+            repeats = [
+                Change(at=source.at, action=str(Action.REINFORCED), text=source.quote or record.text, reason=reason)
+                for source in record.repeats
+            ]
+            entries += (replace(change, record_id=record.id) for change in (*record.changes, *repeats))
+        return sorted(entries, key=lambda change: change.at)
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of what this scope sees: active records by kind, all records by status, and logged messages."""
+        found = [record for space in self._view.spaces for record in space.records(Kind, None)]
+        messages = {log.message_id(r): r for r in found if r.kind is Kind.MESSAGE and r.status is Status.ACTIVE}
+        records = [record for record in found if record.kind is not Kind.MESSAGE]
+        active = [record for record in records if record.status is Status.ACTIVE]
+        return {
+            "records": len(active),
+            "kinds": dict(Counter(str(record.kind) for record in active)),
+            "statuses": dict(Counter(str(record.status) for record in records)),
+            "disputed": sum(bool(record.disputes) for record in active),
+            "messages": len(messages),
+            "threads": len({message.source.thread_id for message in messages.values()} - {None}),
+        }
+
+    aget = threaded(get)
+    arecords = threaded(records)
+    ahistory = threaded(history)
+    astats = threaded(stats)

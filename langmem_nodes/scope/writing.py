@@ -1,0 +1,83 @@
+"""Saving conversations and statements."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from langmem_nodes import inputs
+from langmem_nodes.errors import InputError
+from langmem_nodes.records import PRIORITIES, Kind, Receipt, Source
+from langmem_nodes.saving import gate, pipeline
+from langmem_nodes.saving.candidates import Candidate
+from langmem_nodes.saving.conversation import clean, unsaved
+from langmem_nodes.scope.base import ScopeBase
+from langmem_nodes.steps import Steps, awaited, blocking
+from langmem_nodes.text.messages import as_messages
+
+_OTHER_WAYS = {Kind.LESSON: "learn", Kind.KNOWLEDGE: "add_documents", Kind.MESSAGE: "observe", Kind.NOTE: "note"}
+
+
+class Writing(ScopeBase):
+    def _observe(
+        self, messages: Any, *, thread_id: str | None = None, at: datetime | None = None
+    ) -> Steps[list[Receipt]]:
+        """Log the messages, extract what is worth keeping and save it, with a receipt for each candidate.
+
+        `at` is when they were said, now by default. Messages that were observed before are left out.
+        """
+        view = self._view
+        thread = None if thread_id is None else inputs.storable(inputs.identifier(thread_id, "thread_id"))
+        receipts = []
+        for batch in unsaved(view, as_messages(messages), thread, None if at is None else inputs.moment(at, "at")):
+            receipts += yield from pipeline.save(view, batch)
+        return receipts
+
+    def _remember(
+        self,
+        text: str,
+        *,
+        kind: str = "fact",
+        importance: float | None = None,
+        priority: str | None = None,
+        confidence: float = 1.0,
+        at: datetime | None = None,
+        expires_at: datetime | None = None,
+        tags: Iterable[str] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Steps[Receipt]:
+        """Save one statement, reconciled with what is stored.
+
+        `priority` ("low", "medium", "high" or "critical") is a name for `importance`: give one of the two.
+        """
+        view = self._view
+        chosen = inputs.choice(kind, Kind, "kind")
+        if chosen in _OTHER_WAYS:
+            raise InputError(f"kind is {kind!r}, which remember() does not save. Use {_OTHER_WAYS[chosen]}().")
+        candidate = Candidate(
+            text=clean(inputs.text(text, "text", view.settings.limits.record_chars), view.settings),
+            kind=chosen,
+            confidence=inputs.share(confidence, "confidence"),
+            importance=_importance(importance, priority),
+        )
+        source = Source(at=view.now() if at is None else inputs.moment(at, "at"), agent=view.owner.agent)
+        record = replace(
+            gate.to_record(candidate, source, view.owner),
+            expires_at=None if expires_at is None else inputs.moment(expires_at, "expires_at"),
+            tags=inputs.tags(tags),
+            metadata=inputs.metadata(metadata, view.settings.limits),
+        )
+        return (yield from pipeline.save_record(view, record))
+
+    observe, aobserve = blocking(_observe), awaited(_observe)
+    remember, aremember = blocking(_remember), awaited(_remember)
+
+
+def _importance(importance: float | None, priority: str | None) -> float:
+    if importance is not None and priority is not None:
+        raise InputError(f"importance={importance!r} and priority={priority!r} set the same thing. Give one.")
+    if importance is not None:
+        return inputs.share(importance, "importance")
+    if priority not in (None, *PRIORITIES):
+        raise InputError(f"priority is {inputs.show(priority)}. Choose from {', '.join(PRIORITIES)}.")
+    return PRIORITIES[priority or "medium"]

@@ -1,0 +1,14 @@
+"""Limits on input, well above real use."""
+
+from langmem_nodes.settings.group import Group, Positive
+
+
+class LimitSettings(Group):
+    message_chars: Positive = 200_000
+    """The longest message that is logged. A longer one is skipped, with a receipt."""
+    record_chars: Positive = 20_000
+    """The longest text for `remember`, `note`, `edit` and `learn`."""
+    metadata_chars: Positive = 100_000
+    """The largest metadata, as JSON."""
+    metadata_depth: Positive = 32
+    """The deepest nesting in metadata."""

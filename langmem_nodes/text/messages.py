@@ -1,0 +1,53 @@
+"""Reading chat messages: who spoke, and where the current turn begins."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage, convert_to_messages
+
+from langmem_nodes import inputs
+from langmem_nodes.errors import InputError
+
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
+
+
+def as_messages(value: Any) -> list[BaseMessage]:
+    """Messages from anything that LangGraph accepts as them: objects, dicts, (role, text) pairs or strings."""
+    pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES
+    single = pair or isinstance(value, str | Mapping | BaseMessage) or not isinstance(value, Iterable)
+    messages = []
+    for message in [value] if single else value:
+        try:
+            messages.append(message if isinstance(message, BaseMessage) else convert_to_messages([message])[0])
+        except (ValueError, TypeError, KeyError, NotImplementedError) as error:
+            raise InputError(
+                f"{inputs.show(message)} is not a message. Pass a LangChain message, a string, "
+                'or {"role": "user", "content": "..."}.'
+            ) from error
+    return messages
+
+
+def role_of(message: BaseMessage) -> str | None:
+    """`"user"` or `"assistant"`; `None` for system prompts, tool results and what middleware wrote."""
+    if message.additional_kwargs.get("lc_source"):
+        return None
+    if isinstance(message, HumanMessage):
+        return "user"
+    if isinstance(message, AIMessage):
+        return "assistant"
+    return _ROLES.get(message.role) if isinstance(message, ChatMessage) else None
+
+
+def turn_start(messages: Sequence[BaseMessage]) -> int | None:
+    """The index of the last user message."""
+    return next((i for i in range(len(messages) - 1, -1, -1) if role_of(messages[i]) == "user"), None)
+
+
+def tool_calls_open(messages: Sequence[BaseMessage]) -> bool:
+    """Whether the last thing that happened is a tool call without its result."""
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            return isinstance(message, AIMessage) and any(call["id"] not in answered for call in message.tool_calls)
+        answered.add(message.tool_call_id)
+    return False

@@ -1,0 +1,99 @@
+"""Access counts: gathered in the process, and written apart from the records so that nothing is embedded again."""
+
+import atexit
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from langmem_nodes.errors import RunError
+from langmem_nodes.records import Kind, Record
+from langmem_nodes.tiers.owner import Owner, Section
+from langmem_nodes.tiers.space import Space
+from langmem_nodes.tiers.view import Services
+
+logger = logging.getLogger(__name__)
+
+_Counts = dict[str, tuple[int, datetime]]
+
+
+class AccessCounts:
+    """Use through `services.part(AccessCounts)`. A killed process loses its last few seconds of counts."""
+
+    def __init__(self, services: Services) -> None:
+        self._delay = services.settings.tiers.access_flush_seconds
+        self._pending: dict[Owner, tuple[Space, _Counts]] = {}
+        self._timer: threading.Timer | None = None
+        self._lock = threading.Lock()
+        self._writing = threading.Lock()
+
+    def touch(self, space: Space, records: Iterable[Record], now: datetime) -> None:
+        """Count one use of each record. Logged messages and notes are not counted."""
+        ids = [record.id for record in records if record.kind not in (Kind.MESSAGE, Kind.NOTE)]
+        if not ids:
+            return
+        with self._lock:
+            _, counts = self._pending.setdefault(space.owner, (space, {}))
+            for id in ids:
+                counts[id] = (counts.get(id, (0, now))[0] + 1, now)
+            if not self._timer:
+                self._timer = threading.Timer(self._delay, self.flush)
+                self._timer.daemon = True
+                self._timer.start()
+                atexit.register(self.flush)
+
+    def fill(self, space: Space, records: Sequence[Record]) -> list[Record]:
+        """The records with `access_count` and `accessed_at` up to date."""
+        with self._writing:
+            counts = _stored(space, [record.id for record in records if record.kind is not Kind.MESSAGE])
+            with self._lock:
+                _add(counts, self._pending.get(space.owner, (space, {}))[1])
+        return [
+            replace(record, access_count=counts[record.id][0], accessed_at=counts[record.id][1])
+            if record.id in counts
+            else record
+            for record in records
+        ]
+
+    def flush(self) -> None:
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+                atexit.unregister(self.flush)
+            self._timer, owners = None, list(self._pending)
+        for owner in owners:
+            with self._writing:
+                with self._lock:
+                    space, fresh = self._pending.pop(owner, (None, {}))
+                try:
+                    if space:
+                        _write(space, fresh)
+                except RunError as error:
+                    logger.warning("Access counts for %d records were not saved: %s", len(fresh), error)
+
+    close = flush
+
+
+def _write(space: Space, fresh: _Counts) -> None:
+    # An erased owner must not come back as a set of counts, so look before taking the lock, and again under it.
+    if not space.get(fresh):
+        return
+    with space.edit() as draft:
+        alive = list(draft.get(fresh))
+        counts = _stored(space, alive)
+        _add(counts, fresh)
+        for id in alive:
+            draft.set_value(Section.ACCESS, id, {"count": counts[id][0], "at": counts[id][1].isoformat()})
+
+
+def _stored(space: Space, ids: Sequence[str]) -> _Counts:
+    namespace = space.owner.namespace(Section.ACCESS)
+    values = space.backend.get([(namespace, id) for id in ids])
+    return {id: (value["count"], datetime.fromisoformat(value["at"])) for (_, id), value in values.items()}
+
+
+def _add(counts: _Counts, more: _Counts) -> None:
+    for id, (count, at) in more.items():
+        before, last = counts.get(id, (0, at))
+        counts[id] = (before + count, max(last, at))

@@ -1,0 +1,95 @@
+"""The message log: one item a passage, and for each thread small pages that list its passages in order.
+
+A passage is a `Record` of kind "message". Its `details` hold `page` (the key of its page), `position` (among the
+thread's passages), `turn` (its message's place among the thread's messages) and, when the message was split, `part` and `parts`. The first passage has the message's own id.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langmem_nodes.records import Kind, Record, Source, digest
+from langmem_nodes.text.passages import split
+from langmem_nodes.tiers.owner import Section
+from langmem_nodes.tiers.space import Draft, Space
+
+PAGE_SIZE = 32
+
+
+def passages(id: str, text: str, source: Source) -> list[Record]:
+    """A message as passages that are not placed in a thread yet."""
+    spans = split(text)
+    return [
+        Record(
+            id=_passage_id(id, part),
+            text=text[start:end],
+            kind=Kind.MESSAGE,
+            created_at=source.at,
+            source=source,
+            details={"part": part, "parts": len(spans)} if len(spans) > 1 else {},
+        )
+        for part, (start, end) in enumerate(spans)
+    ]
+
+
+def thread_key(thread_id: str) -> str:
+    return digest(thread_id)
+
+
+def thread_state(space: Space, thread_id: str) -> dict[str, Any]:
+    """What `append` last noted about a thread."""
+    return space.backend.get_one(space.owner.namespace(Section.THREADS), thread_key(thread_id)) or {}
+
+
+def append(draft: Draft, thread_id: str | None, new: Sequence[Record], **noted: Any) -> None:
+    """Put passages at the end of a thread. Without a thread they are neighbours only of each other."""
+    if thread_id is None and not new:
+        return
+    key = new[0].id if thread_id is None else thread_key(thread_id)
+    state = (draft.value(Section.THREADS, key) if thread_id is not None else None) or {}
+    start, messages = state.get("passages", 0), state.get("messages", 0)
+    pages: dict[str, list[str]] = {}
+    for position, passage in enumerate(new, start):
+        page = f"{key}-{position // PAGE_SIZE}"
+        if page not in pages:
+            pages[page] = list((draft.value(Section.PAGES, page) or {}).get("ids", ())) if position % PAGE_SIZE else []
+        pages[page].append(passage.id)
+        messages += not passage.details.get("part")
+        draft.put(
+            replace(passage, details={**passage.details, "page": page, "position": position, "turn": messages - 1})
+        )
+    for page, ids in pages.items():
+        draft.set_value(Section.PAGES, page, {"ids": ids})
+    if thread_id is not None:
+        counts = {"passages": start + len(new), "messages": messages}
+        draft.set_value(Section.THREADS, key, {**state, **noted, **counts, "thread_id": thread_id})
+
+
+def message_id(passage: Record) -> str:
+    """The id of the message that a passage belongs to."""
+    return passage.id.rpartition("-")[0] if passage.details.get("part") else passage.id
+
+
+def parts_of(reader: Space | Draft, ids: Iterable[str]) -> list[Record]:
+    """Every passage of these messages, each message's in order."""
+    firsts = list(reader.get(ids).values())
+    wanted = [_passage_id(first.id, part) for first in firsts for part in range(first.details.get("parts", 1))]
+    found = {first.id: first for first in firsts}
+    found |= reader.get(id for id in wanted if id not in found)
+    return [found[id] for id in wanted if id in found]
+
+
+def whole(found: Iterable[Record]) -> list[Record]:
+    """Passages joined into the messages that they came from, without the log's own details."""
+    messages: dict[str, list[Record]] = {}
+    for passage in found:
+        messages.setdefault(message_id(passage), []).append(passage)
+    joined = []
+    for id, parts in messages.items():
+        parts.sort(key=lambda part: part.details.get("part", 0))
+        joined.append(replace(parts[0], id=id, text="".join(part.text for part in parts), details={}))
+    return joined
+
+
+def _passage_id(id: str, part: int) -> str:
+    return f"{id}-{part}" if part else id

@@ -1,0 +1,1 @@
+"""One turn of a running graph: whose it is, and what was recalled for it."""

@@ -1,0 +1,43 @@
+"""What one node of a turn leaves for the next, in the process.
+
+Recalled text stays out of checkpoints, where it would fill the disk and outlive `forget`, and out of the client's
+reach. An entry serves only the run that made it; whoever misses one works it out again.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+from langmem_nodes.tiers.owner import Owner
+from langmem_nodes.tiers.view import Services
+from langmem_nodes.turns.turn import Turn
+
+_ENTRIES = 512
+
+
+class _Scratch:
+    def __init__(self, _services: Services) -> None:
+        self.entries: OrderedDict[Hashable, tuple[object, int, Any]] = OrderedDict()
+        self.lock = threading.Lock()
+
+
+def keep(turn: Turn, name: Hashable, value: object) -> None:
+    if turn.run:
+        scratch, key = turn.services.part(_Scratch), _key(turn, name)
+        with scratch.lock:
+            scratch.entries.pop(key, None)
+            scratch.entries[key] = (turn.run.runtime.control, turn.services.revision, value)
+            if len(scratch.entries) > _ENTRIES:
+                scratch.entries.popitem(last=False)
+
+
+def kept(turn: Turn, name: Hashable) -> Any:
+    """What `keep` was given in this run, or `None`."""
+    run, revision, value = turn.services.part(_Scratch).entries.get(_key(turn, name), (None, None, None))
+    return value if turn.run and run is turn.run.runtime.control and revision == turn.services.revision else None
+
+
+def _key(turn: Turn, name: Hashable) -> Hashable:
+    asked = turn.asked_for if isinstance(turn.asked_for, Owner) else None
+    return (name, asked, turn.thread_id, turn.key, turn.agent)
