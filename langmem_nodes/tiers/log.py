@@ -1,7 +1,8 @@
 """The message log: one item a passage, and for each thread small pages that list its passages in order.
 
 A passage is a `Record` of kind "message". Its `details` hold `page` (the key of its page), `position` (among the
-thread's passages), `turn` (its message's place among the thread's messages) and, when the message was split, `part` and `parts`. The first passage has the message's own id.
+thread's passages), `turn` (its message's place among the thread's messages) and, when the message was split, `part`
+and `parts`. The first passage has the message's own id.
 """
 
 from collections.abc import Iterable, Sequence

@@ -125,7 +125,7 @@ class Draft:
 
 
 def _put(address: Address, record: Record | None) -> PutOp:
-    item = record and to_item(record)
+    item = to_item(record) if record else None
     if not item or not item["text"].strip():
         return PutOp(*address, item, index=False)
     return PutOp(*address, item, index=["indexed" if "indexed" in item else "text"])
