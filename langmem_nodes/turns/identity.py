@@ -43,6 +43,12 @@ class Run:
     def in_subgraph(self) -> bool:
         return "|" in self.configurable.get("checkpoint_ns", "")
 
+    @property
+    def delegated(self) -> bool:
+        """Whether a tool started it, as a supervisor starts its workers. Its "user" is then the calling model."""
+        parents = self.configurable.get("checkpoint_ns", "").split("|")[:-1]
+        return any(parent.partition(":")[0] == "tools" for parent in parents)
+
 
 def current_run() -> Run | None:
     try:

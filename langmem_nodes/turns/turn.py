@@ -60,7 +60,9 @@ class Turn:
 
     @property
     def own_messages(self) -> Sequence[BaseMessage]:
-        """The messages since the thread last changed hands."""
+        """What may be saved to this owner: the messages since the thread last changed hands."""
+        if self.run and self.run.delegated:
+            return [message for message in self.messages if role_of(message) != "user"]
         if since := self._tenure.since:
             for index in range(len(self.messages) - 1, -1, -1):
                 if role_of(self.messages[index]) == "user" and _key(self.messages, index) == since:
@@ -78,12 +80,14 @@ class Turn:
             # Branches sent out in parallel share a turn, yet a function of the state may give each its own user.
             branch = callable(self.identity.user_id) and self.run.in_subgraph and isinstance(asked, Owner)
             return replace(before, owner=_named(asked)) if branch else before
+        if before and self.run.delegated and not before.delegated and not callable(self.identity.user_id):
+            return before
         # A resume may add the person's answer as a message of its own; the turn is still the one that was begun.
-        if before and not isinstance(asked, Owner) and not self.starts:
+        if before and not isinstance(asked, Owner) and (self.run.delegated or not self.starts):
             return before
         if before and before.owner == asked and before.turns[-1] == key:
             return before
-        return turns.begin(backend, thread_id, key, _named(asked), before)
+        return turns.begin(backend, thread_id, key, _named(asked), before, delegated=self.run.delegated)
 
 
 def _named(asked: Owner | Exception | None) -> Owner:

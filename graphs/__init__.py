@@ -1,0 +1,1 @@
+"""The graphs that langgraph.json serves to Studio. They are not installed with the package."""
