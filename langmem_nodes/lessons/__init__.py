@@ -1,0 +1,1 @@
+"""Strategy drawn from acting: advice for the agent, never a fact."""
