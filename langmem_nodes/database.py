@@ -54,6 +54,7 @@ class Database:
         self.path: Path | None = _sqlite_path(self._engine.url) if self.dialect == "sqlite" else None
         """The SQLite file, or `None` for a server."""
         self._ready = False
+        self._lock_engine: sa.Engine | None = None
         self._setup_lock = threading.Lock()
         _open_databases.add(self)
 
@@ -69,6 +70,16 @@ class Database:
                     self._migrate()
                     self._ready = True
         return self._engine
+
+    @property
+    def lock_engine(self) -> sa.Engine:
+        """An engine with a pool of its own for holding locks, so that holders never use up what their work needs."""
+        engine = self.engine
+        with self._setup_lock:
+            if self._lock_engine is None:
+                twin = sa.Engine(engine.pool.recreate(), engine.dialect, engine.url, hide_parameters=True)
+                self._lock_engine = twin.execution_options(isolation_level="READ COMMITTED")
+            return self._lock_engine
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -108,6 +119,8 @@ class Database:
         """Close our connections; a later use opens new ones. An engine that was passed in is left alone."""
         if self._owned:
             self._engine.dispose()
+        if self._lock_engine:
+            self._lock_engine.dispose()
 
     def _begin(self, connection: sa.Connection) -> None:
         raw: Any = connection.connection.driver_connection
@@ -254,6 +267,8 @@ def _after_fork() -> None:
     for database in list(_open_databases):
         database._setup_lock = threading.Lock()
         database._engine.dispose(close=False)
+        if database._lock_engine:
+            database._lock_engine.dispose(close=False)
 
 
 if hasattr(os, "register_at_fork"):

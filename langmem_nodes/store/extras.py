@@ -62,3 +62,6 @@ class StoreExtras(Protocol):
 
     def scrub(self) -> bool:
         """Clear what was deleted out of the files and the index. False when some of it could not be reached yet."""
+
+    def outage(self) -> str | None:
+        """Why the index is not answering, if it is not. Searches then come from SQL: right, but slower."""

@@ -1,0 +1,169 @@
+"""Keeping an index up with SQL. A rebuild is the same thing, from the start."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from langmem_nodes.store import values
+from langmem_nodes.store.embedder import texts_at
+from langmem_nodes.store.filters import labels
+from langmem_nodes.store.index import Hits, Index, IndexDownError, IndexLostError, Layout, Point, Position, Query
+from langmem_nodes.store.schema import Sql, State, chunks
+
+logger = logging.getLogger("langmem_nodes")
+
+RETRY_SECONDS = 5.0
+"""For how long an index that failed is left alone, so that searches do not each wait for it."""
+
+_T = TypeVar("_T")
+_READ_AHEAD = 500
+_ADDED = (
+    "SELECT v.item, v.changed, v.vectors, v.paths, i.value, i.namespace, n.path FROM langmem_vectors v "
+    "JOIN langmem_items i ON i.id = v.item JOIN langmem_namespaces n ON n.id = i.namespace "
+    "WHERE v.generation = ? AND v.changed > ? AND v.changed <= ? ORDER BY v.changed LIMIT ?"
+)
+_REMOVED = (
+    "SELECT r.item FROM langmem_removals r WHERE r.changed > ? AND r.changed <= ? "
+    "AND NOT EXISTS (SELECT 1 FROM langmem_vectors v WHERE v.item = r.item AND v.generation = ?)"
+)
+
+
+class Follower:
+    """An index that is brought up to date before it answers, so that a search sees every earlier write."""
+
+    def __init__(self, index: Index, *, shared: bool) -> None:
+        self.index = index
+        self.outage: str | None = None
+        self.shared = shared
+        self._lock = threading.RLock()
+        self._reached = -1
+        self._counted = False
+        self._retry_at = 0.0
+
+    def search(self, sql: Sql, state: State, queries: Sequence[Query]) -> list[Hits]:
+        return self._attempt(sql, state, lambda: self.index.search(queries), alone=not self.shared)
+
+    def catch_up(self, sql: Sql, state: State, *, now: bool = False) -> None:
+        """With `now`, try even an index that has just failed."""
+        if now:
+            self._retry_at = 0
+        self._attempt(sql, state, lambda: None, alone=False)
+
+    def tend(self, sql: Sql, state: State) -> None:
+        """The background's turn: follow what others wrote, or else let the index rest."""
+        if self._reached < 0 and not self.shared and not self.outage:
+            return  # This process has not searched yet, and may never need an index of its own.
+        quiet = state.head == self._reached
+        self._attempt(sql, state, self.index.rest if quiet else lambda: None, alone=quiet)
+
+    def scrub(self, sql: Sql, state: State) -> None:
+        def scrub() -> None:
+            self.index.scrub()
+            self._reached = -1
+
+        self._retry_at = 0
+        self._attempt(sql, state, scrub, alone=True)
+
+    def reset(self) -> None:
+        with self._lock:
+            self._reached = -1
+            self.index.position()
+            self.index.reset()
+
+    def close(self) -> None:
+        with self._lock:
+            self._reached = -1
+            self.index.close()
+
+    def _attempt(self, sql: Sql, state: State, action: Callable[[], _T], *, alone: bool) -> _T:
+        for last_try in (False, True):
+            self._refuse_if_down()
+            try:
+                with self._lock if alone or state.head > self._reached else nullcontext():
+                    self._refuse_if_down()
+                    try:
+                        if state.head > self._reached:
+                            self._follow(sql)
+                        result = action()
+                    except IndexDownError as error:
+                        self._failed(error, for_now=last_try or not isinstance(error, IndexLostError))
+                        raise
+            except IndexLostError:
+                if last_try:
+                    raise
+            else:
+                if self.outage:
+                    logger.warning("The search index is back, and has caught up.")
+                    self.outage = None
+                return result
+        raise AssertionError("unreachable")
+
+    def _refuse_if_down(self) -> None:
+        if time.monotonic() < self._retry_at:
+            raise IndexDownError(self.outage)
+
+    def _failed(self, error: IndexDownError, *, for_now: bool) -> None:
+        self._reached, self._counted = -1, False
+        if not for_now:
+            logger.warning("%s. Rebuilding it from SQL.", error)
+            return
+        if not self.outage:
+            logger.warning("%s. Writes go on, and SQL answers searches until it is back.", error)
+        self.outage, self._retry_at = str(error), time.monotonic() + RETRY_SECONDS
+
+    def _follow(self, sql: Sql) -> None:
+        index, generation = self.index, self.index.layout.generation
+        while True:
+            position = index.position()
+            # Read after the position, since others may be advancing a shared index.
+            head = sql.state().head
+            added, removed = position or (0, head)
+            ids = [item for (item,) in sql.rows(_REMOVED, removed, head, generation)] if removed < head else []
+            if removed > head or (removed < head and sql.state().trimmed > removed):
+                logger.info("The search index is ahead of SQL, or too far behind it. Rebuilding it.")
+                index.reset()
+                continue
+            for part in chunks(ids, index.step):
+                index.remove(part, head)
+            while added < head:
+                rows = sql.rows(_ADDED, generation, added, head, _READ_AHEAD)
+                for points in chunks(_points(index.layout, rows), index.step):
+                    index.add(points)
+                added = rows[-1][1] if len(rows) == _READ_AHEAD else head
+                index.advance(Position(added, head))
+            if position is None:
+                index.advance(Position(head, head))
+            elif not self._counted and self._lacks_points(sql, head):
+                logger.warning("The search index lacks some of the items. Rebuilding it from SQL.")
+                self._counted = True
+                index.reset()
+                continue
+            self._reached, self._counted = head, True
+            return
+
+    def _lacks_points(self, sql: Sql, head: int) -> bool:
+        # In this order, a write meanwhile can only lower the second count.
+        held = self.index.count()
+        query = "SELECT COUNT(*) FROM langmem_vectors WHERE generation = ? AND changed <= ?"
+        return bool(held < sql.rows(query, self.index.layout.generation, head)[0][0])
+
+
+def _points(layout: Layout, rows: Sequence[Any]) -> list[Point]:
+    @cache
+    def prefixes(path: bytes) -> list[str]:
+        return [layout.tag(path[: end + 1]) for end, byte in enumerate(path) if not byte]
+
+    label = cache(layout.label)
+    points = []
+    for item, changed, data, paths, json, namespace, path in rows:
+        value = values.load(json)
+        vectors = np.frombuffer(data, "<f4").reshape(-1, layout.dims)
+        tags = prefixes(path) + [label(each) for each in labels(value)]
+        points.append(Point(item, changed, vectors, layout.words(texts_at(value, paths)), namespace, tags))
+    return points

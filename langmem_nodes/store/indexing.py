@@ -1,0 +1,151 @@
+"""A store's embedder and the index that goes with it: checking them, opening them and replacing them."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from langmem_nodes.errors import SetupError, UnavailableError
+from langmem_nodes.store import generations
+from langmem_nodes.store.embedder import Embedder
+from langmem_nodes.store.follower import Follower
+from langmem_nodes.store.index import IndexDownError, Layout
+from langmem_nodes.store.options import QdrantOptions
+from langmem_nodes.store.process import Process
+from langmem_nodes.store.schema import State, reading
+
+if TYPE_CHECKING:
+    from qdrant_client import QdrantClient
+
+
+class Serving(NamedTuple):
+    """An embedder that is known to have made the stored vectors, and their index."""
+
+    embedder: Embedder
+    layout: Layout
+    follower: Follower
+
+
+class Indexing:
+    def __init__(self, process: Process, embedder: Embedder | None, qdrant: str | QdrantClient | QdrantOptions | None):
+        self.embedder = embedder
+        self._process, self._database = process, process.database
+        self._options = qdrant if qdrant is None or isinstance(qdrant, QdrantOptions) else QdrantOptions(qdrant)
+        self._serving: Serving | None = None
+
+    def serving(self) -> Serving:
+        """Raises when the stored vectors are another embedder's. Call it with no connection in hand."""
+        serving = self._serving
+        if serving and serving.follower is self._process.follower:
+            return serving
+        with self._process.guard:
+            if not self._serving or self._serving.follower is not self._process.follower:
+                assert self.embedder
+                state = generations.adopt(self._database, self.embedder)
+                layout = Layout(state.database_id, state.generation, self.embedder.identity.dims)
+                return self._serve(self.embedder, self._follower(layout))
+            return self._serving
+
+    def is_current(self, serving: Serving, state: State) -> bool:
+        """False when another embedder has taken over. The next `serving` then checks ours again."""
+        if (state.database_id, state.generation) == serving.layout[:2]:
+            return True
+        if self._serving is serving:
+            self._serving = None
+        return False
+
+    def written(self) -> None:
+        """A server is told of a write at once, in the background. An index in the process learns when it is asked."""
+        if self._options and self._process.tender:
+            self._process.tender.wake()
+
+    def reindex(self, embedder: Embedder, progress: generations.Progress | None) -> int:
+        with self._process.locks.hold(b"reindex", own_file=True):
+            run = generations.Reindexing(self._database, embedder)
+            run.embed(progress)
+            with reading(self._database) as sql:
+                state = sql.state()
+            layout = Layout(state.database_id, run.generation, embedder.identity.dims)
+            current = self._process.follower
+            follower = current if current and current.index.layout == layout else self._follower(layout)
+            try:
+                if run.generation == state.generation:
+                    follower.reset()
+                with reading(self._database) as sql:
+                    follower.catch_up(sql, state, now=True)
+                with self._process.guard:
+                    run.take_over()
+                    self._serve(embedder, follower)
+                for generation in run.stale():
+                    self._drop_index(layout._replace(generation=generation))
+                    run.drop(generation)
+            except IndexDownError as error:
+                raise UnavailableError(f"{error}. The vectors are saved: run reindex() again to finish.") from error
+            finally:
+                if follower is not self._process.follower:
+                    follower.close()
+            return run.embedded
+
+    def scrub(self) -> bool:
+        """Needs no embedder, so that a store opened without one, or with the wrong one, can still erase."""
+        follower = self._process.follower
+        with reading(self._database) as sql:
+            state = sql.state()
+            if not state.generation:
+                return True
+            layout = Layout(state.database_id, state.generation, generations.identities(sql)[state.generation].dims)
+        if not follower or follower.index.layout != layout:
+            follower = self._follower(layout)
+        try:
+            with reading(self._database) as sql:
+                follower.scrub(sql, state)
+        except IndexDownError:
+            return False
+        finally:
+            if follower is not self._process.follower:
+                follower.close()
+        return True
+
+    def _serve(self, embedder: Embedder, follower: Follower) -> Serving:
+        if follower is not self._process.follower:
+            self._process.follow(follower)
+        self.embedder = embedder
+        self._serving = serving = Serving(embedder, follower.index.layout, follower)
+        return serving
+
+    def _follower(self, layout: Layout) -> Follower:
+        if self._options:
+            from langmem_nodes.store.server import ServerIndex
+
+            return Follower(ServerIndex(self._options, self._database, self._process.locks, layout), shared=True)
+        try:
+            from langmem_nodes.store.edge import EdgeIndex
+        except ImportError as error:
+            raise SetupError(f"Qdrant cannot run in this process ({error}). Pass qdrant= a server's URL.") from error
+        return Follower(EdgeIndex(self._folder(layout), layout), shared=False)
+
+    def _drop_index(self, layout: Layout) -> None:
+        # An index in a process is replaced by that process, when it sees the new generation.
+        if self._options:
+            from langmem_nodes.store.server import ServerIndex
+
+            index = ServerIndex(self._options, self._database, self._process.locks, layout)
+            try:
+                index.reset()
+            finally:
+                index.close()
+
+    def _folder(self, layout: Layout) -> Path:
+        if path := self._database.path:
+            return path.with_name(f"{path.stem}-index")
+        folder = Path(tempfile.gettempdir(), f"langmem-index-{layout.database_id}")
+        with suppress(OSError):
+            folder.mkdir(mode=0o700)
+        if hasattr(os, "getuid") and folder.exists() and folder.lstat().st_uid != os.getuid():
+            folder = folder.with_name(f"{folder.name}-{os.getuid()}")
+            with suppress(OSError):
+                folder.mkdir(mode=0o700)
+        return folder

@@ -1,0 +1,179 @@
+"""The store's tables, and a thin way to run SQL on them. docs/store.md describes the format.
+
+Names, keys and values are bytes, so no collation folds their case and no database refuses a NUL in them.
+"""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+from langmem_nodes.database import Database, Location
+
+LONGEST_NAMESPACE = 2000
+_IN_LIST = 900
+_T = TypeVar("_T")
+
+
+def _bytes(longest: int | None = None) -> sa.types.TypeEngine[bytes]:
+    return sa.LargeBinary().with_variant(mysql.VARBINARY(longest) if longest else mysql.LONGBLOB(), "mysql", "mariadb")
+
+
+def _number(name: str, *, key: bool = False, nullable: bool = False) -> sa.Column[int]:
+    kind = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+    return sa.Column(name, kind, primary_key=key, autoincrement=False, nullable=nullable)
+
+
+def _create_tables(connection: sa.Connection) -> None:
+    tables = sa.MetaData()
+    state = sa.Table(
+        "langmem_store",
+        tables,
+        _number("id", key=True),
+        sa.Column("database_id", sa.String(32), nullable=False),
+        _number("head"),
+        _number("trimmed"),
+        _number("generation"),
+    )
+    sa.Table(
+        "langmem_embedders",
+        tables,
+        _number("generation", key=True),
+        sa.Column("identity", _bytes(), nullable=False),
+    )
+    sa.Table(
+        "langmem_namespaces",
+        tables,
+        _number("id", key=True),
+        sa.Column("path", _bytes(LONGEST_NAMESPACE), nullable=False, unique=True),
+        _number("changed"),
+    )
+    expiring = sa.text("expires_at IS NOT NULL")
+    sa.Table(
+        "langmem_items",
+        tables,
+        _number("id", key=True),
+        sa.Column("address", _bytes(16), nullable=False, unique=True),
+        _number("namespace"),
+        _number("changed"),
+        _number("created_at"),
+        _number("updated_at"),
+        _number("ttl", nullable=True),
+        _number("expires_at", nullable=True),
+        sa.Column("paths", _bytes()),
+        sa.Column("item_key", _bytes(), nullable=False),
+        sa.Column("value", _bytes(), nullable=False),
+        sa.Index("langmem_items_order", "namespace", "id"),
+        sa.Index("langmem_items_expiry", "expires_at", sqlite_where=expiring, postgresql_where=expiring),
+    )
+    sa.Table(
+        "langmem_fields",
+        tables,
+        _number("namespace", key=True),
+        sa.Column("entry", _bytes(64), primary_key=True),
+        _number("item", key=True),
+        sqlite_with_rowid=False,
+    )
+    sa.Table(
+        "langmem_vectors",
+        tables,
+        _number("item", key=True),
+        _number("generation", key=True),
+        _number("changed"),
+        sa.Column("paths", _bytes(), nullable=False),
+        sa.Column("digests", _bytes(), nullable=False),
+        sa.Column("vectors", _bytes(), nullable=False),
+        sa.Column("token_bits", _bytes()),
+        sa.Index("langmem_vectors_log", "generation", "changed"),
+    )
+    sa.Table("langmem_removals", tables, _number("changed", key=True), _number("item"))
+    sa.Table(
+        "langmem_collections",
+        tables,
+        sa.Column("build", sa.String(32), primary_key=True),
+        _number("generation"),
+        _number("added"),
+        _number("removed"),
+    )
+    tables.create_all(connection)
+    # MySQL can stop between a table and its indexes, and then create_all passes over the table.
+    for index in (index for table in tables.tables.values() for index in table.indexes):
+        index.create(connection, checkfirst=True)
+    if not connection.scalar(sa.select(state.c.id)):
+        row = {"id": 1, "database_id": secrets.token_hex(16), "head": 0, "trimmed": 0, "generation": 0}
+        connection.execute(state.insert(), row)
+
+
+def open_database(location: Location) -> Database:
+    """The store's part of the database at `location`."""
+    return Database(location, component="store", migrations=[_create_tables])
+
+
+class State(NamedTuple):
+    """The one row of `langmem_store`."""
+
+    database_id: str
+    head: int
+    """The last change number given out. Ids come from the same counter, so none is ever used twice."""
+    trimmed: int
+    """Removals up to this number have left the log."""
+    generation: int
+    """Which embedder's vectors serve; 0 before the first."""
+
+
+class Sql:
+    """Plain SQL that all three databases accept, with `?` for parameters."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+        self.sqlite = connection.dialect.name == "sqlite"
+
+    def rows(self, statement: str, *parameters: Any) -> Sequence[Any]:
+        return self._connection.exec_driver_sql(self._marked(statement), parameters).all()
+
+    def rows_in(self, statement: str, values: Sequence[Any], *before: Any) -> list[Any]:
+        """Run a query whose `{}` stands for the list `values`, which follows the other parameters."""
+        found: list[Any] = []
+        for part in chunks(values, _IN_LIST):
+            found += self.rows(statement.format(marks(part)), *before, *part)
+        return found
+
+    def run(self, statement: str, *parameters: Any) -> None:
+        self._connection.exec_driver_sql(self._marked(statement), parameters)
+
+    def run_each(self, statement: str, rows: list[tuple[Any, ...]]) -> None:
+        if rows:
+            self._connection.exec_driver_sql(self._marked(statement), rows)
+
+    def state(self, *, lock: bool = False) -> State:
+        """With `lock`, other writers wait for this transaction, so change numbers commit in order."""
+        locking = " FOR UPDATE" if lock and not self.sqlite else ""
+        return State(*self.rows(f"SELECT database_id, head, trimmed, generation FROM langmem_store{locking}")[0])
+
+    def _marked(self, statement: str) -> str:
+        return statement if self.sqlite else statement.replace("?", "%s")
+
+
+@contextmanager
+def reading(database: Database) -> Iterator[Sql]:
+    with database.read() as connection:
+        yield Sql(connection)
+
+
+@contextmanager
+def writing(database: Database) -> Iterator[tuple[Sql, State]]:
+    """A transaction that no other writer overlaps."""
+    with database.write() as connection:
+        sql = Sql(connection)
+        yield sql, sql.state(lock=True)
+
+
+def marks(values: Sequence[Any]) -> str:
+    return ",".join("?" * len(values))
+
+
+def chunks(values: Sequence[_T], size: int) -> Iterator[Sequence[_T]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
