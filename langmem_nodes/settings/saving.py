@@ -1,6 +1,9 @@
 """Settings for extracting, gating and reconciling."""
 
+from pydantic import Field
+
 from langmem_nodes.settings.group import Group, Positive, Share
+from langmem_nodes.settings.model import ModelSettings
 
 
 class SavingSettings(Group):
@@ -22,3 +25,4 @@ class SavingSettings(Group):
     """The most messages saved in one write."""
     max_sources: Positive = 50
     """The most repeats listed on one record; the oldest give way."""
+    model: ModelSettings = Field(default_factory=ModelSettings)
