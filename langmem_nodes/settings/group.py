@@ -1,9 +1,20 @@
 """What every group of settings has in common."""
 
 import difflib
-from typing import Annotated, Any, Self
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from langmem_nodes.errors import SetupError
 
@@ -11,6 +22,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(gt=0)]
 Duration = Annotated[float, Field(gt=0)]
+
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
 
 
 class Group(BaseModel):
@@ -21,32 +35,68 @@ class Group(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _suggest_names(cls, data: Any, handler: ValidatorFunctionWrapHandler) -> Self:
-        for name in data if isinstance(data, dict) else ():
+        for name in data if isinstance(data, Mapping) else ():
             if name not in cls.model_fields:
-                close = difflib.get_close_matches(str(name), cls.names(), n=1, cutoff=0.5)
-                hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(cls.model_fields)}."
+                close = closest(str(name), cls.names())
+                hint = f"Did you mean {close!r}?" if close else f"Choose from {', '.join(cls.model_fields)}."
                 raise ValueError(f"there is no setting {name!r}. {hint}")
         group: Self = handler(data)
         return group
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_misreads(cls, value: Any, info: ValidationInfo) -> Any:
+        """Pydantic would read `True` as 1, and "8.000" as 8."""
+        types = types_in(cls.model_fields[info.field_name or ""].annotation)
+        if isinstance(value, bool) and bool not in types and types & {int, float}:
+            raise ValueError(f"{value} is not a number. Write a number.")
+        if isinstance(value, str) and int in types and float not in types and _THOUSANDS.fullmatch(value.strip()):
+            raise ValueError(f"{value!r} could mean two numbers. Write digits only, such as {value.replace('.', '')}.")
+        return value
+
+    @classmethod
+    def groups(cls) -> dict[str, type["Group"]]:
+        """The groups inside this one."""
+        inner = {name: field.annotation for name, field in cls.model_fields.items()}
+        return {name: kind for name, kind in inner.items() if isinstance(kind, type) and issubclass(kind, Group)}
+
     @classmethod
     def names(cls) -> list[str]:
-        """Every setting's dotted name."""
-        names = []
-        for name, field in cls.model_fields.items():
-            names.append(name)
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Group):
-                names += [f"{name}.{inner}" for inner in field.annotation.names()]
-        return names
+        """Every setting's and group's dotted name."""
+        below = (f"{name}.{inner}" for name, group in cls.groups().items() for inner in group.names())
+        return [*cls.model_fields, *below]
 
 
-def explain(error: ValidationError) -> SetupError:
-    """Pydantic's report as one line a problem."""
+def types_in(annotation: Any) -> set[Any]:
+    """Every type that an annotation mentions, containers included."""
+    found = {getattr(annotation, "__origin__", annotation)} if not hasattr(annotation, "__metadata__") else set()
+    inner = get_args(annotation)[:1] if hasattr(annotation, "__metadata__") else get_args(annotation)
+    return found.union(*map(types_in, inner))
+
+
+def closest(name: str, names: Iterable[str]) -> str | None:
+    """The dotted name that was probably meant. The right name in the wrong group counts."""
+
+    def likeness(other: str) -> tuple[float, float]:
+        whole, last = (
+            difflib.SequenceMatcher(None, name.lower().rsplit(".", cut)[-1], other.rsplit(".", cut)[-1]).ratio()
+            for cut in (0, 1)
+        )
+        return max(whole, last), whole
+
+    best = max(names, key=likeness)
+    return best if likeness(best)[0] >= 0.6 else None
+
+
+def explain(error: ValidationError, origins: Mapping[str, str]) -> SetupError:
+    """Pydantic's report as one line a problem. `origins` says where each dotted name was set."""
     lines = []
     for problem in error.errors():
-        place = ".".join(map(str, ("settings", *problem["loc"])))
+        name = ".".join(map(str, problem["loc"]))
+        origin = next((origin for known, origin in origins.items() if f"{name}.".startswith(f"{known}.")), None)
+        place = f"{origin}: {name}" if origin else f"settings.{name}".rstrip(".")
         if problem["type"] == "value_error":
             lines.append(f"{place}: {problem['ctx']['error']}")
         else:
             lines.append(f"{place} is {problem['input']!r}. {problem['msg']}.")
-    return SetupError("\n".join(lines))
+    return SetupError(_PASSWORD.sub("***@", "\n".join(lines)))

@@ -1,9 +1,12 @@
 """The top level of the settings."""
 
-from typing import Any, Literal
+import os
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
+from langmem_nodes.errors import SetupError
+from langmem_nodes.settings import loading
 from langmem_nodes.settings.group import Group, Positive, explain
 from langmem_nodes.settings.lessons import LessonSettings
 from langmem_nodes.settings.limits import LimitSettings
@@ -30,7 +33,24 @@ class Settings(Group):
     limits: LimitSettings = Field(default_factory=LimitSettings)
 
     def __init__(self, /, **values: Any) -> None:
+        self._fill(values, {})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        """Read a YAML or TOML file, then the environment, which wins.
+
+        With no `path`, the file is the one that `LANGMEM_SETTINGS` names, if any. A variable's name is
+        `LANGMEM_NODES_` and the setting's, with `__` after the group: `LANGMEM_NODES_SAVING__REDACT=false`.
+        """
+        if path is not None and not isinstance(path, str | os.PathLike):
+            raise SetupError(f"The settings file is {path!r}. Pass the path of a .yaml or .toml file.")
+        found = loading.gather(cls, path)
+        settings = cls.__new__(cls)
+        settings._fill(loading.nest(found), {name: given.origin for name, given in found.items()})
+        return settings
+
+    def _fill(self, values: dict[str, Any], origins: dict[str, str]) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise explain(error) from None
+            raise explain(error, origins) from None
