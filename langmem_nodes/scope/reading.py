@@ -1,7 +1,115 @@
 """Ranked recall, and the memory block for a prompt."""
 
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from numbers import Integral
+from typing import Any
+
+from langmem_nodes import inputs
+from langmem_nodes.errors import InputError, UnavailableError
+from langmem_nodes.lessons.choose import choose
+from langmem_nodes.recall import assemble, deadline
+from langmem_nodes.recall.query import Query, from_text
+from langmem_nodes.recall.results import ANSWERED, Context, Recalled
+from langmem_nodes.recall.wanted import LONG_TERM, SESSION, TIERS, WORKING, Tier, Wanted
+from langmem_nodes.records import Kind, Record
 from langmem_nodes.scope.base import ScopeBase
+from langmem_nodes.steps import threaded
+from langmem_nodes.tiers.access import AccessCounts
+from langmem_nodes.tiers.notes import fresh
+from langmem_nodes.tiers.view import View
+
+_LESSONS = "lessons"
 
 
 class Reading(ScopeBase):
-    pass
+    def recall(
+        self,
+        query: str | None = None,
+        *,
+        kinds: Iterable[str] | None = None,
+        limit: int = 10,
+        as_of: datetime | None = None,
+        tiers: Iterable[str] | None = None,
+        tags: Iterable[str] = (),
+        topic: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        min_confidence: float = 0.0,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> list[Recalled]:
+        """The best matches, with their reasons. With no query, the most important and most recent.
+
+        Args:
+            as_of: What held at that time, even if it has been replaced since.
+            tiers: Any of "working" (notes), "session" (logged messages) and "long_term".
+            tags: A record must have all of them.
+            since, until: It was said, or happened, within these times, both included.
+            metadata: Values that the record's metadata must have.
+
+        Raises `UnavailableError` when the store gives no answer, since a short list would look like an answer.
+        """
+        view = self._view
+        chosen = frozenset(Kind) if kinds is None else inputs.choices(kinds, Kind, "A kind")
+        if tiers is not None:
+            chosen &= {kind for tier in inputs.choices(tiers, Tier, "A tier") for kind in TIERS[tier]}
+        wanted = Wanted(
+            kinds=chosen,
+            tags=frozenset(inputs.tags(tags)),
+            topic=None if topic is None else inputs.text(topic, "topic", view.settings.limits.record_chars),
+            since=None if since is None else inputs.moment(since, "since"),
+            until=None if until is None else inputs.moment(until, "until"),
+            min_confidence=inputs.share(min_confidence, "min_confidence"),
+            metadata=inputs.metadata(metadata, view.settings.limits),
+            as_of=None if as_of is None else inputs.moment(as_of, "as_of"),
+        )
+        if wanted.since and wanted.until and wanted.since > wanted.until:
+            raise InputError(f"since ({wanted.since}) is after until ({wanted.until}). Swap them.")
+        asked, limit = _query(query), _count(limit, "limit")
+        notes, _, down = notes_and_lessons(view, None) if Kind.NOTE in chosen else ([], [], {})
+        found = assemble.search(view, asked, wanted, limit, notes=notes)
+        for tier in (LONG_TERM, SESSION):
+            if found.tiers.get(tier, ANSWERED) != ANSWERED:
+                raise UnavailableError(f"The {tier} tier could not be searched: {found.tiers[tier]}")
+        if down and chosen == TIERS[Tier.WORKING]:
+            raise UnavailableError(f"The {WORKING} tier could not be searched: {down[WORKING]}")
+        counts = view.services.part(AccessCounts)
+        counted = {r.id: r for space, records in found.homes for r in counts.fill(space, records)}
+        return [replace(item, record=counted.get(item.record.id, item.record)) for item in found.items]
+
+    def context(self, query: str | None, *, max_tokens: int | None = None) -> Context:
+        """The memory block for a prompt, in at most `max_tokens` tokens (by default, memory's share of a prompt).
+
+        When a tier is down the others answer, and both the text and `.report["tiers"]` say so.
+        """
+        view, asked = self._view, _query(query)
+        share = int(view.settings.max_tokens * view.settings.recall.recalled_share)
+        budget = share if max_tokens is None else _count(max_tokens, "max_tokens")
+        notes, lessons, down = notes_and_lessons(view, asked.text)
+        return assemble.for_query(view, asked, budget, lessons=lessons, notes=notes, down=down)
+
+    arecall = threaded(recall)
+    acontext = threaded(context)
+
+
+def notes_and_lessons(view: View, question: str | None) -> tuple[list[Record], list[Record], dict[str, str]]:
+    """The fresh notes, the lessons for a question if there is one, and what was down."""
+    calls: dict[str, Callable[[], list[Record]]] = {WORKING: lambda: fresh(view)}
+    if question:
+        deadline.prepare(view)
+        calls[_LESSONS] = lambda: choose(view, question)
+    found, down = deadline.within(view, calls, view.settings.recall.deadline_seconds / 2)
+    return found.get(WORKING, []), found.get(_LESSONS, []), down
+
+
+def _query(query: object) -> Query:
+    if query is not None and not isinstance(query, str):
+        raise InputError(f"query is {inputs.show(query)}. Pass a string, such as message.text.")
+    return from_text(query or "")
+
+
+def _count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
+        raise InputError(f"{name} is {inputs.show(value)}. Pass a whole number, 0 or more.")
+    return min(int(value), 2**24)

@@ -1,25 +1,158 @@
 """Finding records by meaning and keyword, on any store."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from langgraph.store.base import SearchItem, SearchOp
 
 from langmem_nodes.records import Record
-from langmem_nodes.store.extras import Pool
+from langmem_nodes.store.extras import Address, Pool, Stored
+from langmem_nodes.text.terms import terms
+from langmem_nodes.tiers.backend import Backend
+from langmem_nodes.tiers.log import PAGE_SIZE
 from langmem_nodes.tiers.owner import Section
-from langmem_nodes.tiers.space import Space, from_item
+from langmem_nodes.tiers.space import Space, from_item, oldest_first
+
+if TYPE_CHECKING:
+    from langmem_nodes.text.embeddings import Encoded
+
+_WIDER = 8
+"""A store without keyword search is asked for this many times more, and keyword hits are picked from those."""
+_NEIGHBOURS = (-1, 1, 2)
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    """One pool of candidates: the best `limit` by meaning and the best `limit` by keyword."""
+
+    section: Section
+    limit: int
+    filter: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A candidate, with what the store knows about its likeness to the query."""
+
+    space: Space
+    record: Record
+    similarity: float | None = None
+    token_bits: bytes | None = None
 
 
 def similar(
     space: Space, section: Section, text: str, limit: int, filter: Mapping[str, Any] | None = None
 ) -> list[Record]:
     """Records that may be about the same thing as the text, in no promised order."""
-    namespace, extras = space.owner.namespace(section), space.backend.extras
-    if extras:
-        encoded = extras.encode([text])
-        (hits,) = extras.rank(text, encoded[0].vector if encoded else None, [Pool([namespace], limit, filter)])
-        found = [(hit.key, hit.value) for hit in hits]
-    else:
-        found = [
-            (item.key, item.value) for item in space.backend.search(namespace, query=text, filter=filter, limit=limit)
-        ]
-    return [record for key, value in found if (record := from_item(namespace, key, value))]
+    extras = space.backend.extras
+    encoded = extras.encode([text]) if extras else None
+    (hits,) = draw([space], text, encoded[0] if encoded else None, [Draw(section, limit, filter or {})])
+    return [hit.record for hit in hits]
+
+
+def draw(
+    spaces: Sequence[Space], text: str, encoded: Encoded | None, draws: Sequence[Draw], scan_limit: int = 2000
+) -> list[list[Hit]]:
+    """The hits of each draw. `encoded` is the text as the store's own `encode` gave it, if it has one."""
+    backend = spaces[0].backend
+    if backend.extras is None or not is_indexed(backend):
+        # Without an index a store returns items in its own order, so many more have to be read.
+        return _read(spaces, text, draws, None if is_indexed(backend) else scan_limit, ask=True)
+    pools = [Pool([space.owner.namespace(d.section) for space in spaces], d.limit, d.filter or None) for d in draws]
+    with backend.translated_errors():
+        found = backend.extras.rank(text, encoded.vector if encoded else None, pools)
+    homes = {namespace: space for pool in pools for namespace, space in zip(pool.namespaces, spaces, strict=True)}
+    return [[hit for item in items if (hit := _hit(homes[item.namespace], item, encoded))] for items in found]
+
+
+def is_indexed(backend: Backend) -> bool:
+    """False only for a store that says it has no index; a remote one may have one without saying so."""
+    if backend.extras:
+        return backend.extras.encode([]) is not None
+    return bool(getattr(backend.store, "index_config", True))
+
+
+def scan(spaces: Sequence[Space], text: str, draws: Sequence[Draw], scan_limit: int) -> list[list[Hit]]:
+    """Like `draw`, without the index or the embedder: the best by keyword among the first `scan_limit` items."""
+    return _read(spaces, text, draws, scan_limit, ask=False)
+
+
+def newest(spaces: Sequence[Space], draws: Sequence[Draw]) -> list[list[Hit]]:
+    """For a recall with no query. Stores disagree on order, so this reads all that passes each draw's filter."""
+    pools = []
+    for d in draws:
+        hits = [Hit(space, record) for space in spaces for record in space.scan(d.section, d.filter)]
+        pools.append(heapq.nlargest(d.limit, hits, key=lambda hit: (hit.record.importance, *oldest_first(hit.record))))
+    return pools
+
+
+def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None) -> list[Hit]:
+    """The messages next to these passages, and those that these records came from, unless they are in `have`."""
+    if not seeds:
+        return []
+    backend = seeds[0].space.backend
+    wanted: list[tuple[Space, str | None]] = [(hit.space, hit.record.source.log_id) for hit in seeds]
+    places: list[tuple[Space, Address, int]] = []
+    for hit in seeds:
+        if "page" in (details := hit.record.details) and "position" in details:
+            thread, namespace = details["page"].rpartition("-")[0], hit.space.owner.namespace(Section.PAGES)
+            near = (divmod(details["position"] + step, PAGE_SIZE) for step in _NEIGHBOURS)
+            places += [(hit.space, (namespace, f"{thread}-{page}"), index) for page, index in near if page >= 0]
+    pages = backend.get(list(dict.fromkeys(address for _, address, _ in places)))
+    for space, address, index in places:
+        wanted += [(space, id) for id in pages.get(address, {}).get("ids", ())[index : index + 1]]
+    homes = {(space.owner.namespace(Section.LOG), id): space for space, id in wanted if id and id not in have}
+    found = _fetch(backend, list(homes)) if homes else []
+    return [hit for item in found if (hit := _hit(homes[item.namespace, item.key], item, encoded))]
+
+
+def _fetch(backend: Backend, addresses: Sequence[Address]) -> list[Stored]:
+    if backend.extras is None:
+        return [Stored(*address, value) for address, value in backend.get(addresses).items()]
+    with backend.translated_errors():
+        return backend.extras.fetch(addresses)
+
+
+def _hit(space: Space, item: Stored, encoded: Encoded | None) -> Hit | None:
+    record = from_item(item.namespace, item.key, item.value)
+    similarity = float(item.vector.dot(encoded.vector)) if encoded and item.vector is not None else None
+    return record and Hit(space, record, similarity, item.token_bits)
+
+
+def _read(spaces: Sequence[Space], text: str, draws: Sequence[Draw], limit: int | None, ask: bool) -> list[list[Hit]]:
+    backend = spaces[0].backend
+    homes = [{space.owner.namespace(d.section): space for space in spaces} for d in draws]
+    # One batch, so that the store embeds the query once.
+    ops = [
+        SearchOp(name, dict(d.filter) or None, limit or d.limit * _WIDER, 0, (ask and text) or None, refresh_ttl=False)
+        for d, names in zip(draws, homes, strict=True)
+        for name in names
+    ]
+    with backend.translated_errors():
+        answers: Any = iter(backend.store.batch(ops))
+    pools = []
+    for d, names in zip(draws, homes, strict=True):
+        items = [item for name in names for item in next(answers) if tuple(item.namespace) == name]
+        best = ((item, from_item(tuple(item.namespace), item.key, item.value)) for item in _best(items, text, d.limit))
+        pools.append([Hit(names[tuple(item.namespace)], record, item.score) for item, record in best if record])
+    return pools
+
+
+def _best(items: Sequence[SearchItem], text: str, limit: int) -> Iterable[SearchItem]:
+    """The best by the store's score (else the newest), and the best by the rare terms that they share with the text."""
+    if len(items) <= limit:
+        return items
+    ranked = sorted(items, key=lambda item: (item.score or 0, str(item.value.get("created_at")), item.key))[::-1]
+    asked = set(terms(text))
+    texts = (str(item.value.get("indexed") or item.value.get("text")) for item in ranked)
+    shared = [asked.intersection(terms(text)) if asked else asked for text in texts]
+    counts = Counter(term for found in shared for term in found)
+    scores = [math.fsum(math.log(1 + len(items) / counts[term]) for term in found) for found in shared]
+    by_keyword = (i for i in heapq.nlargest(limit, range(len(items)), key=scores.__getitem__) if scores[i])
+    return [ranked[i] for i in sorted({*range(limit), *by_keyword})]

@@ -1,11 +1,23 @@
-"""From a turn to its prompt: recall once, then pack for each call of the model."""
+"""From a turn to its prompt: recall once, then fit what was recalled to each call of the model."""
 
 from collections.abc import Callable
 from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from langmem_nodes.text.messages import turn_start
+from langmem_nodes import inputs
+from langmem_nodes.errors import InputError
+from langmem_nodes.recall import assemble, deadline
+from langmem_nodes.recall import query as queries
+from langmem_nodes.recall.prompt import Layout, Prompt, build
+from langmem_nodes.recall.results import Context
+from langmem_nodes.recall.wanted import LONG_TERM
+from langmem_nodes.scope.reading import notes_and_lessons
+from langmem_nodes.text.tokens import counter
+from langmem_nodes.tiers.owner import Owner
+from langmem_nodes.tiers.view import View
+from langmem_nodes.turns import scratch
+from langmem_nodes.turns.identity import field
 from langmem_nodes.turns.turn import Turn
 
 Query = Callable[[Any], str]
@@ -14,11 +26,49 @@ Query = Callable[[Any], str]
 
 def question(turn: Turn, query: Query | None) -> str:
     """What to recall for."""
-    if query:
-        return query(turn.state)
-    start = turn_start(turn.messages)
-    return "" if start is None else str(turn.messages[start].text)
+    return _query(turn, query).text
+
+
+def recall(turn: Turn, query: Query | None, *, trim: bool = True) -> tuple[Context, Owner | None]:
+    """The turn's block, which is also kept for `prompt`, and its owner if the store could be reached."""
+    asked, services = _query(turn, query), turn.services
+    layout = Layout(turn.messages, None, services.settings, counter(services.model_name), trim)
+    # The owner is read from the store too, so the deadline has to start before there is one.
+    nobody = View(services, turn.backend(), Owner())
+    deadline.prepare(nobody)
+    views, down = deadline.within(nobody, {LONG_TERM: lambda: turn.view})
+    if view := views.get(LONG_TERM):
+        lessons = scratch.kept(turn, "lessons")
+        advised = field(turn.state, "memory_lessons")
+        notes, chosen, down = notes_and_lessons(view, asked.text if lessons is None and advised else None)
+        context = assemble.for_turn(view, asked, layout, lessons=lessons or chosen, notes=notes, down=down)
+    else:
+        context = assemble.unreached(nobody, layout.floor, down)
+    scratch.keep(turn, "block", context.lines)
+    return context, view.owner if view else None
+
+
+def fitted(turn: Turn, lines: list[dict[str, Any]], system: str | SystemMessage | None, trim: bool) -> Prompt:
+    settings, count = turn.services.settings, counter(turn.services.model_name)
+    return build(turn.messages, system=system, lines=lines, settings=settings, count=count, trim=trim)
 
 
 def prompt(turn: Turn, query: Query | None, *, system: str | SystemMessage | None, trim: bool) -> list[BaseMessage]:
-    raise NotImplementedError
+    """It reads no store when this run has recalled for the turn already."""
+    lines = scratch.kept(turn, "block")
+    return fitted(turn, recall(turn, query, trim=trim)[0].lines if lines is None else lines, system, trim).messages
+
+
+def _query(turn: Turn, query: Query | None) -> queries.Query:
+    if query is None:
+        return queries.from_messages(turn.messages)
+    try:
+        text = query(turn.state)
+    except (KeyError, AttributeError) as error:
+        raise InputError(
+            f"query= failed on this node's state ({type(error).__name__}: {error}). "
+            "Give the node a state type that has the keys which query= reads."
+        ) from error
+    if not isinstance(text, str):
+        raise InputError(f"query= returned {inputs.show(text)}. Return a string.")
+    return queries.from_text(text)

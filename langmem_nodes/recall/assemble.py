@@ -1,0 +1,178 @@
+"""A whole recall: gather, rank, pack and render."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from langmem_nodes.recall import render
+from langmem_nodes.recall.history import shows
+from langmem_nodes.recall.pack import pack
+from langmem_nodes.recall.prompt import Layout
+from langmem_nodes.recall.query import Query
+from langmem_nodes.recall.render import Line, letters
+from langmem_nodes.recall.results import ANSWERED, Context, Found, Recalled
+from langmem_nodes.recall.wanted import WORKING, Wanted
+from langmem_nodes.records import Kind, Record
+from langmem_nodes.text.tokens import counter
+from langmem_nodes.tiers.access import AccessCounts
+from langmem_nodes.tiers.search import Hit
+from langmem_nodes.tiers.space import Space
+from langmem_nodes.tiers.view import View
+
+if TYPE_CHECKING:
+    from langmem_nodes.recall.gather import Gathered
+
+_FOR_PROMPT = Wanted(kinds=frozenset(Kind) - {Kind.LESSON})
+_DROPPED_LISTED = 20
+
+
+def search(view: View, query: Query, wanted: Wanted, limit: int, *, notes: Sequence[Record] = ()) -> Found:
+    """The best `limit` records, each counted as used. Lessons come last, since they never outrank another kind."""
+    now = view.now()
+    found, ranked = _ranked(view, query, wanted, now, notes, limit=limit)
+    distinct = _distinct(ranked, wanted.as_of)
+    firm = {item.record.id for item in distinct if item.relevant and item.record.known}
+    items = sorted(distinct, key=lambda item: item.record.kind is Kind.LESSON and bool(firm))[:limit]
+    items.sort(key=lambda item: item.record.kind is Kind.LESSON)
+    return Found(items, found.tiers, _touch(view, found.hits, items, now))
+
+
+def for_query(
+    view: View,
+    query: Query,
+    budget: int,
+    *,
+    lessons: Sequence[Record] = (),
+    notes: Sequence[Record] = (),
+    down: Mapping[str, str] | None = None,
+    visible: Callable[[Line], bool] = lambda line: False,
+) -> Context:
+    """The memory block. `down` names the tiers that failed to give the lessons or the notes, and why."""
+    now, count = view.now(), counter(view.services.model_name)
+    found, ranked = _ranked(view, query, _FOR_PROMPT, now, notes, room=budget)
+    tiers = {WORKING: ANSWERED, **found.tiers, **(down or {})}
+    advice = [Recalled(lesson, 0.0, {"confidence": lesson.confidence}) for lesson in lessons]
+    packed = pack(
+        ranked,
+        budget=budget,
+        count=count,
+        settings=view.settings.recall,
+        now=now,
+        lessons=advice,
+        all_known=found.all_known,
+        visible=visible,
+        notice=any(state != ANSWERED for state in tiers.values()),
+    )
+    needed = [line for line in packed.lines if not visible(line)]
+    lines, text, tokens = render.fit(needed, budget, count)
+    by_id = {item.record.id: item for item in (*ranked, *advice)}
+    items = [by_id[id] for line in lines for id in line.ids]
+    dropped = [by_id[id] for line in needed[len(lines) :] for id in line.ids] + packed.dropped
+    # A lesson does not say whose it is; a count for a space that does not hold it is dropped on writing.
+    _touch(view, [*found.hits, *(Hit(space, lesson) for space in view.spaces for lesson in lessons)], items, now)
+    report = _report(budget, tokens, tiers, items, dropped) | {"in_history": len(packed.lines) - len(needed)}
+    sources = dict.fromkeys(render.document_of(item.record) for item in items if item.record.kind is Kind.KNOWLEDGE)
+    return Context(text, tokens, items, list(sources), report, [line.to_json() for line in packed.lines])
+
+
+def for_turn(
+    view: View,
+    query: Query,
+    layout: Layout,
+    *,
+    lessons: Sequence[Record] = (),
+    notes: Sequence[Record] = (),
+    down: Mapping[str, str] | None = None,
+) -> Context:
+    """The block for a conversation's current turn, in the room that the conversation leaves."""
+    shown = layout.conversation(layout.floor)
+    budget = layout.memory_room(shown)
+    return for_query(view, query, budget, lessons=lessons, notes=notes, down=down, visible=shows(shown))
+
+
+def unreached(view: View, budget: int, down: Mapping[str, str]) -> Context:
+    """The block when the store cannot even say whose turn it is."""
+    notice = Line(section=render.NOTICE, text=render.UNREACHED)
+    _, text, tokens = render.fit([notice], budget, counter(view.services.model_name))
+    return Context(text, tokens, [], [], _report(budget, tokens, down, [], []), [notice.to_json()])
+
+
+def _report(
+    budget: int, tokens: int, tiers: Mapping[str, str], items: Sequence[Recalled], dropped: Sequence[Recalled]
+) -> dict[str, Any]:
+    return {
+        "budget": budget,
+        "tokens": tokens,
+        "tiers": dict(tiers),
+        "items": [_entry(item) | {"why": {name: round(v, 3) for name, v in item.why.items()}} for item in items],
+        "dropped": {
+            "reason": "budget",
+            "count": len(dropped),
+            "critical": sum(item.record.critical for item in dropped),
+            "best": [_entry(item) for item in dropped[:_DROPPED_LISTED]],
+        },
+    }
+
+
+def _ranked(
+    view: View, query: Query, wanted: Wanted, now: datetime, notes: Sequence[Record], *, limit: int = 0, room: int = 0
+) -> tuple["Gathered", list[Recalled]]:
+    # These two load numpy, which importing the package must not.
+    from langmem_nodes.recall.gather import gather
+    from langmem_nodes.recall.rank import rank
+
+    found = gather(view, query, wanted, now, limit=limit, room=room)
+    hits = [*map(_without_forgotten, found.hits)] + [Hit(view.own, note) for note in notes if wanted.accepts(note, now)]
+    # Sums of floats depend on their order, and stores do not promise one.
+    hits.sort(key=lambda hit: hit.record.id)
+    return found, rank(hits, found.probe, view.settings.recall, wanted.as_of or now)
+
+
+def _distinct(ranked: Sequence[Recalled], as_of: datetime | None) -> list[Recalled]:
+    """Without the messages that say only what a record does, or only what no longer held."""
+    quoted: dict[str, list[str]] = {}
+    for source in (source for item in ranked for source in item.record.sources):
+        if source.log_id and source.quote:
+            quoted.setdefault(source.log_id, []).append(source.quote)
+    kept = []
+    for item in ranked:
+        record = item.record
+        if record.kind is Kind.MESSAGE:
+            marks = [
+                m for m in record.details.get("marks", ()) if not as_of or datetime.fromisoformat(m["at"]) <= as_of
+            ]
+            outdated = [mark["quote"] for mark in marks if mark["state"] == "outdated"]
+            rest = record.text
+            for quote in (*quoted.get(record.id, ()), *outdated):
+                rest = rest.replace(quote, "")
+            if rest != record.text and not letters(rest):
+                continue
+            if outdated:
+                item = replace(item, why={**item.why, "outdated": 1.0})
+        kept.append(item)
+    return kept
+
+
+def _without_forgotten(hit: Hit) -> Hit:
+    """A passage keeps its forgotten words aside for `restore`. They go no further than here."""
+    details = hit.record.details
+    if hit.record.kind is not Kind.MESSAGE or "marks" not in details:
+        return hit
+    details = {name: value for name, value in details.items() if name != "original"}
+    details["marks"] = [mark for mark in details["marks"] if mark["state"] != "forgotten"]
+    return replace(hit, record=replace(hit.record, details=details))
+
+
+def _touch(
+    view: View, hits: Sequence[Hit], items: Sequence[Recalled], now: datetime
+) -> list[tuple[Space, list[Record]]]:
+    used = {item.record.id for item in items}
+    homes = [(s, [hit.record for hit in hits if hit.space is s and hit.record.id in used]) for s in view.spaces]
+    for space, records in homes:
+        view.services.part(AccessCounts).touch(space, records, now)
+    return homes
+
+
+def _entry(item: Recalled) -> dict[str, Any]:
+    return {"id": item.record.id, "kind": str(item.record.kind), "score": round(item.score, 3)}

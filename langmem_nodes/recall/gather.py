@@ -1,0 +1,201 @@
+"""Candidates from every tier, within the deadline."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+from langgraph.store.base import BaseStore
+
+from langmem_nodes.errors import UnavailableError
+from langmem_nodes.recall import deadline
+from langmem_nodes.recall.cues import ABOUT_ASSISTANT, UNRELATED
+from langmem_nodes.recall.query import Query
+from langmem_nodes.recall.results import ANSWERED
+from langmem_nodes.recall.signals import Probe, best_matches
+from langmem_nodes.recall.wanted import LONG_TERM, SESSION, Wanted
+from langmem_nodes.records import PRIORITIES, Kind, Status
+from langmem_nodes.text.embeddings import Encoded, unit
+from langmem_nodes.text.language import detect
+from langmem_nodes.tiers import search
+from langmem_nodes.tiers.owner import Section, section_of
+from langmem_nodes.tiers.search import Draw, Hit
+from langmem_nodes.tiers.view import Services, View
+
+EMBEDDER, INDEX = "embedder", "index"
+
+_WIDEN = 8
+_SUSPECT_FLOOR = 0.5
+_BLIND_GAP = 0.15
+
+
+@dataclass(slots=True)
+class Gathered:
+    probe: Probe
+    hits: list[Hit] = field(default_factory=list)
+    tiers: dict[str, str] = field(default_factory=dict)
+    all_known: bool = False
+    """Whether every fact, preference and decision is among the hits."""
+
+
+def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: int = 0, room: int = 0) -> Gathered:
+    """Enough candidates to choose `limit` records from, or to fill `room` tokens."""
+    deadline.prepare(view)
+    seconds, started = view.settings.recall.deadline_seconds, time.monotonic()
+
+    def left(share: float) -> float:
+        # Each step stops short of the deadline, so that the one that stands in for it has time too.
+        return max(started + seconds * share - time.monotonic(), seconds / 10)
+
+    found = Gathered(Probe(query))
+    if view.backend.extras and query.text:
+        encoded, found.tiers = deadline.within(view, {EMBEDDER: partial(_encode, view, [query.text])}, left(0.5))
+        found.probe = Probe(query, next(iter(encoded.get(EMBEDDER, ())), None))
+    draws = _plan(view, query, wanted, now, limit, room)
+    reader = _Reader(view, found.probe, wanted, now, limit)
+    pools, down = deadline.within(view, {tier: partial(reader.ranked, d) for tier, d in draws.items()}, left(0.7))
+    if down:
+        scanned, still_down = deadline.within(view, {t: partial(reader.scanned, draws[t]) for t in down}, left(0.9))
+        found.tiers |= still_down | ({INDEX: down[next(iter(scanned))]} if scanned else {})
+        pools |= scanned
+    found.tiers |= dict.fromkeys(pools, ANSWERED)
+    drawn = [pair for tier in draws if tier in pools for pair in zip(draws[tier], pools[tier], strict=True)]
+    found.hits = list({hit.record.id: hit for _, hits in drawn for hit in hits}.values())
+    found.all_known = all(len(hits) < draw.limit for draw, hits in drawn if draw.section is Section.KNOWN)
+    if found.hits and query.text:
+        name = SESSION if SESSION in pools else EMBEDDER
+        finished, down = deadline.within(view, {name: partial(reader.finish, found.hits, SESSION in pools)}, left(1))
+        found.hits, found.probe = finished.get(name, (found.hits, found.probe))
+        found.tiers |= down
+    if view.backend.extras and (outage := view.backend.extras.outage()):
+        found.tiers[INDEX] = deadline.failed(view, INDEX, UnavailableError(outage))
+    return found
+
+
+def _plan(view: View, query: Query, wanted: Wanted, now: datetime, limit: int, room: int) -> dict[str, list[Draw]]:
+    """Separate pools, so that long replies cannot crowd out the user's words, nor messages the records."""
+    size = view.settings.recall.candidates
+    many, few = max(size, limit, room // 40), max(size // 6, limit, room // 200, 1)
+    records: list[Draw] = []
+    for section in (Section.KNOWN, Section.BACKGROUND, Section.KNOWLEDGE, Section.LESSONS):
+        held = {kind for kind in Kind if section_of(kind) is section} - {Kind.NOTE}
+        kinds = sorted(held & wanted.kinds)
+        by_kind: list[dict[str, Any]] = [{}] if len(kinds) == len(held) else [{"kind": str(kind)} for kind in kinds]
+        count = max(size // 2, limit, room // 12) if section is Section.KNOWN and room > 1000 else few
+        count = max(count, size // 2) if section is Section.KNOWN else count
+        records += [Draw(section, count, {"status": str(s), **kind}) for s in wanted.statuses for kind in by_kind]
+        if room and section in (Section.KNOWN, Section.BACKGROUND):
+            critical = {"status": str(Status.ACTIVE), "importance": PRIORITIES["critical"]}
+            records.append(Draw(section, max(size, room // 4), critical))
+    messages: list[Draw] = []
+    if Kind.MESSAGE in wanted.kinds and not (wanted.tags or wanted.topic or wanted.metadata):
+        end = min((moment for moment in (wanted.until, wanted.as_of) if moment), default=None)
+        span = _between(wanted.since, end)
+        replies = size // 2 if ABOUT_ASSISTANT.search(query.asked) else 0
+        messages += [Draw(Section.LOG, many, {"role": "user", **span})]
+        messages += [Draw(Section.LOG, max(few, replies), {"role": "assistant", **span})]
+        for period in query.periods(wanted.as_of or now):
+            messages.append(Draw(Section.LOG, max(size // 3, 1), {"role": "user", **_between(*period)}))
+    tiers = view.settings.tiers
+    planned = {LONG_TERM: records if tiers.long_term else [], SESSION: messages if tiers.session else []}
+    return {tier: draws for tier, draws in planned.items() if draws}
+
+
+def _between(start: datetime | None, end: datetime | None) -> dict[str, Any]:
+    bounds = {name: moment.timestamp() for name, moment in (("$gte", start), ("$lte", end)) if moment}
+    return {"time": bounds} if bounds else {}
+
+
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    """The blocking steps. They change nothing, since one that missed the deadline runs on."""
+
+    view: View
+    probe: Probe
+    wanted: Wanted
+    now: datetime
+    limit: int
+
+    def ranked(self, draws: Sequence[Draw]) -> list[list[Hit]]:
+        spaces, text, scan_limit = self.view.spaces, self.probe.query.text, self.view.settings.recall.scan_limit
+        if not text:
+            return self._accepted(draws, lambda d: search.newest(spaces, d))
+        if self.view.backend.extras and not self.probe.encoded and search.is_indexed(self.view.backend):
+            # Keyword search finds only what shares a word, and what is known belongs in the prompt regardless.
+            def by_keyword(draws: Sequence[Draw]) -> list[list[Hit]]:
+                pools = search.draw(spaces, text, None, draws)
+                for draw, pool in zip(draws, pools, strict=True):
+                    if draw.section is Section.KNOWN or "importance" in draw.filter:
+                        ids = {hit.record.id for hit in pool}
+                        pool += [h for h in search.scan(spaces, "", [draw], draw.limit)[0] if h.record.id not in ids]
+                return pools
+
+            return self._accepted(draws, by_keyword)
+        return self._accepted(draws, lambda d: search.draw(spaces, text, self.probe.encoded, d, scan_limit))
+
+    def scanned(self, draws: Sequence[Draw]) -> list[list[Hit]]:
+        scan_limit = self.view.settings.recall.scan_limit
+        return self._accepted(draws, lambda d: search.scan(self.view.spaces, self.probe.query.text, d, scan_limit))
+
+    def finish(self, hits: list[Hit], with_messages: bool) -> tuple[list[Hit], Probe]:
+        """Add the messages around the best hits, and set the embedder's scale."""
+        probe = self._scaled(hits)
+        if not with_messages:
+            return hits, probe
+        seeds = best_matches(hits, probe, self.view.settings.recall.candidates // 2)
+        near = search.around(seeds, {hit.record.id for hit in hits}, probe.encoded)
+        return hits + [hit for hit in near if self.wanted.accepts(hit.record, self.now)], probe
+
+    def _accepted(self, draws: Sequence[Draw], read: Callable[[Sequence[Draw]], list[list[Hit]]]) -> list[list[Hit]]:
+        """Not every filter can be left to every store, so a pool that they thin out is drawn again, wider."""
+        pools = []
+        for draw, hits in zip(draws, read(draws), strict=True):
+            enough = min(draw.limit, self.limit or draw.limit // 2)
+            while len(kept := [hit for hit in hits if self.wanted.accepts(hit.record, self.now)]) < enough:
+                if len(hits) < draw.limit:
+                    break
+                draw = replace(draw, limit=draw.limit * _WIDEN)
+                (hits,) = read([draw])
+            pools.append(kept)
+        return pools
+
+    def _scaled(self, hits: Sequence[Hit]) -> Probe:
+        """Most embedders give unrelated English about 0, which is taken on trust until the hits say otherwise."""
+        lowest = min((hit.similarity for hit in hits if hit.similarity is not None), default=None)
+        language, local = detect(self.probe.query.text), self.probe.encoded and self.probe.encoded.tokens is not None
+        if lowest is None or (language == "en" and (local or lowest < _SUSPECT_FLOOR)):
+            return self.probe
+        zeros = self.view.services.part(_Zeros)
+        zero = zeros.of(self.view, language)
+        return replace(self.probe, zero=zero, blind=zero - zeros.of(self.view, "en") > _BLIND_GAP)
+
+
+class _Zeros:
+    """For each store and language, the similarity that its embedder gives to unrelated sentences."""
+
+    def __init__(self, _services: Services) -> None:
+        self._known: weakref.WeakKeyDictionary[BaseStore, dict[str, float]] = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def of(self, view: View, language: str) -> float:
+        with self._lock:
+            known = self._known.setdefault(view.backend.store, {})
+        if language not in known:
+            vectors = np.array([encoded.vector for encoded in _encode(view, UNRELATED[language])])
+            pairs = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)] if len(vectors) else 0
+            known[language] = float(np.clip(np.mean(pairs), 0, 0.9))
+        return known[language]
+
+
+def _encode(view: View, texts: Sequence[str]) -> list[Encoded]:
+    with view.backend.translated_errors():
+        if view.backend.extras:
+            return view.backend.extras.encode(texts, query=True) or []
+        embedder = getattr(view.backend.store, "embeddings", None)
+        return [Encoded(unit(embedder.embed_query(text))) for text in texts] if isinstance(embedder, Embeddings) else []

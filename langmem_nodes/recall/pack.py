@@ -1,0 +1,292 @@
+"""Choosing the lines of the memory block, so that it fits its budget and says nothing twice."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from langmem_nodes.recall import render
+from langmem_nodes.recall.render import KNOWN, Line, letters
+from langmem_nodes.recall.results import Recalled
+from langmem_nodes.records import Kind, Record
+from langmem_nodes.settings.recall import RecallSettings
+from langmem_nodes.text.terms import terms
+from langmem_nodes.text.tokens import Counter
+
+_MISSES = 12
+"""After this many lines in a row that do not fit, the rest are not tried."""
+_BREVITY = 0.04
+"""Of two equally good texts the shorter is the better buy: value is score / length ** this."""
+_FAR_BEHIND = 0.5
+"""What scores less than this share of the best is padding."""
+_FILLER = 12
+"""A message with no more letters than this outside its records says nothing else."""
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    lines: list[Line]
+    """Most needed first. Those that the conversation already shows are included, and were not charged for."""
+    dropped: list[Recalled]
+    """What earned a place and did not fit."""
+
+
+def pack(
+    ranked: Sequence[Recalled],
+    *,
+    budget: int,
+    count: Counter,
+    settings: RecallSettings,
+    now: datetime,
+    lessons: Sequence[Recalled] = (),
+    all_known: bool = True,
+    visible: Callable[[Line], bool] = lambda line: False,
+    notice: bool = False,
+) -> Packed:
+    """Critical records; what is known, up to its share; notes; the rest by value; and last, lessons."""
+    block = _Block(budget, count, now, visible, {item.record.id: item.record for item in ranked})
+    if notice:
+        block.put("notice", Line(section=render.NOTICE, text=render.UNREACHED), budget)
+    known = [item for item in ranked if render.section_for(item.record) == KNOWN]
+    critical = [item for item in ranked if item.record.critical and item.record.kind is not Kind.NOTE]
+    notes = [item for item in ranked if item.record.kind is Kind.NOTE]
+    best = max((item.score for item in ranked if item.relevant), default=0)
+    earned = [item for item in ranked if item.relevant and item.score >= _FAR_BEHIND * best]
+    earned.sort(key=lambda item: -item.score / max(len(item.record.text), 40) ** _BREVITY)
+
+    block.fill(critical, budget)
+    share = max(settings.known_tokens, int(settings.known_share * budget))
+    room = min(budget, block.used + share)
+    small = all_known and sum(len(item.record.text) + 30 for item in known) <= 5 * share
+    block.fill(known if small else _foremost(known, earned), room)
+    block.fill(notes, budget)
+    block.fill(earned, budget, prefer_messages=True)
+    rest = [item for item in known if item.record.id not in block.served]
+    if all_known and block.has_room_for(rest):
+        block.fill(rest, budget)
+    block.add_lessons(lessons, int(settings.lesson_share * budget))
+    wanted = {item.record.id: item for item in (*critical, *earned, *notes, *known, *lessons)}
+    return Packed(list(block.lines.values()), [item for id, item in wanted.items() if id not in block.served])
+
+
+def _foremost(known: Sequence[Recalled], earned: Sequence[Recalled]) -> list[Recalled]:
+    """When not all that is known can be shown, the most relevant."""
+    return list(known)
+
+
+@dataclass
+class _Block:
+    budget: int
+    count: Counter
+    now: datetime
+    visible: Callable[[Line], bool]
+    records: dict[str, Record]
+    lines: dict[str, Line] = field(default_factory=dict)
+    served: dict[str, str] = field(default_factory=dict)
+    """For each record or passage in the block, the key of its line."""
+    used: int = 0
+    _costs: dict[str, int] = field(default_factory=dict)
+    _uses: dict[str, int] = field(default_factory=dict)
+    _texts: dict[tuple[object, ...], str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._drawn_from: dict[str, list[Record]] = {}
+        for record in self.records.values():
+            for log_id in dict.fromkeys(source.log_id for source in record.sources if source.log_id):
+                self._drawn_from.setdefault(log_id, []).append(record)
+
+    def fill(self, items: Iterable[Recalled], limit: int, *, prefer_messages: bool = False) -> None:
+        misses = 0
+        for record in (item.record for item in items):
+            if record.id in self.served:
+                continue
+            message = self.records.get(record.source.log_id or "") if prefer_messages else None
+            if record.kind is Kind.MESSAGE:
+                added = self._add_message(record, limit)
+            elif message and _repeats(record, message) and message.id not in self.served:
+                added = self._add_message(message, limit) and record.id in self.served
+                added = added or self._add_record(record, limit)
+            else:
+                added = self._add_record(record, limit)
+            misses = 0 if added else misses + 1
+            if misses == _MISSES:
+                return
+
+    def has_room_for(self, items: Sequence[Recalled]) -> bool:
+        room = self.budget - self.used
+        for item in items:
+            room -= self._cost(render.record_line(item.record, self.now, 0).text)
+            if room < 0:
+                return False
+        return True
+
+    def add_lessons(self, lessons: Sequence[Recalled], share: int) -> None:
+        """Lessons take free room, or that of the least valuable excerpts; never that of a record."""
+        spent = 0
+        for place, item in enumerate(lessons):
+            line = render.record_line(item.record, self.now, place)
+            cost = self._cost(line.text)
+            price = cost + sum(self._cost(label) for label in _labels(line) if not self._uses.get(label))
+            spare = [key for key, held in self.lines.items() if self._only_quotes(held)][1:]
+            short = self.used + price - self.budget
+            if (spent and spent + cost > share) or short > sum(self._cost(self.lines[key].text) for key in spare):
+                continue
+            while self.used + price > self.budget and spare:
+                self._remove(spare.pop())
+            spent += cost * self.put(item.record.id, line, self.budget)
+
+    def put(self, key: str, line: Line, limit: int) -> bool:
+        """Add a line, or replace the one with that key, if the block then stays within the limit."""
+        old = self.lines.get(key)
+        self._charge(line, 1)
+        if old:
+            self._charge(old, -1)
+        if self.used > limit and not self.visible(line):
+            self._charge(line, -1)
+            if old:
+                self._charge(old, 1)
+            return False
+        self.lines[key] = line
+        self.served |= dict.fromkeys(line.ids, key)
+        return True
+
+    def _add_record(self, record: Record, limit: int) -> bool:
+        message = self.records.get(record.source.log_id or "")
+        if message and (key := self.served.get(message.id)) and _repeats(record, message):
+            return self.put(key, replace(self.lines[key], ids=(*self.lines[key].ids, record.id)), limit)
+        # Both sides of a dispute go together, the more confident first.
+        sides = [record, *(self.records[id] for id in record.disputes if id in self.records and id not in self.served)]
+        place = len(self.lines)
+        for side in sorted(sides, key=lambda side: -side.confidence):
+            line = render.record_line(side, self.now, place)
+            self._put_once(side, replace(line, said=self._said(side)), limit)
+        return record.id in self.served
+
+    def _add_message(self, message: Record, limit: int) -> bool:
+        from_it = self._drawn_from.get(_message_id(message), ())
+        drawn = [(record, words) for record in from_it if (words := _quote_in(record, message))]
+        shown = [(record, words) for record, words in drawn if record.id in self.served]
+        said = (message.source.role, message.source.message_id or "", message.text.strip())
+        if not shown:
+            line = render.excerpt_line(message)
+            ids = (message.id, *(record.id for record, _ in drawn if _repeats(record, message)))
+            return self._put_once(message, replace(line, ids=ids, said=said), limit)
+        first, key = shown[0][0], self.served[shown[0][0].id]
+        rest = _without(message.text, [words for _, words in shown])
+        if self._can_widen(message, [record for record, _ in shown]):
+            bold = len(letters(rest)) > _FILLER and self.lines[key].section == KNOWN
+            text = _in_bold(message.text, [words for _, words in shown]) if bold else message.text
+            line = render.record_line(first, self.now, 0, text, bold)
+            ids = (*(id for record, _ in shown for id in self.lines[record.id].ids), message.id)
+            others = [self.lines[record.id] for record, _ in shown[1:]]
+            freed = sum(self._cost(other.text) for other in others if not self.visible(other))
+            line = replace(line, order=self.lines[key].order, ids=ids, said=self.lines[key].said and said)
+            if not self.put(key, line, limit + freed):
+                return False
+            for record, _ in shown[1:]:
+                self._charge(self.lines.pop(record.id), -1)
+            return True
+        if len(letters(rest)) <= _FILLER:
+            return self.put(key, replace(self.lines[key], ids=(*self.lines[key].ids, message.id)), limit)
+        return self._put_once(message, replace(render.excerpt_line(message, rest), said=said), limit)
+
+    def _can_widen(self, message: Record, shown: Sequence[Record]) -> bool:
+        """Whether the records' lines can become one that quotes the whole message, and lose nothing by it."""
+        return not message.details.get("marks") and all(
+            record.id in self.lines
+            and not any(id.startswith(Kind.MESSAGE) for id in self.lines[record.id].ids)
+            and _repeats(record, message)
+            and record.said_at == message.created_at
+            and not record.disputes
+            and self.lines[record.id].section == self.lines[shown[0].id].section
+            for record in shown
+        )
+
+    def _put_once(self, record: Record, line: Line, limit: int) -> bool:
+        """The same words from the same person are shown once, unless their day is what tells them apart."""
+        dated = record.kind is Kind.EVENT or (record.kind is Kind.MESSAGE and len(record.text) < _FILLER)
+        when = (record.valid_from or record.created_at).date() if dated else None
+        same = (line.section == render.EXCERPTS, record.source.speaker, when, record.text.strip().casefold())
+        if (key := self._texts.get(same)) in self.lines:
+            self.served |= dict.fromkeys(line.ids, key)
+            return True
+        self._texts[same] = record.id
+        return self.put(record.id, line, limit)
+
+    def _said(self, record: Record) -> tuple[str, ...]:
+        """A record that adds a warning or a rank to its message is shown even beside it."""
+        source = record.source
+        if record.critical or record.disputes or not source.quote:
+            return ()
+        return (source.role, source.message_id or "", source.quote.strip())
+
+    def _only_quotes(self, line: Line) -> bool:
+        records = [self.records[id] for id in line.ids if id in self.records]
+        quoted = all(record.kind in (Kind.MESSAGE, Kind.KNOWLEDGE) and not record.critical for record in records)
+        return bool(records) and quoted and not self.visible(line)
+
+    def _remove(self, key: str) -> None:
+        self._charge(self.lines.pop(key), -1)
+        self.served = {id: held for id, held in self.served.items() if held != key}
+
+    def _charge(self, line: Line, sign: int) -> None:
+        if self.visible(line):
+            return
+        self.used += sign * self._cost(line.text)
+        for label in _labels(line):
+            before = self._uses.get(label, 0)
+            self._uses[label] = before + sign
+            if not (before and before + sign):
+                self.used += sign * self._cost(label)
+
+    def _cost(self, row: str) -> int:
+        if row not in self._costs:
+            self._costs[row] = self.count(row + "\n")
+        return self._costs[row]
+
+
+def _labels(line: Line) -> list[str]:
+    """The rows that a line needs around it."""
+    rows = [render.TITLE, render.HEADINGS[line.section], render.CLOSINGS.get(line.section)]
+    return list(filter(None, [*rows, line.group and f"{line.group}:", render.BOLD_NOTE if line.bold else None]))
+
+
+def _message_id(passage: Record) -> str:
+    return passage.id.rpartition("-")[0] if passage.details.get("part") else passage.id
+
+
+def _quote_in(record: Record, message: Record) -> str | None:
+    quotes = (source.quote for source in record.sources if source.log_id == _message_id(message))
+    return next((quote for quote in quotes if quote and quote in message.text), None)
+
+
+def _repeats(record: Record, message: Record) -> bool:
+    """Whether the message says all that the record does. It does not after an edit, or a model's rewording."""
+    if not _quote_in(record, message):
+        return False
+    if record.text.rstrip(".!") in message.text:
+        return True
+    edited = any(change.action == "edited" for change in record.changes)
+    return not edited and set(terms(record.text)) <= set(terms(f"{message.source.speaker or ''} {message.text}"))
+
+
+def _spans(text: str, quotes: Iterable[str]) -> list[tuple[int, int]]:
+    """Where the quotes are, with those that touch joined."""
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted((at := text.index(quote), at + len(quote)) for quote in quotes):
+        if spans and not text[spans[-1][1] : start].strip():
+            start, before = spans.pop()
+            end = max(end, before)
+        spans.append((start, end))
+    return spans
+
+
+def _without(text: str, quotes: Iterable[str]) -> str:
+    for start, end in reversed(_spans(text, quotes)):
+        text = f"{text[:start]}[…]{text[end:]}"
+    return text
+
+
+def _in_bold(text: str, quotes: Iterable[str]) -> str:
+    for start, end in reversed(_spans(text, quotes)):
+        text = f"{text[:start]}**{text[start:end]}**{text[end:]}"
+    return text

@@ -1,0 +1,66 @@
+"""From evidence to an order: relevance × decay × importance."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langmem_nodes.recall.results import Recalled
+from langmem_nodes.recall.signals import Evidence, Probe, weigh
+from langmem_nodes.records import Record
+from langmem_nodes.settings.recall import RecallSettings
+from langmem_nodes.tiers.search import Hit
+
+_YEAR = 365.25 * 24 * 3600
+_NEAR_MISS = 0.6
+"""Once something is plainly relevant, others need only this share of the thresholds."""
+_KEYWORDS_ALONE = 0.4
+"""With no similarity to go by, keywords need only this share of theirs."""
+
+
+def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> list[Recalled]:
+    """Best first. With an empty query, everything is fully relevant."""
+    if not hits:
+        return []
+    names: list[str] = []
+    shares: list[list[float]] = [[] for _ in hits]
+    relevance, relevant = [1.0] * len(hits), [False] * len(hits)
+    if probe.query.text:
+        evidence = weigh(hits, probe, now)
+        names = list(evidence.signals)
+        weights = np.array([getattr(settings.weights, name) for name in names])
+        table = np.array(list(evidence.signals.values())).T * weights / weights.sum()
+        shares, relevance = table.round(3).tolist(), table.sum(axis=1).round(6).tolist()
+        relevant = _relevant(evidence, settings).tolist()
+    ranked = []
+    for hit, parts, value, earned in zip(hits, shares, relevance, relevant, strict=True):
+        decay, importance = factors(hit.record, settings, now)
+        why = {name: part for name, part in zip(names, parts, strict=True) if part}
+        why |= {"relevance": value, "decay": decay, "importance": importance}
+        ranked.append(Recalled(hit.record, value * decay * importance, why, earned))
+    return sorted(ranked, key=_order, reverse=True)
+
+
+def factors(record: Record, settings: RecallSettings, now: datetime) -> tuple[float, float]:
+    """What age and importance multiply relevance by."""
+    years = 0.0 if record.critical else max(0.0, (now - record.said_at).total_seconds() / _YEAR)
+    return settings.yearly_decay**years, 1 + settings.importance_weight * (record.importance - 0.5)
+
+
+def _order(item: Recalled) -> tuple[float, datetime, int, str]:
+    return (item.score, item.record.created_at, item.record.details.get("position", 0), item.record.id)
+
+
+def _relevant(evidence: Evidence, settings: RecallSettings) -> NDArray[np.bool_]:
+    """Who said a thing, and how, only orders the candidates: it takes the text or the date to be relevant."""
+    strength = evidence.coverage / max(settings.min_keywords, 1e-9)
+    if evidence.similarity is None:
+        strength = strength / _KEYWORDS_ALONE
+    else:
+        strength = np.maximum(strength, evidence.similarity / max(settings.min_similarity, 1e-9))
+    dated = evidence.signals.get("date", np.zeros(len(strength))) > 0
+    if strength.max() < 1:
+        return dated
+    answers = (evidence.signals["answer"] > 0) & (strength[evidence.previous] >= 1)
+    return (strength >= _NEAR_MISS) | answers | dated

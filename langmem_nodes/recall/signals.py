@@ -1,0 +1,219 @@
+"""The evidence that a candidate bears on the query. Each signal runs from 0 to 1, and is named as in `Weights`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langmem_nodes.recall.cues import ABOUT_ASSISTANT, FIRST_PERSON
+from langmem_nodes.recall.query import Query
+from langmem_nodes.recall.wanted import moments
+from langmem_nodes.records import Kind, Record
+from langmem_nodes.text.dates import asks_when, has_time_words
+from langmem_nodes.text.embeddings import Encoded, token_rows
+from langmem_nodes.text.terms import terms
+from langmem_nodes.tiers.search import Hit
+
+Values = NDArray[np.float64]
+
+_SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.75, 25
+"""BM25's k1, b and mean length."""
+_SMALLEST_CORPUS = 50
+_SIGN_AGREEMENT = 0.8
+"""The cosine of a vector and its own signs."""
+_COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
+"""Vocabularies list punctuation, single letters and function words first."""
+_BLIND_TRUST = 0.25
+_WINDOW = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A query, and what is known of the embedder that it went through."""
+
+    query: Query
+    encoded: Encoded | None = None
+    zero: float = 0.0
+    """The similarity of unrelated texts."""
+    blind: bool = False
+    """The embedder does not know the query's language, and sees little more than its letters."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    signals: dict[str, Values]
+    similarity: Values | None
+    """Of each text alone; `None` when there is none to trust."""
+    coverage: Values
+    """The share of the query's terms in each text alone, weighted by rarity."""
+    previous: NDArray[np.intp]
+    """The index of the message before each, or its own."""
+
+
+def best_matches(hits: Sequence[Hit], probe: Probe, count: int) -> list[Hit]:
+    """The short messages and the records whose surroundings are worth fetching."""
+    records = [hit.record for hit in hits]
+    found, lengths, rarity = _term_table(records, probe.query, _named(records, probe.query))
+    match = _meaning(hits, probe) + _bm25(found, lengths) @ rarity / 2
+    order = sorted(range(len(hits)), key=lambda i: (-match[i], records[i].id))
+    messages = [hits[i] for i in order if records[i].kind is Kind.MESSAGE and "parts" not in records[i].details]
+    return messages[:count] + [hits[i] for i in order if records[i].source.log_id][: count // 2]
+
+
+def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
+    records, query = [hit.record for hit in hits], probe.query
+    named = _named(records, query)
+    found, lengths, rarity = _term_table(records, query, named)
+    meaning, keywords = _meaning(hits, probe), _bm25(found, lengths) @ rarity
+    threads, turns, previous = _places(records)
+    is_message = np.array([record.kind is Kind.MESSAGE for record in records])
+    signals = {"meaning": meaning, "keywords": keywords}
+    match = [meaning, keywords]
+    if (table := _token_table(hits, probe)) is not None:
+        matches, weights = table
+        signals["tokens"] = np.maximum(matches, matches[previous]) @ weights
+        match.append(matches @ weights)
+    own = np.mean(match, axis=0)
+    asks = np.array([_traits(record.text).asks for record in records])
+    signals["answer"] = np.where(previous != np.arange(len(hits)), (own * asks)[previous], 0)
+    # A record stands where its message does, so only one of the two may count towards a window.
+    near = (threads[:, None] == threads) & (np.abs(turns[:, None] - turns) <= _WINDOW) & is_message
+    in_window = np.maximum(near.astype(np.float32) @ found.astype(np.float32), found)
+    signals["window"] = in_window / (in_window + _SATURATION) @ rarity
+    best = np.zeros(len(hits))
+    np.maximum.at(best, threads, own)
+    signals["thread"] = best[threads]
+    signals |= _circumstances(records, query, named, now)
+    trusted = not probe.blind and any(hit.similarity is not None for hit in hits)
+    return Evidence(signals, meaning if trusted else None, (found > 0) @ rarity, previous)
+
+
+class _Traits(NamedTuple):
+    terms: Counter[str]
+    length: int
+    asks: bool
+    personal: bool
+
+
+@lru_cache(maxsize=8192)
+def _traits(text: str) -> _Traits:
+    found = terms(text)
+    return _Traits(Counter(found), len(found), "?" in text or "？" in text, bool(FIRST_PERSON.search(text)))
+
+
+_has_time = lru_cache(maxsize=8192)(has_time_words)
+
+
+def forget_texts() -> None:
+    """Drop what was worked out from texts, for when some have been erased."""
+    _traits.cache_clear()
+    _has_time.cache_clear()
+
+
+def _named(records: Sequence[Record], query: Query) -> set[str]:
+    """The speakers whom the query names, in full or by first name."""
+    asked = set(terms(query.asked))
+    speakers = {record.source.speaker for record in records if record.source.speaker}
+    return {name for name in speakers if (first := terms(re.split(r"[\s_]", name)[0])) and asked.issuperset(first)}
+
+
+def _term_table(records: Sequence[Record], query: Query, named: set[str]) -> tuple[Values, Values, Values]:
+    """How often each text has each term, the texts' lengths, and the terms' weights, which sum to one."""
+    # People address each other by name, so a speaker's name in a text says little about its subject.
+    names = {term for name in named for term in terms(name)}
+    asked = {term: weight for term, weight in query.terms().items() if term not in names}
+    columns = {term: column for column, term in enumerate(asked)}
+    traits = [_traits(record.text) for record in records]
+    found = np.zeros((len(records), len(asked)))
+    for row, trait in enumerate(traits):
+        for term in trait.terms.keys() & columns.keys():
+            found[row, columns[term]] = trait.terms[term]
+    rarity = _rarity((found > 0).sum(axis=0), len(records), np.array(list(asked.values())))
+    return found, np.array([trait.length for trait in traits], dtype=float), rarity
+
+
+def _rarity(holders: Values, total: int, weights: Values) -> Values:
+    """IDF among the candidates. They include every holder of a rare term, so it ranks as well as the true IDF."""
+    idf = weights * np.log(1 + (max(total, _SMALLEST_CORPUS) - holders + 0.5) / (np.maximum(holders, 1) + 0.5))
+    return idf / max(float(idf.sum()), 1e-9)
+
+
+def _bm25(found: Values, lengths: Values) -> Values:
+    damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths[:, None] / _USUAL_TERMS)
+    return found / (found + damping)
+
+
+def _meaning(hits: Sequence[Hit], probe: Probe) -> Values:
+    # A neighbour that the store gave no score for is at best as good as the worst that it did.
+    lowest = min((hit.similarity for hit in hits if hit.similarity is not None), default=0.0)
+    raw = np.nan_to_num(np.array([lowest if hit.similarity is None else hit.similarity for hit in hits]))
+    return np.clip((raw - probe.zero) / (1 - probe.zero), 0, 1) * (_BLIND_TRUST if probe.blind else 1)
+
+
+def _token_table(hits: Sequence[Hit], probe: Probe) -> tuple[Values, Values] | None:
+    """Each query token's best match in each text, and the tokens' weights, which sum to one."""
+    encoded = probe.encoded
+    if probe.blind or not encoded or encoded.tokens is None or not encoded.token_bits:
+        return None
+    dims = encoded.tokens.shape[1]
+    layout = token_rows(dims)
+    sizes = np.array([len(hit.token_bits or b"") // layout.itemsize for hit in hits])
+    if not sizes.any():
+        return None
+    rows = np.frombuffer(b"".join(hit.token_bits or b"" for hit in hits), layout)
+    starts = (np.cumsum(sizes) - sizes)[sizes > 0]
+    bits = np.unpackbits(rows["signs"], axis=1, count=dims).astype(np.float32)
+    best = np.maximum.reduceat(bits @ encoded.tokens.T, starts)
+    matches = np.zeros((len(hits), len(encoded.tokens)))
+    # A bit b stands for the sign 2b - 1.
+    matches[sizes > 0] = (2 * best - encoded.tokens.sum(axis=1)) / (_SIGN_AGREEMENT * dims**0.5)
+    ids = np.frombuffer(encoded.token_bits, layout)["id"]
+    holders = (ids[:, None] == np.ascontiguousarray(rows["id"])).sum(axis=1)
+    return np.clip(matches, 0, 1), _rarity(holders, len(hits), np.where(ids < _COMMON_TOKENS, _COMMON_WEIGHT, 1))
+
+
+def _places(records: Sequence[Record]) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+    """Each candidate's thread and turn, and the passage that ends the turn before. A record is where it was said."""
+    messages = {record.id: record for record in records if record.kind is Kind.MESSAGE}
+    numbers: dict[str, int] = {}
+    places = []
+    for record in records:
+        said = record if record.kind is Kind.MESSAGE else messages.get(record.source.log_id or "")
+        details = said.details if said else {}
+        thread = details.get("page", "").rpartition("-")[0] or record.id
+        places.append((numbers.setdefault(thread, len(numbers)), details.get("turn", 0)))
+    ends = {
+        places[index]: index
+        for index, record in enumerate(records)
+        if record.kind is Kind.MESSAGE and record.details.get("part", 0) + 1 == record.details.get("parts", 1)
+    }
+    previous = [ends.get((thread, turn - 1), index) for index, (thread, turn) in enumerate(places)]
+    threads, turns = np.array(places, dtype=np.intp).T
+    return threads, turns, np.array(previous, dtype=np.intp)
+
+
+def _circumstances(records: Sequence[Record], query: Query, named: set[str], now: datetime) -> dict[str, Values]:
+    """Who said it, when, and what sort of statement it is."""
+    about_assistant = bool(ABOUT_ASSISTANT.search(query.asked))
+    preferred = {source.log_id for record in records if record.kind is Kind.PREFERENCE for source in record.sources}
+    replies = [record.kind is Kind.MESSAGE and record.source.role == "assistant" for record in records]
+    pieces = [record.kind is Kind.MESSAGE and "parts" in record.details for record in records]
+    flags = {
+        "role": [reply == about_assistant for reply in replies],
+        "whole": [not piece or (reply and about_assistant) for piece, reply in zip(pieces, replies, strict=True)],
+        "personal": [r.kind is not Kind.MESSAGE or _traits(r.text).personal for r in records],
+        "preference": [record.kind is Kind.PREFERENCE or record.id in preferred for record in records],
+    }
+    if len(named) == 1:
+        flags["speaker"] = [record.source.speaker in named for record in records]
+    if periods := query.periods(now):
+        flags["date"] = [any(start <= at < end for at in moments(r) for start, end in periods) for r in records]
+    if asks_when(query.asked):
+        flags["when"] = [record.valid_from is not None or _has_time(record.text) for record in records]
+    return {name: np.array(values, dtype=float) for name, values in flags.items()}

@@ -1,0 +1,85 @@
+"""Which records a recall may return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Status
+
+
+class Tier(StrEnum):
+    WORKING = "working"
+    SESSION = "session"
+    LONG_TERM = "long_term"
+
+
+WORKING, SESSION, LONG_TERM = (tier.value for tier in Tier)
+"""The same as plain strings, for reports."""
+TIERS = {
+    Tier.WORKING: frozenset({Kind.NOTE}),
+    Tier.SESSION: frozenset({Kind.MESSAGE}),
+    Tier.LONG_TERM: frozenset(Kind) - {Kind.NOTE, Kind.MESSAGE},
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wanted:
+    """The filters of `MemoryScope.recall`, checked."""
+
+    kinds: frozenset[Kind] = frozenset(Kind)
+    tags: frozenset[str] = frozenset()
+    topic: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    min_confidence: float = 0.0
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    as_of: datetime | None = None
+
+    @property
+    def statuses(self) -> tuple[Status, ...]:
+        """What a record may be now, and still have held at the time asked about."""
+        return (Status.ACTIVE, Status.SUPERSEDED, Status.MERGED, Status.ARCHIVED) if self.as_of else (Status.ACTIVE,)
+
+    def accepts(self, record: Record, now: datetime) -> bool:
+        if record.kind not in self.kinds or record.status not in self.statuses:
+            return False
+        if record.expires_at and record.expires_at <= (self.as_of or now):
+            return False
+        if self.as_of and not _held(record, self.as_of):
+            return False
+        if (self.since or self.until) and not any(map(self._in_range, moments(record))):
+            return False
+        return (
+            record.confidence >= self.min_confidence
+            and self.tags.issubset(record.tags)
+            and (self.topic is None or self.topic.casefold() == (record.topic or "").casefold())
+            and _holds(record.metadata, self.metadata)
+        )
+
+    def _in_range(self, moment: datetime) -> bool:
+        return (self.since or moment) <= moment <= (self.until or moment)
+
+
+def moments(record: Record) -> list[datetime]:
+    """When it was said, and when it happened."""
+    return [source.at for source in record.sources] + ([record.valid_from] if record.valid_from else [])
+
+
+def _held(record: Record, moment: datetime) -> bool:
+    start = record.valid_from or record.created_at
+    # A plan is remembered from when it was told; a fact holds only from when it begins.
+    if moment < (start if record.kind in KNOWN_KINDS else min(start, record.created_at)):
+        return False
+    if record.status is Status.ACTIVE:
+        return True
+    retired = max((change.at for change in record.changes if change.previous_status), default=None)
+    end = record.valid_until or retired
+    return end is not None and moment < end
+
+
+def _holds(value: Any, wanted: Any) -> bool:
+    if isinstance(wanted, Mapping):
+        return isinstance(value, Mapping) and all(key in value and _holds(value[key], wanted[key]) for key in wanted)
+    return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
