@@ -1,0 +1,120 @@
+"""How ids and row bodies are written. All of this is the stored format: it can be added to, never changed."""
+
+import hashlib
+import re
+import zlib
+from typing import Any
+
+import ormsgpack
+import zstandard
+
+from langmem_nodes.errors import InputError
+
+# What most rows have in common. Rows are compressed one at a time, and are too short to teach zstd these themselves.
+_DICTIONARY = zstandard.ZstdCompressionDict(
+    b"\xb2branch:to:__end__\xb5~__pregel_push, 0000000000\xad__interrupt__\xaa__resume__\xae__pregel_tasks"
+    b"\xbdcounters_since_delta_snapshot\x81\xa8messages\xafls_integration\xa6run_id\xa7user_id\xa5tools\xa5model"
+    b"\xd9 00000000000000000000000000000000.0.branch:to:advisory_injectbranch:to:context_assemble"
+    b"branch:to:extract_candidatesbranch:to:auto_savebranch:to:agent"
+    b"\xabtoken_usage\xb1completion_tokens\xadprompt_tokens\xb9completion_tokens_details\xb0reasoning_tokens"
+    b"\xbaaccepted_prediction_tokens\xbarejected_prediction_tokens\xacaudio_tokens\xb5prompt_tokens_details"
+    b"\xadcached_tokens\xaemodel_provider\xa6openai\xaamodel_name\xb2system_fingerprint\xa9chatcmpl-"
+    b"\xacservice_tier\xa7default\xadfinish_reason\xa4stop\xa8logprobs\xc0\xa7refusal\xc0\xabstop_reason"
+    b"\xacinput_tokens\xadoutput_tokens\xactotal_tokens\xb3input_token_details\xaacache_read"
+    b"\xb4output_token_details\xa9reasoning\xa4args\xa4type\xa9tool_call\xa4role\xa4user\xa9assistant\xa4text"
+    b"\x94\xbclangchain_core.messages.tool\xabToolMessage\xactool_call_id\xa8artifact\xc0\xa6status\xa7success"
+    b"\x94\xbalangchain_core.messages.ai\xa9AIMessage\x89\xa7content\xa4type\xa2ai\xa4name\xc0\xa2id\xd9+lc_run--"
+    b"\xaatool_calls\x90\xb2invalid_tool_calls\x90\xaeusage_metadata\xc0\xb3model_validate_json"
+    b"\x94\xbdlangchain_core.messages.human\xacHumanMessage\x86\xa7content"
+    b"\xb1additional_kwargs\x80\xb1response_metadata\x80\xa4type\xa5human\xa4name\xc0\xa2id\xd9'lc_"
+    b"\xb9~__pregel_pull, __start__\xa8messages\x93\xff\xa7msgpack\xc4\x09\x93\xff\xa4null\xc4\x00"
+    b"+00:00\x83\xa6source\xa5input\xa4step\x83\xa6source\xa4loop\xa4step\xa7parents\x80",
+    dict_type=zstandard.DICT_TYPE_RAWCONTENT,
+)
+_RAW, _ZSTD = b"\x00", b"\x01"
+_MAGIC = zstandard.FRAME_HEADER
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_LONGEST_CHECKPOINT_ID = 255
+
+# A zstd context serves one thread at a time. LangGraph starts new threads for each run, so idle ones are shared.
+_compressors: list[zstandard.ZstdCompressor] = []
+_decompressors: list[zstandard.ZstdDecompressor] = []
+
+
+class DamageError(Exception):
+    """Stored data is not as it was written. Storage adds the thread's name before a caller sees it."""
+
+
+def pack(data: object) -> bytes:
+    return ormsgpack.packb(data, option=ormsgpack.OPT_REPLACE_SURROGATES)
+
+
+def seal(payload: bytes, place: bytes) -> bytes:
+    """A row's body. Its checksum covers the row's key, `place`, so a body in the wrong row is damage too."""
+    try:
+        compressor = _compressors.pop()
+    except IndexError:
+        compressor = zstandard.ZstdCompressor(level=3, dict_data=_DICTIONARY, write_dict_id=False)
+    small = compressor.compress(payload)[len(_MAGIC) :]
+    _compressors.append(compressor)
+    body = _ZSTD + small if len(small) < len(payload) else _RAW + payload
+    return zlib.crc32(body, zlib.crc32(place)).to_bytes(4) + body
+
+
+def unseal(sealed: Any, place: bytes) -> bytes:
+    if not isinstance(sealed, bytes | memoryview):
+        raise DamageError("a row does not hold bytes")
+    body = bytes(sealed[4:])
+    if not body or zlib.crc32(body, zlib.crc32(place)) != int.from_bytes(sealed[:4]):
+        raise DamageError("a row does not match its checksum")
+    if body.startswith(_RAW):
+        return body[1:]
+    try:
+        decompressor = _decompressors.pop()
+    except IndexError:
+        decompressor = zstandard.ZstdDecompressor(dict_data=_DICTIONARY)
+    payload = decompressor.decompress(_MAGIC + body[1:])
+    _decompressors.append(decompressor)
+    return payload
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def to_text(data: bytes) -> str:
+    return bytes(data).decode("utf-8", "surrogatepass")
+
+
+def digest(text: str, size: int) -> bytes:
+    return hashlib.blake2b(to_bytes(text), digest_size=size).digest()
+
+
+def namespace_key(namespace: str) -> bytes:
+    return digest(namespace, 16) if namespace else b""
+
+
+def checkpoint_key(checkpoint_id: object) -> bytes:
+    key = to_bytes(str(checkpoint_id))
+    if len(key) > _LONGEST_CHECKPOINT_ID:
+        raise InputError(
+            f"The checkpoint id {str(checkpoint_id)[:40]!r}... is too long. Use at most {_LONGEST_CHECKPOINT_ID} bytes."
+        )
+    return key
+
+
+def shorten(identifier: str) -> bytes | str:
+    """A UUID as its 16 bytes, and any other id as it is."""
+    return bytes.fromhex(identifier.replace("-", "")) if _UUID.fullmatch(identifier) else identifier
+
+
+def lengthen(short: bytes | str) -> str:
+    if isinstance(short, str):
+        return short
+    digits = short.hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def short_key(identifier: str) -> bytes:
+    short = shorten(identifier)
+    return short if isinstance(short, bytes) else digest(short, 20)
