@@ -8,7 +8,7 @@ demo: $(VENV)/.has-base
 	@$(BIN)/python -m graphs.demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -16,15 +16,21 @@ if TYPE_CHECKING:
     from langmem_nodes.memory import Memory as Memory
     from langmem_nodes.nodes.advisory_inject import advisory_inject as advisory_inject
     from langmem_nodes.nodes.auto_save import auto_save as auto_save
+    from langmem_nodes.nodes.confirm_memories import confirm_memories as confirm_memories
     from langmem_nodes.nodes.context_assemble import context_assemble as context_assemble
     from langmem_nodes.nodes.extract_candidates import extract_candidates as extract_candidates
+    from langmem_nodes.nodes.learn_lesson import learn_lesson as learn_lesson
+    from langmem_nodes.nodes.manage_memory import manage_memory as manage_memory
     from langmem_nodes.nodes.state import MemoryContext as MemoryContext
     from langmem_nodes.nodes.state import MemoryState as MemoryState
+    from langmem_nodes.nodes.tools import memory_tools as memory_tools
     from langmem_nodes.records import Receipt as Receipt
     from langmem_nodes.records import Record as Record
     from langmem_nodes.saving.candidates import Candidate as Candidate
+    from langmem_nodes.saving.candidates import Said as Said
     from langmem_nodes.scope import MemoryScope as MemoryScope
     from langmem_nodes.settings import Settings as Settings
+    from langmem_nodes.store.options import QdrantOptions as QdrantOptions
     from langmem_nodes.store.qdrant_store import QdrantStore as QdrantStore
     from langmem_nodes.text.embeddings import LocalEmbeddings as LocalEmbeddings
 
@@ -40,10 +46,12 @@ _HOMES = {
     "MemoryState": "nodes.state",
     "ModelError": "errors",
     "NotFoundError": "errors",
+    "QdrantOptions": "store.options",
     "QdrantStore": "store.qdrant_store",
     "Receipt": "records",
     "Record": "records",
     "RunError": "errors",
+    "Said": "saving.candidates",
     "Settings": "settings",
     "SetupError": "errors",
     "UnavailableError": "errors",

@@ -55,8 +55,10 @@ class Node(Runnable[Any, dict[str, Any]]):
         finally:
             var_child_runnable_config.reset(token)
 
-    def steps(self, state: Any) -> Steps[dict[str, Any]]:
-        turn = self._memory._turn(state, agent=self.agent, messages_key=self._messages_key, starts=self._starts)
+    def steps(self, state: Any, *, starts: bool = True) -> Steps[dict[str, Any]]:
+        """The node's work. `starts=False` says that the caller has already begun the turn."""
+        starts &= self._starts
+        turn = self._memory._turn(state, agent=self.agent, messages_key=self._messages_key, starts=starts)
         try:
             result = self._body(turn)
             update = (yield from result) if isinstance(result, Generator) else result

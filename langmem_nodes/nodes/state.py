@@ -25,8 +25,8 @@ class _UntrackedReports(UntrackedValue[Reports]):
         return bool(values)
 
 
-class MemoryState(MessagesState):
-    """`messages`, and a report from each node. The reports are for people to read: the nodes work without them."""
+class MemoryReports(TypedDict):
+    """A report from each node. They are for people to read: the nodes work without them."""
 
     memory_lessons: NotRequired[Annotated[Reports, merge_reports]]
     """From `advisory_inject`: the lessons chosen."""
@@ -44,6 +44,10 @@ class MemoryState(MessagesState):
     """From `confirm_memories`: what the person decided."""
     memory_managed: NotRequired[Annotated[Reports, merge_reports]]
     """From `manage_memory`: what was asked for and done."""
+
+
+class MemoryState(MessagesState, MemoryReports):
+    """`messages`, and a report from each node."""
 
 
 class MemoryContext(TypedDict, total=False):

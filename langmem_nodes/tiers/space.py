@@ -24,6 +24,9 @@ def to_item(record: Record) -> dict[str, Any]:
 
 def indexed_text(record: Record) -> str:
     """What is embedded and searched. With the speaker's name in front, "I moved" is found by "Where is Ana?"."""
+    if record.kind is Kind.LESSON and (situation := record.details.get("situation")):
+        # A question resembles the situation more than it does the advice.
+        return f"{situation}\n{record.text}"
     named = record.source.speaker and record.source.role == "user" and record.text.strip()
     return f"{record.source.speaker}: {record.text}" if named else record.text
 
