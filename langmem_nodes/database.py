@@ -109,10 +109,12 @@ class Database:
             raise
 
     def scrub(self) -> bool:
-        """Clear deleted text out of SQLite's write-ahead log. False when a reader kept it from finishing."""
+        """Clear deleted text out of SQLite's files, by rewriting them. False when a reader kept it from finishing."""
         if self.dialect != "sqlite":
             return True
         with self.read() as connection:
+            # secure_delete misses the stale copies that splitting a page leaves in its unused part.
+            connection.exec_driver_sql("VACUUM")
             return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
 
     def close(self) -> None:

@@ -8,6 +8,8 @@ from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, SearchOp, T
 from langmem_nodes.errors import InputError, SetupError
 
 _MOST = 2**40
+_MOST_NUMBERS = 1_000_000
+"""In one item's vectors. More would not fit one request to Qdrant, and would hold up every change behind it."""
 
 
 def op(given: Op) -> Op:
@@ -33,6 +35,11 @@ def op(given: Op) -> Op:
                     raise InputError(f"Unsupported match type: {condition.match_type}. Use 'prefix' or 'suffix'.")
     validate_op_namespace(given)
     return given
+
+
+def vector_count(count: int, dims: int) -> None:
+    if count * dims > _MOST_NUMBERS:
+        raise InputError(f"An item has {count:,} texts to index; the limit is {_MOST_NUMBERS // dims:,}. Split it.")
 
 
 def ttl_config(config: TTLConfig | None) -> TTLConfig | None:

@@ -31,6 +31,7 @@ from langmem_nodes.store.index import (
     Query,
     best,
 )
+from langmem_nodes.store.schema import Sql
 
 logger = logging.getLogger("langmem_nodes")
 
@@ -65,13 +66,16 @@ class EdgeIndex:
         self._has_others = self._sealed = False
         self._unflushed = 0
 
-    def position(self) -> Position | None:
+    def position(self, sql: Sql) -> Position | None:
         if self._shard is None:
             with self._guarded():
                 self._open()
         return self._position
 
-    def advance(self, position: Position) -> None:
+    def is_built(self, sql: Sql, head: int) -> bool:
+        return self._shard is not None
+
+    def advance(self, sql: Sql, position: Position) -> None:
         self._position = position
 
     def add(self, points: Sequence[Point]) -> None:
@@ -104,7 +108,8 @@ class EdgeIndex:
         with self._guarded():
             return int(self._shard.info().points_count)
 
-    def reset(self) -> None:
+    def reset(self, sql: Sql) -> None:
+        self.position(sql)
         self._discard()
 
     def rest(self) -> None:

@@ -70,11 +70,10 @@ class Follower:
         self._retry_at = 0
         self._attempt(sql, state, scrub, alone=True)
 
-    def reset(self) -> None:
+    def reset(self, sql: Sql) -> None:
         with self._lock:
             self._reached = -1
-            self.index.position()
-            self.index.reset()
+            self.index.reset(sql)
 
     def close(self) -> None:
         with self._lock:
@@ -82,27 +81,31 @@ class Follower:
             self.index.close()
 
     def _attempt(self, sql: Sql, state: State, action: Callable[[], _T], *, alone: bool) -> _T:
-        for last_try in (False, True):
+        try:
+            result = self._once(sql, state, action, alone, rebuild=True)
+        except IndexLostError:
+            result = self._once(sql, state, action, alone, rebuild=False)
+        if self.outage:
+            logger.warning("The search index is back, and has caught up.")
+            self.outage = None
+        return result
+
+    def _once(self, sql: Sql, state: State, action: Callable[[], _T], alone: bool, *, rebuild: bool) -> _T:
+        self._refuse_if_down()
+        locked = alone or self._behind(sql, state)
+        with self._lock if locked else nullcontext():
+            # Those who queued behind a call that failed do not each wait for the same failure.
             self._refuse_if_down()
             try:
-                with self._lock if alone or state.head > self._reached else nullcontext():
-                    self._refuse_if_down()
-                    try:
-                        if state.head > self._reached:
-                            self._follow(sql)
-                        result = action()
-                    except IndexDownError as error:
-                        self._failed(error, for_now=last_try or not isinstance(error, IndexLostError))
-                        raise
-            except IndexLostError:
-                if last_try:
-                    raise
-            else:
-                if self.outage:
-                    logger.warning("The search index is back, and has caught up.")
-                    self.outage = None
-                return result
-        raise AssertionError("unreachable")
+                if locked and self._behind(sql, state):
+                    self._follow(sql)
+                return action()
+            except IndexDownError as error:
+                self._failed(error, for_now=not (rebuild and isinstance(error, IndexLostError)))
+                raise
+
+    def _behind(self, sql: Sql, state: State) -> bool:
+        return state.head > self._reached or not self.index.is_built(sql, state.head)
 
     def _refuse_if_down(self) -> None:
         if time.monotonic() < self._retry_at:
@@ -120,14 +123,14 @@ class Follower:
     def _follow(self, sql: Sql) -> None:
         index, generation = self.index, self.index.layout.generation
         while True:
-            position = index.position()
+            position = index.position(sql)
             # Read after the position, since others may be advancing a shared index.
             head = sql.state().head
             added, removed = position or (0, head)
             ids = [item for (item,) in sql.rows(_REMOVED, removed, head, generation)] if removed < head else []
             if removed > head or (removed < head and sql.state().trimmed > removed):
                 logger.info("The search index is ahead of SQL, or too far behind it. Rebuilding it.")
-                index.reset()
+                index.reset(sql)
                 continue
             for part in chunks(ids, index.step):
                 index.remove(part, head)
@@ -136,13 +139,13 @@ class Follower:
                 for points in chunks(_points(index.layout, rows), index.step):
                     index.add(points)
                 added = rows[-1][1] if len(rows) == _READ_AHEAD else head
-                index.advance(Position(added, head))
+                index.advance(sql, Position(added, head))
             if position is None:
-                index.advance(Position(head, head))
+                index.advance(sql, Position(head, head))
             elif not self._counted and self._lacks_points(sql, head):
                 logger.warning("The search index lacks some of the items. Rebuilding it from SQL.")
                 self._counted = True
-                index.reset()
+                index.reset(sql)
                 continue
             self._reached, self._counted = head, True
             return
@@ -151,7 +154,7 @@ class Follower:
         # In this order, a write meanwhile can only lower the second count.
         held = self.index.count()
         query = "SELECT COUNT(*) FROM langmem_vectors WHERE generation = ? AND changed <= ?"
-        return bool(held < sql.rows(query, self.index.layout.generation, head)[0][0])
+        return held is not None and bool(held < sql.rows(query, self.index.layout.generation, head)[0][0])
 
 
 def _points(layout: Layout, rows: Sequence[Any]) -> list[Point]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
+from langmem_nodes.store.schema import Sql
 from langmem_nodes.store.values import to_bytes
 from langmem_nodes.text.terms import terms
 
@@ -100,10 +101,13 @@ class Index(Protocol):
     error: float
     """How far a score may be from the true cosine."""
 
-    def position(self) -> Position | None:
+    def position(self, sql: Sql) -> Position | None:
         """Open the index if need be. `None` for one that is new."""
 
-    def advance(self, position: Position) -> None: ...
+    def is_built(self, sql: Sql, head: int) -> bool:
+        """Whether what this process brought up to `head` is still there. Others may replace a shared index."""
+
+    def advance(self, sql: Sql, position: Position) -> None: ...
 
     def add(self, points: Sequence[Point]) -> None: ...
 
@@ -111,9 +115,10 @@ class Index(Protocol):
 
     def search(self, queries: Sequence[Query]) -> list[Hits]: ...
 
-    def count(self) -> int: ...
+    def count(self) -> int | None:
+        """`None` when it may not be asked."""
 
-    def reset(self) -> None:
+    def reset(self, sql: Sql) -> None:
         """Throw everything away."""
 
     def rest(self) -> None:

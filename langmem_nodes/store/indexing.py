@@ -72,9 +72,9 @@ class Indexing:
             current = self._process.follower
             follower = current if current and current.index.layout == layout else self._follower(layout)
             try:
-                if run.generation == state.generation:
-                    follower.reset()
                 with reading(self._database) as sql:
+                    if run.generation == state.generation:
+                        follower.reset(sql)
                     follower.catch_up(sql, state, now=True)
                 with self._process.guard:
                     run.take_over()
@@ -120,7 +120,7 @@ class Indexing:
         if self._options:
             from langmem_nodes.store.server import ServerIndex
 
-            return Follower(ServerIndex(self._options, self._database, self._process.locks, layout), shared=True)
+            return Follower(ServerIndex(self._options, self._process.locks, layout), shared=True)
         try:
             from langmem_nodes.store.edge import EdgeIndex
         except ImportError as error:
@@ -132,9 +132,10 @@ class Indexing:
         if self._options:
             from langmem_nodes.store.server import ServerIndex
 
-            index = ServerIndex(self._options, self._database, self._process.locks, layout)
+            index = ServerIndex(self._options, self._process.locks, layout)
             try:
-                index.reset()
+                with reading(self._database) as sql:
+                    index.reset(sql)
             finally:
                 index.close()
 

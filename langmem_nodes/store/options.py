@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -28,13 +29,16 @@ class QdrantOptions:
     replicas: int | None = field(default=None, kw_only=True)
     """Copies of each shard."""
     write_consistency: int | None = field(default=None, kw_only=True)
-    """How many copies must take a write. Left out, most of them, and a search then asks as many."""
+    """How many copies must take a write. Left out, most of them, so that a search sees every write."""
     timeout: int = field(default=5, kw_only=True)
     """Seconds for each request."""
     retries: int = field(default=2, kw_only=True)
     """Further tries, after an error that may pass."""
     request_bytes: int = field(default=16 * 2**20, kw_only=True)
     """The size that requests are kept under. Qdrant refuses more than 32 MB unless told otherwise."""
+
+    made_in: int = field(default_factory=os.getpid, init=False, repr=False, compare=False)
+    """The process that the client's sockets belong to."""
 
     def __post_init__(self) -> None:
         if isinstance(self.server, str):

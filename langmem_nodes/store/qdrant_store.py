@@ -296,6 +296,7 @@ class QdrantStore(BaseStore):
                 serving = self._indexing.serving()
                 if serving.embedder is not embedder:
                     continue
+                checks.vector_count(max(len(put.texts) for put in indexed), serving.layout.dims)
                 with reading(self._database) as sql:
                     encoded, texts = writes.reusable(sql, indexed, serving.layout.generation)
                 encoded.update(zip(texts, serving.embedder.encode(texts, cache=self.embedding_cache), strict=True))

@@ -94,7 +94,7 @@ def _create_tables(connection: sa.Connection) -> None:
         "langmem_collections",
         tables,
         sa.Column("build", sa.String(32), primary_key=True),
-        _number("generation"),
+        sa.Column("name", _bytes(255), nullable=False),
         _number("added"),
         _number("removed"),
     )
@@ -147,6 +147,10 @@ class Sql:
     def run_each(self, statement: str, rows: list[tuple[Any, ...]]) -> None:
         if rows:
             self._connection.exec_driver_sql(self._marked(statement), rows)
+
+    def commit(self) -> None:
+        """For a reader that has noted something down."""
+        self._connection.commit()
 
     def state(self, *, lock: bool = False) -> State:
         """With `lock`, other writers wait for this transaction, so change numbers commit in order."""

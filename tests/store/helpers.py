@@ -1,0 +1,47 @@
+"""A quick embedder with known answers, and short ways to look at results."""
+
+import re
+import time
+import zlib
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+
+
+class WordEmbeddings(Embeddings):
+    """The sum of a fixed random vector for each word, so texts that share words are close."""
+
+    def __init__(self, dims=48, seed=0, model=None):
+        self.dims, self.seed, self.model = dims, seed, model
+        self.documents, self.down = [], False
+
+    def embed_documents(self, texts):
+        self.documents += texts
+        return [self.embed_query(text) for text in texts]
+
+    def embed_query(self, text):
+        if self.down:
+            raise ConnectionError("no route")
+        words = re.findall(r"\w+", text.lower()) or [""]
+        seeds = ([self.seed, zlib.crc32(word.encode())] for word in words)
+        return sum(np.random.default_rng(seed).standard_normal(self.dims) for seed in seeds).tolist()
+
+
+def index(embeddings=None, fields=("text",), **options):
+    embeddings = embeddings or WordEmbeddings(**options)
+    return {"embed": embeddings, "dims": embeddings.dims, "fields": list(fields)}
+
+
+def keys(items):
+    return [item.key for item in items]
+
+
+def scored(items):
+    return [item.key for item in items if item.score is not None]
+
+
+def eventually(check, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not check():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.01)
