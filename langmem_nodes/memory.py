@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.store.base import BaseStore
 
-from langmem_nodes import inputs
+from langmem_nodes import inputs, llm
 from langmem_nodes.errors import SetupError
 from langmem_nodes.scope import MemoryScope
 from langmem_nodes.settings import Settings
 from langmem_nodes.steps import threaded
 from langmem_nodes.tiers.backend import Backend
 from langmem_nodes.tiers.owner import Owner, owners, tenant_root
+from langmem_nodes.tiers.redis_link import check_installed
 from langmem_nodes.tiers.view import Services, View
 from langmem_nodes.turns import prompting
 from langmem_nodes.turns.identity import Id, Identity, IdSource, current_run, field
@@ -34,7 +35,7 @@ class Memory:
     Args:
         store: A folder, a SQL URL or any `BaseStore`. Left out, the store of the running graph is used.
         model: A chat model, or `"provider:name"`, that extracts and reconciles. Left out, rules do.
-        settings: A `Settings`, or a dict of them.
+        settings: A `Settings`, a dict of them, or a YAML or TOML file. Left out, the environment is read.
         clock: Returns the time, with a time zone.
         user_id: A fixed id, or a function of `(state, runtime)`. Left out, each run names its user.
         tenant_id: The same for the tenant.
@@ -48,7 +49,7 @@ class Memory:
         store: str | os.PathLike[str] | BaseStore | None = None,
         *,
         model: "BaseChatModel | str | None" = None,
-        settings: Settings | Mapping[str, Any] | None = None,
+        settings: Settings | Mapping[str, Any] | str | os.PathLike[str] | None = None,
         clock: Callable[[], datetime] | None = None,
         user_id: IdSource = None,
         tenant_id: IdSource = None,
@@ -62,12 +63,13 @@ class Memory:
         self._services = Services(
             settings=_settings(settings),
             clock=clock or (lambda: datetime.now(UTC)),
-            model=model,  # type: ignore[arg-type]
+            model=llm.resolve(model),
             checkpointer=checkpointer,
             extractor=extractor,
             schemas=schemas,
         )
         self._services.now()
+        check_installed(self.settings.tiers)
         self._close_store: Callable[[], None] | None = None
         if store is not None and not isinstance(store, BaseStore):
             from langmem_nodes.store.qdrant_store import QdrantStore
@@ -176,6 +178,8 @@ class Memory:
 def _settings(settings: object) -> Settings:
     if isinstance(settings, Settings):
         return settings
-    if settings is None or isinstance(settings, Mapping):
-        return Settings(**(settings or {}))
-    raise SetupError(f"settings is {inputs.show(settings)}. Pass a Settings or a dict.")
+    if isinstance(settings, Mapping):
+        return Settings(**settings)
+    if settings is None or isinstance(settings, str | os.PathLike):
+        return Settings.load(settings)
+    raise SetupError(f"settings is {inputs.show(settings)}. Pass a Settings, a dict or a file's path.")

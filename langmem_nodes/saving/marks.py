@@ -1,92 +1,184 @@
-"""Keeps logged messages in step with the records that came from them.
+"""Keeps logged messages and summaries in step with the records that they bear on.
 
 A passage's `details["marks"]` lists `{"record", "quote", "state", "at"}` for each of its sentences that is
 "outdated", "disputed" or "forgotten". A forgotten one is cut out of the text; `details["original"]` keeps the
 uncut text for `restore`. Marking at write time means that recall needs no extra read.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from langmem_nodes.records import Kind, Record, Status
 from langmem_nodes.saving.rules.relate import mentions
 from langmem_nodes.text.sentences import sentences
-from langmem_nodes.tiers import log
+from langmem_nodes.text.terms import terms
+from langmem_nodes.tiers import log, summaries
+from langmem_nodes.tiers.forgotten import Entry
 from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.search import similar
 from langmem_nodes.tiers.space import Draft
+from langmem_nodes.tiers.summaries import with_details
+
+FORGOTTEN = "forgotten"
 
 _ECHOES = 50
+# Stemming leaves "allergic" and "allergy" apart; their first letters do not.
+_ROOT = 5
+
+Found = tuple[Record, str]
+"""A passage, and the words of it to mark."""
 
 
-def update(draft: Draft, record: Record) -> None:
+def update(draft: Draft, record: Record, also: Iterable[Found] = ()) -> None:
     """Put the record, and mark or unmark the sentences that it came from and the assistant's repeats of it."""
-    state = _state(record)
-    marked = draft.get(record.details.get("marked", ()))
-    quotes: dict[str, list[str]] = {id: [] for id in marked}
-    for passage, quote in (*_sources(draft, record), *_echoes(draft, record)) if state else ():
-        marked[passage.id] = passage
-        quotes.setdefault(passage.id, []).append(quote)
-    at = (record.valid_until or record.said_at).isoformat()
-    for id, passage in marked.items():
-        marks = [mark for mark in passage.details.get("marks", ()) if mark["record"] != record.id]
-        marks += [
-            {"record": record.id, "quote": quote, "state": state, "at": at} for quote in dict.fromkeys(quotes[id])
-        ]
+    found = [*_sources(draft, record), *_echoes(draft, record), *also] if _state(record) else []
+    ids, changed = mark(draft, record, found)
+    elsewhere = [id for id in record.details.get("marked", ()) if found and not draft.get([id])]
+    draft.put(with_details(record, marked=sorted({*ids, *elsewhere})))
+    summaries.follow(draft, record, changed)
+
+
+def mark(draft: Draft, record: Record, found: Iterable[Found]) -> tuple[list[str], list[Record]]:
+    """Make these the record's only marks in the draft's space. Gives the ids marked, and the passages that changed."""
+    passages = draft.get(record.details.get("marked", ()))
+    quotes: dict[str, dict[str, None]] = {}
+    for passage, quote in found:
+        passages[passage.id] = draft.records.get(passage.id) or passage
+        quotes.setdefault(passage.id, {})[quote] = None
+    state, at, changed = _state(record), (record.valid_until or record.said_at).isoformat(), []
+    for id, passage in passages.items():
+        marks = _others(passage, record.id)
+        marks += [{"record": record.id, "quote": quote, "state": state, "at": at} for quote in quotes.get(id, ())]
         if marks != passage.details.get("marks", []):
-            draft.put(_with_marks(passage, marks))
-    details = {name: value for name, value in record.details.items() if name != "marked"}
-    ids = sorted(id for id in quotes if quotes[id])
-    draft.put(replace(record, details=details | ({"marked": ids} if ids else {})))
+            changed.append(_with_marks(passage, marks))
+    draft.put(*changed)
+    return list(quotes), changed
+
+
+def cut(draft: Draft, passage: Record, entry: Entry, quotes: Sequence[str]) -> None:
+    """Take forgotten words out of one passage: until `restore`, or for good if they have been purged."""
+    at = datetime.fromtimestamp(entry.at, UTC).isoformat()
+    marks = [{"record": entry.id, "quote": quote, "state": FORGOTTEN, "at": at} for quote in quotes]
+    passage = _with_marks(passage, [*passage.details.get("marks", ()), *marks])
+    draft.put(passage if entry.text else purged(passage, entry.id))
+
+
+def unmarked(passage: Record, id: str) -> Record:
+    return _with_marks(passage, _others(passage, id))
+
+
+def purged(passage: Record, id: str) -> Record:
+    """The passage with what was cut for this record gone for good. It stays, so that it is not saved again."""
+    quotes = [mark["quote"] for mark in passage.details.get("marks", ()) if mark["record"] == id]
+    others = [mark | {"quote": _without(mark["quote"], quotes)} for mark in _others(passage, id)]
+    text = _without(original(passage), quotes)
+    others = [mark for mark in others if mark["quote"].strip() and mark["quote"] in text]
+    return _with_marks(with_details(replace(passage, text=text), original=None), others)
+
+
+def original(passage: Record) -> str:
+    text: str = passage.details.get("original", passage.text)
+    return text
+
+
+def repeats(sentence: str, statement: str, role: str) -> bool:
+    """Whether a sentence gives a forgotten statement away. The user's own words must say all of it."""
+    wanted, said = roots(statement), {term[:_ROOT] for term in terms(sentence)}
+    if not wanted & said:
+        return False
+    if role == "user":
+        return wanted <= said
+    return wanted <= said or mentions(sentence, statement)
+
+
+@lru_cache(maxsize=256)
+def roots(statement: str) -> frozenset[str]:
+    return frozenset(term[:_ROOT] for term in terms(statement)) - {"user"}
+
+
+def whole_sentences(parts: Sequence[Record], quotes: Iterable[str]) -> Iterator[tuple[str, list[Found]]]:
+    """Each sentence of a message that one of the quotes touches, with its pieces: it may run across passages."""
+    text = "".join(map(original, parts))
+    spans = [(at, at + len(quote)) for quote in set(quotes) for at in _places(text, quote)]
+    for start, end in sentences(text) if spans else ():
+        if any(first < end and start < last for first, last in spans):
+            pieces, offset = [], 0
+            for part in parts:
+                if (piece := original(part)[max(0, start - offset) : max(0, end - offset)]).strip():
+                    pieces.append((part, piece))
+                offset += len(original(part))
+            yield text[start:end], pieces
+
+
+def _places(text: str, quote: str) -> Iterator[int]:
+    at = text.find(quote) if quote else -1
+    while at >= 0:
+        yield at
+        at = text.find(quote, at + len(quote))
 
 
 def _state(record: Record) -> str | None:
     if record.status is Status.FORGOTTEN:
-        return "forgotten"
+        return FORGOTTEN
     if record.status is Status.SUPERSEDED:
         return "outdated"
     return "disputed" if record.disputes and record.status is Status.ACTIVE else None
 
 
-def _original(passage: Record) -> str:
-    text: str = passage.details.get("original", passage.text)
-    return text
+def _sources(draft: Draft, record: Record) -> Iterator[Found]:
+    passages = log.parts_of(draft, (source.log_id for source in record.sources if source.log_id))
+    for id, group in groupby(passages, log.message_id):
+        parts = list(group)
+        text = "".join(map(original, parts))
+        quotes = [source.quote for source in record.sources if source.log_id == id and source.quote]
+        if not (quotes := [quote for quote in quotes if quote in text]):
+            # Forgetting another record of the same sentence has taken the quote away.
+            quotes = [text[start:end] for start, end in sentences(text) if mentions(text[start:end], record.text)]
+        inside = [(part, quote) for part in parts for quote in quotes if quote in original(part)]
+        if inside and record.status is not Status.FORGOTTEN:
+            yield from inside
+        else:
+            yield from (piece for _, pieces in whole_sentences(parts, quotes) for piece in pieces)
 
 
-def _sources(draft: Draft, record: Record) -> Iterator[tuple[Record, str]]:
-    for passage in log.parts_of(draft, (source.log_id for source in record.sources if source.log_id)):
-        text = _original(passage)
-        for quote in (source.quote for source in record.sources if source.log_id == log.message_id(passage)):
-            if quote and quote in text:
-                yield passage, quote
-            elif quote:
-                # The quote may run across two passages.
-                yield from ((passage, text[a:b]) for a, b in sentences(text) if text[a:b].strip() in quote)
-
-
-def _echoes(draft: Draft, record: Record) -> Iterator[tuple[Record, str]]:
-    if record.status is Status.ACTIVE:
+def _echoes(draft: Draft, record: Record) -> Iterator[Found]:
+    if record.status is Status.ACTIVE or record.kind in (Kind.SUMMARY, Kind.KNOWLEDGE):
         return
+    outdated = record.status is Status.SUPERSEDED
     successor = draft.get([record.replaced_by or ""]).get(record.replaced_by or "")
     stored = similar(draft.space, Section.LOG, record.text, _ECHOES, {"role": "assistant"})
     for passage in {**{passage.id: passage for passage in stored}, **draft.records}.values():
         if not passage or passage.kind is not Kind.MESSAGE or passage.source.role != "assistant":
             continue
-        text = _original(passage)
-        for sentence in (text[a:b] for a, b in sentences(text)):
+        text = original(passage) if passage.created_at >= record.created_at else ""
+        for sentence in (text[start:end] for start, end in sentences(text)):
+            if not outdated:
+                if repeats(sentence, record.text, "assistant"):
+                    yield passage, sentence
             # "You moved from Oslo to Lima" names the old value, but is not outdated.
-            current = record.status is Status.SUPERSEDED and successor and mentions(sentence, successor.text)
-            if not current and passage.created_at >= record.created_at and mentions(sentence, record.text):
+            elif mentions(sentence, record.text) and not (successor and mentions(sentence, successor.text)):
                 yield passage, sentence
 
 
+def _others(passage: Record, id: str) -> list[dict[str, Any]]:
+    return [mark for mark in passage.details.get("marks", ()) if mark["record"] != id]
+
+
+def _without(text: str, quotes: Iterable[str]) -> str:
+    rest = text
+    for quote in sorted(quotes, key=len, reverse=True):
+        rest = rest.replace(quote, "")
+    return rest if rest == text or any(letter.isalnum() for letter in rest) else ""
+
+
 def _with_marks(passage: Record, marks: list[dict[str, Any]]) -> Record:
-    text = original = _original(passage)
-    for quote in sorted((mark["quote"] for mark in marks if mark["state"] == "forgotten"), key=len, reverse=True):
-        text = text.replace(quote, "")
-    if not any(letter.isalnum() for letter in text) and text != original:
-        text = ""
-    details = {name: value for name, value in passage.details.items() if name not in ("marks", "original")}
-    details |= ({"marks": marks} if marks else {}) | ({"original": original} if text != original else {})
-    return replace(passage, text=text, details=details, status=Status.ACTIVE if text else Status.FORGOTTEN)
+    whole = original(passage)
+    text = _without(whole, (mark["quote"] for mark in marks if mark["state"] == FORGOTTEN))
+
+    status = Status.ACTIVE if passage.status is Status.FORGOTTEN else passage.status
+    passage = replace(passage, text=text, status=status if text else Status.FORGOTTEN)
+    return with_details(passage, marks=marks, original=whole if text != whole else None)

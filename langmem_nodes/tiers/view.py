@@ -55,7 +55,7 @@ class Services:
     def part(self, make: "Callable[[Services], T]") -> T:
         """The one instance of a stateful helper, built on first use, and again in a forked child.
 
-        Its `flush` and `close` methods, if it has them, are called with the `Memory`'s.
+        Its `flush`, `close` and `erase` methods, if it has them, are called with this object's.
         """
         with self._lock:
             if make not in self._parts:
@@ -72,10 +72,15 @@ class Services:
         finally:
             self._parts.clear()
 
-    def _tell(self, method: str) -> None:
+    def erase(self, covers: Callable[[Owner], bool]) -> None:
+        """Have the parts drop what they hold of the erased owners."""
+        self.revision += 1
+        self._tell("erase", covers)
+
+    def _tell(self, method: str, *arguments: object) -> None:
         for part in reversed(list(self._parts.values())):
             if call := getattr(part, method, None):
-                call()
+                call(*arguments)
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,8 @@ class View:
     services: Services
     backend: Backend
     owner: Owner
+    epoch: int | None = None
+    """Set for a turn: see `erasure.epoch`."""
 
     @property
     def settings(self) -> Settings:

@@ -1,0 +1,92 @@
+"""Keeps work that began before an erase from writing after it.
+
+Each erase raises a counter, stored under a digest so that no id remains. Work reads `epoch` before it reads the
+user's words, and writes through `edit`, which refuses once the counter has moved.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from langgraph.store.base import PutOp
+
+from langmem_nodes.errors import RunError
+from langmem_nodes.records import digest
+from langmem_nodes.tiers.backend import Backend
+from langmem_nodes.tiers.owner import Owner, system_namespace
+from langmem_nodes.tiers.space import Draft, Space
+from langmem_nodes.tiers.view import Services, View
+
+EPOCHS = system_namespace("erasures")
+
+NOBODY = Owner("", "")
+"""Takes over an erased user's turns. No real id is empty, so it sees nothing, and `edit` lets it write nothing."""
+
+_PINNED_TURNS = 4096
+
+
+class ErasedError(RunError):
+    """The user was erased after this work began. Nothing was written: report it as skipped, and do not retry."""
+
+    def __init__(self) -> None:
+        super().__init__("The user's memory was erased after this began, so it was not saved.")
+
+
+def keys(owner: Owner) -> tuple[str, str, str]:
+    """Digests for the three things that can be erased: the owner's tenant, its user, and its agent's part."""
+    return digest("tenant", owner.tenant), digest("user", owner.tenant, owner.user), owner.key
+
+
+def epoch(view: View) -> int:
+    """How many erases had reached this scope when its turn began, or by now outside a turn."""
+    return stored_epoch(view.backend, view.owner) if view.epoch is None else view.epoch
+
+
+def stored_epoch(backend: Backend, owner: Owner) -> int:
+    return sum(value["count"] for value in backend.get([(EPOCHS, key) for key in keys(owner)]).values())
+
+
+def raise_epoch(backend: Backend, key: str) -> None:
+    """Count an erase for one of `keys`. Hold the lock of what it covers."""
+    count = (backend.get_one(EPOCHS, key) or {}).get("count", 0)
+    backend.write([PutOp(EPOCHS, key, {"count": count + 1}, index=False)])
+
+
+@contextmanager
+def edit(view: View, since: int) -> Iterator[Draft]:
+    """`view.own.edit()`, unless the scope was erased after `since` was read with `epoch`."""
+    with view.own.edit() as draft:
+        if view.owner.user == NOBODY.user or stored_epoch(view.backend, view.owner) != since:
+            raise ErasedError
+        yield draft
+    if view.owner.tenant is not None:
+        _undo_if_tenant_erased(view.own, draft, since)
+
+
+def _undo_if_tenant_erased(space: Space, draft: Draft, since: int) -> None:
+    # Erasing a tenant takes the lock of each user that it finds, and a user's very first write may not be found.
+    if stored_epoch(space.backend, space.owner) != since:
+        with space.backend.lock(space.owner.root):
+            space.backend.write([PutOp(put.namespace, put.key, None) for put in draft.puts()])
+        raise ErasedError
+
+
+class _Pins:
+    def __init__(self, _services: Services) -> None:
+        self.epochs: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
+        self.lock = threading.Lock()
+
+
+def pinned(view: View, run: object, turn: Hashable) -> View:
+    """The view with the epoch that it had when this run first asked about this turn."""
+    pins, key = view.services.part(_Pins), (id(run), view.owner.key, turn)
+    if not (pin := pins.epochs.get(key)):
+        # The run is kept so that its id is not used again.
+        pin = (run, stored_epoch(view.backend, view.owner))
+        with pins.lock:
+            pin = pins.epochs.setdefault(key, pin)
+            if len(pins.epochs) > _PINNED_TURNS:
+                pins.epochs.popitem(last=False)
+    return replace(view, epoch=pin[1])

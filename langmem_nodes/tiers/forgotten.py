@@ -1,0 +1,61 @@
+"""What an owner has forgotten, as one small item, so that a turn needs one read to keep it out of the prompt.
+
+A thread's own messages are in the checkpointer, and stay there. The sentences to hide are listed by digest, so they
+stay hidden after the purge has removed their text.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from langmem_nodes.records import digest
+from langmem_nodes.tiers.space import Draft
+from langmem_nodes.tiers.view import View
+
+SECTION = "forgotten"
+_KEY = "all"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One forgotten record."""
+
+    id: str
+    at: float
+    """When it was forgotten, in epoch seconds."""
+    text: str = ""
+    """Its statement, until it is purged."""
+    sentences: list[str] = field(default_factory=list)
+    """The digests of the sentences to hide."""
+    messages: list[str] = field(default_factory=list)
+    """The digests of the ids of the messages that hold those sentences."""
+    retold: bool = False
+    """The user has since said it again, so only those very messages are affected."""
+
+
+def widened(entry: Entry, sentences: Iterable[str], message_ids: Iterable[str | None]) -> Entry:
+    """The entry with more sentences to hide."""
+    return replace(
+        entry,
+        sentences=sorted({*entry.sentences, *map(digest, sentences)}),
+        messages=sorted({*entry.messages, *(digest(id) for id in message_ids if id)}),
+    )
+
+
+def load(view: View) -> list[Entry]:
+    """Everything forgotten that the scope could see, in one read."""
+    values = view.backend.get([(space.owner.namespace(SECTION), _KEY) for space in view.spaces])
+    return [entry for value in values.values() for entry in _entries(value)]
+
+
+def read(draft: Draft) -> dict[str, Entry]:
+    return {entry.id: entry for entry in _entries(draft.value(SECTION, _KEY) or {})}
+
+
+def write(draft: Draft, entries: Iterable[Entry]) -> None:
+    listed = [asdict(entry) for entry in entries]
+    draft.set_value(SECTION, _KEY, {"entries": listed} if listed else None)
+
+
+def _entries(value: Mapping[str, Any]) -> Sequence[Entry]:
+    return [Entry(**entry) for entry in value.get("entries", ())]

@@ -1,0 +1,99 @@
+"""Working memory: a few short-lived notes for each scope.
+
+A note is a `Record` of kind "note". Once it has been promoted, `details["promoted"]` is the id of its event.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from langmem_nodes.errors import UnavailableError
+from langmem_nodes.records import PRIORITIES, Kind, Record
+from langmem_nodes.settings.tiers import TierSettings
+from langmem_nodes.tiers.erasure import stored_epoch
+from langmem_nodes.tiers.shelves import Shelf, ripe, shelves
+from langmem_nodes.tiers.view import View
+
+logger = logging.getLogger(__name__)
+
+# Use alone never makes a note critical.
+_MOST_GAINED = PRIORITIES["critical"] - 0.05
+
+
+def fresh(view: View) -> list[Record]:
+    """The notes that the scope sees now: the most important first, then the newest.
+
+    Raises `UnavailableError` when Redis is down.
+    """
+    now, limit = view.now(), view.settings.tiers.max_notes
+    return [note for shelf in visible(view) for note in kept(shelf.notes, now, limit)]
+
+
+def visible(view: View) -> list[Shelf]:
+    """The scope's shelves that hold something, most private first."""
+    if not view.settings.tiers.working:
+        return []
+    found = shelves(view.services).read([space.owner for space in view.spaces])
+    return [shelf for shelf in found if shelf.epoch == stored_epoch(view.backend, shelf.owner)]
+
+
+def used(view: View, records: Iterable[Record]) -> None:
+    """Count one use of those of the records that are notes. An outage only loses the count."""
+    ids = {record.id for record in records if record.kind is Kind.NOTE}
+    now, gain = view.now(), view.settings.tiers.use_gain
+
+    def use(note: Record) -> Record:
+        return replace(note, importance=_gained(note, gain), access_count=note.access_count + 1, accessed_at=now)
+
+    try:
+        change(view, ids, use)
+    except UnavailableError as error:
+        logger.warning("The use of %d notes was not counted: %s", len(ids), error)
+
+
+def change(view: View, ids: set[str], how: Callable[[Record], Record | None]) -> None:
+    """Replace the notes that have these ids; `None` drops one."""
+
+    def apply(shelf: Shelf) -> Shelf:
+        changed = (how(note) if note.id in ids else note for note in shelf.notes)
+        return replace(shelf, notes=tuple(note for note in changed if note))
+
+    for shelf in shelves(view.services).read([space.owner for space in view.spaces]) if ids else ():
+        if any(note.id in ids for note in shelf.notes):
+            shelves(view.services).update(shelf.owner, apply)
+
+
+def added(shelf: Shelf, new: Record, epoch: int, settings: TierSettings) -> Shelf:
+    """The shelf with a note written, or written again."""
+    if shelf.epoch > epoch:
+        return shelf
+    notes = tidied(shelf.notes, new.created_at, settings) if shelf.epoch == epoch else ()
+    if old := next((note for note in notes if note.id == new.id), None):
+        new = replace(
+            old,
+            importance=max(new.importance, _gained(old, settings.repeat_gain)),
+            repeats=(new.source,),
+            expires_at=new.expires_at,
+            details=old.details | new.details,
+            tags=tuple(dict.fromkeys((*old.tags, *new.tags))),
+        )
+    notes = tidied([*(note for note in notes if note is not old), new], new.said_at, settings)
+    return replace(shelf, notes=notes, epoch=epoch)
+
+
+def tidied(notes: Sequence[Record], now: datetime, settings: TierSettings) -> tuple[Record, ...]:
+    """Without the notes that have expired or do not fit, unless they still have to be promoted."""
+    ids = {note.id for note in kept(notes, now, settings.max_notes)}
+    return tuple(note for note in notes if note.id in ids or ripe(note, settings.promote_importance))
+
+
+def kept(notes: Sequence[Record], now: datetime, limit: int) -> list[Record]:
+    """Those that have not expired and that fit, best first."""
+    newest_first = (note for note in reversed(notes) if note.expires_at and note.expires_at > now)
+    return sorted(newest_first, key=lambda note: -note.importance)[:limit]
+
+
+def _gained(note: Record, gain: float) -> float:
+    # Rounded, so that 0.5 + 0.1 + 0.1 reaches 0.7.
+    return max(note.importance, round(min(note.importance + gain, _MOST_GAINED), 6))

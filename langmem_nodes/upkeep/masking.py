@@ -1,0 +1,103 @@
+"""Hides forgotten sentences in the prompt's copy of a conversation. Pure: the thread itself is not changed."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from langmem_nodes import inputs
+from langmem_nodes.records import digest
+from langmem_nodes.saving.marks import repeats
+from langmem_nodes.saving.secrets import redact
+from langmem_nodes.store.cache import Cache
+from langmem_nodes.text.messages import role_of, turn_start
+from langmem_nodes.text.sentences import sentences
+from langmem_nodes.tiers.forgotten import Entry
+
+MASK = "[forgotten]"
+
+# A thread's messages are masked again for every prompt. This holds only digests of the ones with nothing to hide.
+_clean: Cache[str, bool] = Cache(size=8192, seconds=3600)
+
+
+def mask(messages: Sequence[BaseMessage], entries: Sequence[Entry]) -> list[BaseMessage]:
+    """The messages, with a copy in place of each that holds something forgotten."""
+    if not entries:
+        return list(messages)
+    start = turn_start(messages)
+    listed = {message for entry in entries for message in entry.messages}
+    standing = _Hider([entry for entry in entries if not entry.retold])
+    masked = []
+    for index, message in enumerate(messages):
+        if (key := digest(message.id)) in listed:
+            hider = _Hider([entry for entry in entries if not entry.retold or key in entry.messages])
+        elif start is not None and index >= start and (index == start or message.type == "tool"):
+            # The user may say anything again, and the model needs this turn's tool results.
+            masked.append(message)
+            continue
+        else:
+            hider = standing
+        masked.append(hider.message(message))
+    return masked
+
+
+class _Hider:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries = entries
+        self._sentences = {sentence for entry in entries for sentence in entry.sentences}
+        self._key = digest([(entry.id, entry.text, entry.sentences) for entry in entries])
+
+    def message(self, message: BaseMessage) -> BaseMessage:
+        def hide(text: str) -> str:
+            return self._text(text, logged=role_of(message) is not None)
+
+        def hide_loosely(text: str) -> str:
+            return self._text(text, logged=False)
+
+        update: dict[str, Any] = {"content": _content(message.content, hide, hide_loosely)}
+        if isinstance(message, AIMessage) and message.tool_calls:
+            calls = [{**call, "args": _strings(call["args"], hide_loosely)} for call in message.tool_calls]
+            if calls != message.tool_calls:
+                extras = {name: value for name, value in message.additional_kwargs.items() if name != "tool_calls"}
+                update |= {"tool_calls": calls, "additional_kwargs": extras}
+        return message if update == {"content": message.content} else message.model_copy(update=update)
+
+    def _text(self, text: str, *, logged: bool) -> str:
+        key = digest(self._key, logged, text)
+        if _clean.get(key):
+            return text
+        # The log holds sentences as they were after redaction.
+        for form in dict.fromkeys((redact(inputs.storable(text)), text)):
+            spans = [span for span in sentences(form) if self._hides(form[span[0] : span[1]], logged)]
+            for start, end in reversed(spans):
+                form = f"{form[:start]}{MASK}{form[end:]}"
+            if spans:
+                return form
+        _clean.put(key, True)
+        return text
+
+    def _hides(self, sentence: str, logged: bool) -> bool:
+        if digest(sentence) in self._sentences:
+            return True
+        # Tool calls, their results and a summariser's text are not in the log, so no digest lists them.
+        return not logged and any(e.id in sentence or repeats(sentence, e.text, "user") for e in self._entries)
+
+
+def _content(content: Any, hide: Callable[[str], str], hide_loosely: Callable[[str], str]) -> Any:
+    if isinstance(content, str):
+        return hide(content)
+    if isinstance(content, list):
+        return [_content(block, hide, hide_loosely) for block in content]
+    if isinstance(content, dict) and isinstance(content.get("text"), str):
+        return {**content, "text": hide(content["text"])}
+    if isinstance(content, dict) and content.get("type") == "tool_use":
+        return {**content, "input": _strings(content.get("input"), hide_loosely)}
+    return content
+
+
+def _strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _strings(part, change) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_strings(part, change) for part in value]
+    return change(value) if isinstance(value, str) else value
