@@ -32,6 +32,12 @@ def stop_words() -> frozenset[str]:
 
 
 @lru_cache(maxsize=65536)
+def stem(word: str) -> str:
+    """One lower-case word without its inflection or, in Korean, its particle."""
+    return _hangul_stem(word) if "가" <= word[0] <= "힣" else _stem(word[:_LONGEST_WORD])
+
+
+@lru_cache(maxsize=65536)
 def _word_terms(word: str) -> tuple[str, ...]:
     parts = _JOINER.split(_CLITIC.sub("", word).replace("ё", "е"))
     stems = tuple(_stem(part) for part in parts if part not in stop_words())
@@ -71,12 +77,15 @@ def _hangul_terms(word: str) -> list[str]:
     """Particles and endings attach to the word: index its stem, and the stem's pairs for compounds."""
     if word in stop_words():
         return []
-    ending = next((ending for ending in _korean_endings() if word.endswith(ending) and word != ending), "")
-    stem = word.removesuffix(ending)
-    if len(stem) == 1:
+    base = _hangul_stem(word)
+    if len(base) == 1:
         # A noun of two syllables may only look as if it had a particle.
-        return [stem, word] if len(word) == 2 else [stem]
-    return [stem[i : i + 2] for i in range(len(stem) - 1)]
+        return [base, word] if len(word) == 2 else [base]
+    return [base[i : i + 2] for i in range(len(base) - 1)]
+
+
+def _hangul_stem(word: str) -> str:
+    return word.removesuffix(next((end for end in _korean_endings() if word.endswith(end) and word != end), ""))
 
 
 @cache

@@ -1,30 +1,176 @@
-"""How two statements stand to each other, without a model."""
+"""How two statements stand to each other, without a model. When in doubt, both are kept."""
 
 import re
+from itertools import pairwise
 
 from langmem_nodes.saving.candidates import Relation
-from langmem_nodes.text.terms import terms
+from langmem_nodes.saving.rules.claims import Claim, Words, claims, is_number, words
+from langmem_nodes.saving.rules.grammar import grammar
+from langmem_nodes.saving.rules.wording import differences, mentions
+from langmem_nodes.text.terms import stop_words
+
+__all__ = ["differences", "mentions", "relate", "slot_of"]
+
+# Two clauses that differ in one of these do not say the same.
+_SHADES = frozenset(
+    {"negative", "former", "future", "would", "can", "must", "hedge", "only", "always", "sometimes", "severe", "mild"}
+)
+_NOT_NOW = ("future", "would", "hedge", "former")
+_NAME = re.compile(r"[A-ZА-Я]")
 
 
 def slot_of(text: str) -> str | None:
-    """A stable key for what a statement is about: its subject and attribute."""
-    return "user:home" if re.match(r"(i|the user) (lives? in|moved to) ", text, re.IGNORECASE) else None
+    """A stable key for what a statement is about, such as `user:home` or `user:like:jazz`."""
+    found = [claim for claim in claims(text) if claim.attribute]
+    if not found:
+        return None
+    claim = next((claim for claim in found if claim.stands_alone and not claim.has("former")), found[0])
+    if claim.has("one", "copular"):
+        return f"{claim.subject}:{claim.attribute}"
+    value = " ".join(word for word in min(claim.heads, default=()) if not is_number(word))
+    return f"{claim.subject}:{claim.attribute}:{value}"[:200]
 
 
 def relate(earlier: str, later: str) -> tuple[Relation, str]:
-    """How the later statement stands to the earlier, and why."""
-    if earlier.casefold().strip(" .") == later.casefold().strip(" ."):
-        return Relation.SAME, "says the same"
-    if slot_of(earlier) and slot_of(earlier) == slot_of(later):
-        return (Relation.CHANGE, "states a change") if "moved" in later else (Relation.CONFLICT, "another value")
-    return Relation.COMPATIBLE, "both can be true"
+    """How the later statement stands to the earlier one, and why. Both are from one speaker."""
+    if words(earlier) == words(later) and (words(later) or earlier == later):
+        return Relation.SAME, "It says the same."
+    olds, news = claims(earlier), claims(later)
+    clashes = [(old, new, reason) for old in olds for new in news if (reason := _clash(old, new))]
+    # What the earlier statement itself already says is no news: "I like tea, but not in the evening".
+    clashes = [clash for clash in clashes if not any(_repeats(old, clash[1]) for old in olds)]
+    if not clashes:
+        if news and all(any(_repeats(old, new) for old in olds) for new in news):
+            return Relation.SAME, "It says the same in other words."
+        return Relation.COMPATIBLE, "Both can be true."
+    reason = clashes[0][2]
+    if not any(new.has("change", "former") for new in news):
+        return Relation.CONFLICT, f"It {reason}, and states no change."
+    ended = [old for old, new, _ in clashes if not _is_partial(old, new)]
+    rest = [old for old in olds if old.stands_alone and not old.has("former") and old not in ended]
+    if ended and all(any(_repeats(old, new) for new in news) for old in rest):
+        return Relation.CHANGE, f"It {reason}, and states a change."
+    return Relation.CONFLICT, f"It {reason}, but the rest of the earlier statement may still hold."
 
 
-def differences(a: str, b: str) -> list[str]:
-    """What stops two statements from being the same."""
-    return ["numbers"] if re.findall(r"\d+", a) != re.findall(r"\d+", b) else []
+def _is_history(claim: Claim) -> bool:
+    """It tells of something that happened, unlike "I moved to Lima", which also tells how things are."""
+    return claim.has("past") and not claim.has("result")
 
 
-def mentions(sentence: str, statement: str) -> bool:
-    """Whether a sentence repeats the statement's value."""
-    return bool(set(terms(statement)[-1:]) & set(terms(sentence)))
+def _repeats(old: Claim, new: Claim) -> bool:
+    if (old.subject, old.attribute, _is_history(old)) != (new.subject, new.attribute, _is_history(new)):
+        return False
+    if (old.features ^ new.features) & _SHADES or new.dropped not in {(), old.dropped}:
+        return False
+    if old.words == new.words:
+        return True
+    if old.has("one") and not old.has("copular") and len(new.items) == 1:
+        return new.items <= old.heads | old.items
+    return bool(new.items) and old.has("listable") and new.items <= old.items
+
+
+def _clash(old: Claim, new: Claim) -> str | None:
+    """Why the two cannot both hold now, if they cannot."""
+    if old.subject != new.subject or old.has(*_NOT_NOW) or _is_history(old):
+        return None
+    if new.dropped and not old.has("negative") and not new.has("negative", *_NOT_NOW):
+        comparable = old.attribute == new.attribute or (new.has("change") and old.has("listable", "habit", "option"))
+        if comparable and new.dropped in old.heads | old.items and (new.has("change") or old.has("choice", "one")):
+            return "replaces the earlier value"
+    if old.attribute != new.attribute or new.has("future", "would", "hedge"):
+        return None
+    if new.has("former"):
+        return "puts the earlier statement in the past" if not old.has("negative") and _denies(new, old) else None
+    if _is_history(new):
+        return None
+    if old.has("negative") != new.has("negative"):
+        denial, assertion = (old, new) if old.has("negative") else (new, old)
+        return "says the opposite" if _denies(denial, assertion) else None
+    if old.has("negative") or new.has("also") or old.has("many"):
+        return None
+    return _other_value(old, new)
+
+
+def _denies(denial: Claim, assertion: Claim) -> bool:
+    """Not liking coffee denies liking it in the morning; not liking it at night does not deny liking it."""
+    if denial.has("one") and not denial.has("copular"):
+        return not denial.words or any(_within(a, b) for a in denial.heads for b in assertion.heads)
+    if not denial.words:
+        return not assertion.words or bool(assertion.rules.cue("only_circumstance").match(assertion.value))
+    named = assertion.items | assertion.heads
+    return not denial.items.isdisjoint(named | {_without_amount(item, assertion) for item in named})
+
+
+def _other_value(old: Claim, new: Claim) -> str | None:
+    if old.words == new.words or not old.words or not new.words:
+        return None
+    if _other_amount(old, new):
+        return "gives another number"
+    if old.has("one") and new.has("one"):
+        (a,), (b,) = old.heads or {()}, new.heads or {()}
+        if a == b or (_within(a, b) and not (new.has("change") and len(b) > len(a))):
+            return None
+        is_region = [bool(claim.rules.cue("region").match(claim.value)) for claim in (old, new)]
+        return None if is_region[0] != is_region[1] and not new.has("result") else "gives another value"
+    if old.has("choice") and new.has("choice") and sorted(old.words) == sorted(new.words) and old.items != new.items:
+        return "reverses the choice"
+    if old.has("copular") and _NAME.match(old.value) and _NAME.match(new.value) and old.heads.isdisjoint(new.heads):
+        return "gives another name" if len(old.words) <= 3 >= len(new.words) and not old.has("named") else None
+    exclusive = old.has("copular", "order") or (old.has("choice") and new.has("choice"))
+    return "picks another of the same sort" if (exclusive or _takes_over(new)) and _rivals(old, new) else None
+
+
+def _takes_over(claim: Claim) -> bool:
+    return claim.has("change") and claim.has("option", "choice")
+
+
+def _rivals(old: Claim, new: Claim) -> bool:
+    """Whether they differ only in a pick among alternatives: "dark mode" and "light mode"."""
+    for sort in _sorts(old):
+        a, b = ({words(hit[0]) for hit in sort.finditer(claim.value)} for claim in (old, new))
+        if a and b and a.isdisjoint(b):
+            rest_a, rest_b = ({*words(sort.sub(" ", c.value), c.rules.code)} - stop_words() for c in (old, new))
+            if rest_a == rest_b or (new.has("change") and rest_b <= rest_a):
+                return True
+    return False
+
+
+def _sorts(claim: Claim) -> list[re.Pattern[str]]:
+    """Tools go by their English names in every language."""
+    return claim.rules.sorts() + (grammar("en").sorts() if claim.rules.code != "en" else [])
+
+
+def _other_amount(old: Claim, new: Claim) -> bool:
+    amounts = [[word for word in claim.words if is_number(word)] for claim in (old, new)]
+    if amounts[0] == amounts[1] or not amounts[1] or not (amounts[0] or new.has("change")):
+        return False
+    rest = [set(_without_amount(claim.words, claim)) for claim in (old, new)]
+    if old.has("copular") and all(claim.rules.cue("amount").match(claim.value) for claim in (old, new)):
+        return rest[0] <= rest[1] or rest[1] <= rest[0]
+    return rest[0] == rest[1] and not _is_label(new)
+
+
+def _without_amount(value: Words, claim: Claim) -> Words:
+    padding = claim.rules.cue("measure")
+    return tuple(word for word in value if not (is_number(word) or word in stop_words() or padding.fullmatch(word)))
+
+
+def _is_label(claim: Claim) -> bool:
+    """In "room 12" the number says which one, and not how much."""
+    tokens = ("", *claim.words, "")
+    units = {word for word, after in pairwise(tokens) if claim.rules.cue("measure").fullmatch(after)}
+    units |= {word for before, word in pairwise(tokens) if claim.rules.cue("measure").fullmatch(before)}
+    return any(
+        is_number(word) and word not in units and (before not in stop_words() if before else claim.has("unparsed"))
+        for before, word in pairwise(tokens)
+    )
+
+
+def _within(a: Words, b: Words) -> bool:
+    return set(a) <= set(b) or set(b) <= set(a)
+
+
+def _is_partial(old: Claim, new: Claim) -> bool:
+    """The later one takes back only some of a list."""
+    return not old.has("one") and len(old.items) > 1 and new.has("negative", "former") and not old.heads <= new.heads
