@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from langmem_nodes import inputs
-from langmem_nodes.records import Action, Change, Kind, Record, Status
+from langmem_nodes.records import Action, Change, Kind, Record, Status, kind_of
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
-from langmem_nodes.tiers import log
+from langmem_nodes.tiers import log, notes
 from langmem_nodes.tiers.access import AccessCounts
 from langmem_nodes.tiers.space import oldest_first
 
@@ -18,6 +18,8 @@ class Lookup(ScopeBase):
     def get(self, id: str) -> Record | None:
         """The record with this id, whatever its status; `None` when this scope has none."""
         view = self._view
+        if isinstance(id, str) and kind_of(id) is Kind.NOTE:
+            return next((note for note in notes.fresh(view) if note.id == id), None)
         if not (found := view.find(id)):
             return None
         space, record = found
@@ -28,12 +30,12 @@ class Lookup(ScopeBase):
     def records(self, *, kinds: Iterable[str] | None = None, status: str | None = "active") -> list[Record]:
         """Every record that matches, oldest first. `status=None` matches any.
 
-        Logged messages are left out unless `kinds` names "message".
+        Logged messages and working notes are left out unless `kinds` names "message" or "note".
         """
         view = self._view
-        wanted = set(Kind) - {Kind.MESSAGE} if kinds is None else inputs.choices(kinds, Kind, "A kind")
+        wanted = set(Kind) - {Kind.MESSAGE, Kind.NOTE} if kinds is None else inputs.choices(kinds, Kind, "A kind")
         state = None if status is None else inputs.choice(status, Status, "status")
-        found: list[Record] = []
+        found = notes.fresh(view) if Kind.NOTE in wanted and state in (None, Status.ACTIVE) else []
         for space in view.spaces:
             found += view.services.part(AccessCounts).fill(space, space.records(wanted, state))
         found.sort(key=oldest_first)

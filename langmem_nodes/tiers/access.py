@@ -3,7 +3,7 @@
 import atexit
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -55,6 +55,10 @@ class AccessCounts:
             else record
             for record in records
         ]
+
+    def erase(self, covers: Callable[[Owner], bool]) -> None:
+        with self._lock:
+            self._pending = {owner: entry for owner, entry in self._pending.items() if not covers(owner)}
 
     def flush(self) -> None:
         with self._lock:

@@ -6,7 +6,7 @@ reach. An entry serves only the run that made it; whoever misses one works it ou
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from langmem_nodes.tiers.owner import Owner
@@ -20,6 +20,10 @@ class _Scratch:
     def __init__(self, _services: Services) -> None:
         self.entries: OrderedDict[Hashable, tuple[object, int, Any]] = OrderedDict()
         self.lock = threading.Lock()
+
+    def erase(self, _covers: Callable[[Owner], bool]) -> None:
+        with self.lock:
+            self.entries.clear()
 
 
 def keep(turn: Turn, name: Hashable, value: object) -> None:

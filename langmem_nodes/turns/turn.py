@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes.errors import SetupError
 from langmem_nodes.records import digest
 from langmem_nodes.text.messages import as_messages, role_of, turn_start
-from langmem_nodes.tiers import turns
+from langmem_nodes.tiers import erasure, turns
 from langmem_nodes.tiers.backend import Backend
 from langmem_nodes.tiers.owner import Owner
 from langmem_nodes.tiers.view import Services, View
@@ -56,7 +56,8 @@ class Turn:
 
     @cached_property
     def view(self) -> View:
-        return View(self.services, self.backend(), replace(self._tenure.owner, agent=self.agent))
+        view = View(self.services, self.backend(), replace(self._tenure.owner, agent=self.agent))
+        return erasure.pinned(view, self.run.runtime.control, self.key) if self.run else view
 
     @property
     def own_messages(self) -> Sequence[BaseMessage]:

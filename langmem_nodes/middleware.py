@@ -1,0 +1,161 @@
+"""Memory for `create_agent`: the four nodes as one middleware. Needs the `langchain` extra."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, NotRequired
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from langmem_nodes.errors import SetupError
+from langmem_nodes.memory import Memory
+from langmem_nodes.nodes.advisory_inject import advisory_inject
+from langmem_nodes.nodes.auto_save import auto_save
+from langmem_nodes.nodes.context_assemble import context_assemble
+from langmem_nodes.nodes.learn_lesson import learn as learn_from
+from langmem_nodes.nodes.node import Body, Node
+from langmem_nodes.nodes.state import MemoryReports
+from langmem_nodes.steps import Steps, arun, run
+from langmem_nodes.text.messages import turn_start
+from langmem_nodes.turns import prompting, scratch
+from langmem_nodes.turns.turn import Turn
+
+try:
+    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
+except ImportError as error:
+    raise ImportError("MemoryMiddleware needs langchain. Install the extra: langmem-nodes[langchain].") from error
+
+__all__ = ["MemoryMiddleware"]
+
+_ToolResult = ToolMessage | Command[Any]
+
+
+class _State(AgentState[Any], MemoryReports):
+    memory_question: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+    """The turn's user message. A summariser may drop it from `messages` during a long tool loop."""
+
+
+class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
+    """Recalls once a turn, adds the memory block to each model call's system prompt, and saves when the turn ends.
+
+    Args:
+        memory: The `Memory`.
+        agent: Save privately to this agent, and recall its private records too.
+        save: Whether to save at all.
+        learn: Also draw lessons from the turn's tool calls, as `learn_lesson` does.
+        trim: Also cut earlier history to `max_tokens`.
+    """
+
+    state_schema = _State
+
+    def __init__(
+        self, memory: Memory, *, agent: str | None = None, save: bool = True, learn: bool = False, trim: bool = False
+    ) -> None:
+        if not isinstance(memory, Memory):
+            raise SetupError(f"MemoryMiddleware was given {type(memory).__name__}. Pass a Memory.")
+        self._memory, self._learn, self._trim = memory, learn, trim
+        self._recall = (advisory_inject(memory, agent=agent), context_assemble(memory, agent=agent))
+        self._save = auto_save(memory, agent=agent) if save else None
+        self._agent = self._recall[0].agent
+
+    def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return run(self._begin(state))
+
+    async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await arun(self._begin(state))
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        request, reports = run(self._remind(request))
+        return ExtendedModelResponse(handler(request), reports)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ExtendedModelResponse[Any]:
+        request, reports = await arun(self._remind(request))
+        return ExtendedModelResponse(await handler(request), reports)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
+    ) -> _ToolResult:
+        try:
+            return handler(request)
+        except Exception as error:
+            run(self._tool_raised(request, error))
+            raise
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
+    ) -> _ToolResult:
+        try:
+            return await handler(request)
+        except Exception as error:
+            await arun(self._tool_raised(request, error))
+            raise
+
+    def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return run(self._finish(state))
+
+    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await arun(self._finish(state))
+
+    def _begin(self, state: _State) -> Steps[dict[str, Any]]:
+        # A turn that ended in an error never reached `after_agent`. Save it now, before a summariser rewrites it.
+        earlier = state["messages"][: turn_start(state["messages"]) or 0]
+        spoken = [
+            m for m in earlier if not isinstance(m, ToolMessage) and not (isinstance(m, AIMessage) and m.tool_calls)
+        ]
+        if self._save and spoken:
+            yield from self._save.steps({**state, "messages": spoken})
+        yield from self._node(_fix_owner, "memory_context", starts=True).steps(state)
+        return {"memory_question": {}}
+
+    def _remind(self, request: ModelRequest[Any]) -> Steps[tuple[ModelRequest[Any], Command[Any] | None]]:
+        state, restored = _with_question({**request.state, "messages": request.messages})
+        turn = self._memory._turn(state, agent=self._agent)
+        update: dict[str, Any] = {}
+        if not scratch.kept(turn, "reminded"):
+            for node in self._recall:
+                update |= yield from node.steps(state, starts=False)
+            scratch.keep(turn, "reminded", True)
+            if (start := turn_start(turn.messages)) is not None:
+                asked = turn.messages[start]
+                update["memory_question"] = {"id": asked.id, "name": asked.name, "content": str(asked.text)}
+        messages: list[Any] = prompting.prompt(turn, None, system=request.system_message, trim=self._trim)
+        system = messages.pop(0) if messages and isinstance(messages[0], SystemMessage) else None
+        messages = [message for message in messages if not restored or message.id != restored.id]
+        return request.override(system_message=system, messages=messages), Command(update=update) if update else None
+
+    def _tool_raised(self, request: ToolCallRequest, error: Exception) -> Steps[None]:
+        if self._learn and not isinstance(error, GraphBubbleUp):
+            node = self._node(lambda turn: learn_from(turn, raised=(request.tool_call, error)), "memory_learned")
+            yield from node.steps(_with_question(request.state)[0])
+
+    def _finish(self, state: _State) -> Steps[dict[str, Any]]:
+        whole, update = _with_question(state)[0], {}
+        if self._save:
+            update |= yield from self._save.steps(whole)
+        if self._learn:
+            update |= yield from self._node(learn_from, "memory_learned").steps(whole)
+        return {**update, "memory_question": {}}
+
+    def _node(self, body: Body, key: str, *, starts: bool = False) -> Node:
+        return Node(
+            self._memory, body, name=self.name, key=key, agent=self._agent, messages_key="messages", starts=starts
+        )
+
+
+def _fix_owner(turn: Turn) -> dict[str, Any]:
+    return {"memory_context": {"user": turn.view.owner.user}}
+
+
+def _with_question(state: Any) -> tuple[dict[str, Any], BaseMessage | None]:
+    """The state with the turn's user message put back if it was summarised away, and that message."""
+    messages, asked = state["messages"], state.get("memory_question")
+    if not asked or turn_start(messages) is not None:
+        return dict(state), None
+    question = HumanMessage(**asked)
+    return {**state, "messages": [question, *messages]}, question
