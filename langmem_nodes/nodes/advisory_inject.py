@@ -2,9 +2,14 @@
 
 from functools import partial
 
-from langmem_nodes.lessons.choose import choose
+from langmem_nodes import inputs
+from langmem_nodes.errors import SetupError
+from langmem_nodes.lessons.choose import Advised, choose
 from langmem_nodes.memory import Memory
 from langmem_nodes.nodes.node import Node, Update
+from langmem_nodes.recall import deadline
+from langmem_nodes.tiers.owner import Owner
+from langmem_nodes.tiers.view import View
 from langmem_nodes.turns import scratch
 from langmem_nodes.turns.prompting import Query, question
 from langmem_nodes.turns.turn import Turn
@@ -22,13 +27,23 @@ def advisory_inject(
 
     `query` is a function of the state that says what the turn is about, for graphs with no chat.
     """
+    if query is not None and not callable(query):
+        raise SetupError(f'query is {inputs.show(query)}. Pass a function of the state: lambda state: state["task"].')
     body, name = partial(_advise, query=query), name or "advisory_inject"
-    return Node(memory, body, name=name, key="memory_lessons", agent=agent, messages_key=messages_key, starts=True)
+    node = Node(memory, body, name=name, key="memory_lessons", agent=agent, messages_key=messages_key, starts=True)
+    memory._services.part(Advised).agents.add(node.agent)
+    return node
 
 
 def _advise(turn: Turn, query: Query | None) -> Update:
-    view = turn.view  # This fixes the turn's owner, so it comes first even when lessons are off.
-    chosen = choose(view, question(turn, query))
+    asked = question(turn, query)
+    # The owner is read from the store too, so the deadline has to start before there is one.
+    nobody = View(turn.services, turn.backend(), Owner())
+    deadline.prepare(nobody)
+    # Reading `turn.view` fixes the turn's owner, even when lessons are off.
+    found, down = deadline.within(nobody, {"lessons": lambda: choose(turn.view, asked)})
+    chosen = found.get("lessons", [])
     scratch.keep(turn, "lessons", chosen)
     # The report is checkpointed, so it holds no text that would outlive `forget`.
-    return {"memory_lessons": {"lessons": [{"id": one.id, "confidence": one.confidence} for one in chosen]}}
+    report: Update = {"lessons": [{"id": lesson.id, "confidence": lesson.confidence} for lesson in chosen]}
+    return {"memory_lessons": report | ({"error": down["lessons"]} if down else {})}
