@@ -34,7 +34,7 @@ def _as_list(thread: Thread, key: str, value: Any) -> list[Any]:
     if isinstance(value, _DeltaSnapshot):
         value = value.value
     if isinstance(value, _TranscriptRef):
-        if (transcript := transcripts.get(thread, b"", value)) is None:
+        if (transcript := transcripts.get(thread, b"", None, value)) is None:
             raise DamageError("one of its transcripts is missing")
         return [entry.value for entry in transcript.entries]
     if not isinstance(value, list):

@@ -23,7 +23,7 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 from langmem_checkpointers import copying, reading, transcripts, upkeep, writing
 from langmem_checkpointers.forms import Codec
 from langmem_checkpointers.messages import current_messages
-from langmem_checkpointers.packing import namespace_key
+from langmem_checkpointers.packing import checkpoint_key, namespace_key
 from langmem_checkpointers.records import VERSION_DIGITS
 from langmem_checkpointers.reports import RetentionReport, ThreadInfo
 from langmem_checkpointers.storage import Shared, Storage
@@ -149,8 +149,9 @@ class CompactSaver(BaseCheckpointSaver[str]):
         return found or {channel: {"writes": []} for channel in channels}
 
     def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
-        name, namespace, _ = _address(config)
-        found = self._storage.read(name, lambda thread: transcripts.get(thread, namespace_key(namespace), ref))
+        name, namespace, checkpoint_id = _address(config)
+        ns, key = namespace_key(namespace), checkpoint_key(checkpoint_id) if checkpoint_id else None
+        found = self._storage.read(name, lambda thread: transcripts.get(thread, ns, key, ref))
         if found is None:
             raise InputError(f"Thread {name!r} has no transcript {ref.transcript_id} with {ref.head} entries.")
         return found

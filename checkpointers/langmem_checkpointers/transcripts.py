@@ -38,10 +38,12 @@ class TranscriptRecord(NamedTuple):
         return seal(pack(tuple(self)), ns + key)
 
 
-def get(thread: Thread, ns: bytes, pointer: _TranscriptRef) -> _Transcript | None:
-    """None if the pointer names entries that are not stored."""
+def get(thread: Thread, ns: bytes, checkpoint: bytes | None, pointer: _TranscriptRef) -> _Transcript | None:
+    """None if the pointer names entries that are not stored, unless it is this checkpoint's own: that is damage."""
     record = _find(thread, ns, pointer.transcript_id)
     if record is None or not 0 <= pointer.head <= record.head:
+        if pointer in (_pointers(thread, ns, checkpoint) or {}).values():
+            raise DamageError("one of its transcripts is missing")
         return None
     loaded = values.load(thread, list(_entries(thread, record)[: pointer.head]))
     entries = [_TranscriptEntry(seq, message_id, value) for seq, (message_id, value) in enumerate(loaded, 1)]
@@ -171,7 +173,7 @@ def _entries(thread: Thread, record: TranscriptRecord | None) -> list[int]:
     return values.elements_of(record.entries, thread.known.forms.__getitem__)
 
 
-def _pointers(thread: Thread, ns: bytes, checkpoint: bytes) -> dict[str, _TranscriptRef] | None:
+def _pointers(thread: Thread, ns: bytes, checkpoint: bytes | None) -> dict[str, _TranscriptRef] | None:
     if (stored := find(thread, ns, checkpoint)) is None:
         return None
     thread.fetch([stored.record.names])
