@@ -61,7 +61,7 @@ def unquoted(text: str) -> str:
 
 def statements(text: str, code: str) -> list[str]:
     """The parts that could each stand alone, without the words that only lead into them."""
-    pieces = [piece for sentence in sentences(text) for piece in _BREAK.split(sentence)]
+    pieces = [piece for start, end in sentences(text) for piece in _BREAK.split(text[start:end])]
     parts = [_bare(part, code) for piece in pieces for part in cue(code, "joint").split(piece)]
     return [part for part in parts if part]
 
