@@ -57,7 +57,7 @@ class Answer(Generic[M]):
 class BadAnswerError(ModelError):
     """The model is up, but refused or wrote nothing of the shape asked for. Any other `ModelError` means it is down."""
 
-    def __init__(self, message: str, usage: Usage = Usage()) -> None:  # noqa: B008
+    def __init__(self, message: str, usage: Usage = Usage()) -> None:
         super().__init__(message)
         self.usage = usage
 

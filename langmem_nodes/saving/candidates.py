@@ -23,6 +23,13 @@ class Said:
     """The message's `name`. Two named speakers are two people."""
     message_id: str | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None} | {"at": self.at.isoformat()}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "at": datetime.fromisoformat(data["at"])})
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Candidate:
@@ -45,12 +52,14 @@ class Candidate:
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self) | {"kind": str(self.kind), "valid_from": self.valid_from and self.valid_from.isoformat()}
-        return {name: value for name, value in data.items() if value not in (None, {}) and value is not False}
+        implied = {"quote": self.text, "importance": 0.5, "explicit": False, "details": {}}
+        return {name: value for name, value in data.items() if value is not None and value != implied.get(name)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         time = data.get("valid_from")
-        return cls(**{**data, "kind": Kind(data["kind"]), "valid_from": time and datetime.fromisoformat(time)})
+        read = {"kind": Kind(data["kind"]), "valid_from": time and datetime.fromisoformat(time)}
+        return cls(**{"quote": data["text"], **data, **read})
 
 
 class Relation(StrEnum):

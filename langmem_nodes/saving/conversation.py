@@ -1,8 +1,8 @@
 """From a thread's messages to the ones that still have to be saved."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import accumulate
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from langmem_nodes import inputs
-from langmem_nodes.records import Action, Kind, Receipt, digest, record_id
+from langmem_nodes.records import Action, Kind, Receipt, Status, digest, record_id
 from langmem_nodes.saving.candidates import Said
 from langmem_nodes.saving.secrets import redact
 from langmem_nodes.settings import Settings
 from langmem_nodes.text.messages import role_of
-from langmem_nodes.tiers import log
+from langmem_nodes.tiers import erasure, log
+from langmem_nodes.tiers.space import Draft, Space
 from langmem_nodes.tiers.view import View
 
 
@@ -25,16 +26,30 @@ class Batch:
 
     thread_id: str | None
     said: Sequence[Said]
+    epoch: int
+    """The erasure epoch from before they were read."""
     previous: Said | None = None
     """The message before them, which a short answer may refer to."""
     noted: dict[str, Any] = field(default_factory=dict)
     """What to note on the thread with them, so that the next save knows where to start."""
     refused: Sequence[Receipt] = ()
 
+    @property
+    def key(self) -> str:
+        return digest(self.epoch, [said.id for said in self.said])
+
 
 def clean(text: str, settings: Settings) -> str:
     """Text as it may be stored."""
     return redact(inputs.storable(text)) if settings.saving.redact else inputs.storable(text)
+
+
+def clean_json(value: Any, settings: Settings) -> Any:
+    if isinstance(value, dict):
+        return {key: clean_json(item, settings) for key, item in value.items()}
+    if isinstance(value, list):
+        return [clean_json(item, settings) for item in value]
+    return clean(value, settings) if isinstance(value, str) else value
 
 
 def unsaved(
@@ -49,6 +64,7 @@ def unsaved(
 
     With `whole_thread`, everything before the last saved message is known to be saved, and is not looked at.
     """
+    epoch = erasure.epoch(view)
     agents = {message.name for message in messages if message.type == "ai"} | {view.owner.agent}
     not_users = {name.casefold() for name in (*agents, *view.settings.saving.not_users) if name}
     state = log.thread_state(view.own, thread_id) if thread_id is not None else {}
@@ -65,7 +81,29 @@ def unsaved(
             seen.add(entry.said.id)
             fresh.append(index)
     size = view.settings.saving.batch_messages
-    return [_batch(entries, fresh[i : i + size], thread_id, whole_thread) for i in range(0, len(fresh), size)]
+    chunks = (fresh[start : start + size] for start in range(0, len(fresh), size))
+    batches = [_batch(entries, chunk, thread_id, epoch, whole_thread) for chunk in chunks]
+    if batches and fresh[0] == 0 and "latest" in state:
+        # A thread that is observed a message at a time: a short answer still has its question.
+        batches[0] = replace(batches[0], previous=logged(view.own, [state["latest"]]).get(state["latest"]))
+    return batches
+
+
+def logged(reader: Space | Draft, ids: Iterable[str]) -> dict[str, Said]:
+    """Those of the messages that the log shows, as it shows them: without what has been forgotten."""
+    passages = (passage for passage in log.parts_of(reader, ids) if passage.status is not Status.FORGOTTEN)
+    return {
+        message.id: Said(
+            id=message.id,
+            role=message.source.role,
+            text=message.text,
+            at=message.source.at,
+            speaker=message.source.speaker,
+            message_id=message.source.message_id,
+        )
+        for message in log.whole(passages)
+        if message.text
+    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,13 +114,16 @@ class _Entry:
     refusal: Receipt | None = None
 
 
-def _batch(entries: Sequence[_Entry], chosen: Sequence[int], thread_id: str | None, whole_thread: bool) -> Batch:
+def _batch(
+    entries: Sequence[_Entry], chosen: Sequence[int], thread_id: str | None, epoch: int, whole_thread: bool
+) -> Batch:
     part = [entries[index] for index in chosen]
     return Batch(
         thread_id=thread_id,
         said=[entry.said for entry in part if not entry.refusal],
+        epoch=epoch,
         previous=entries[chosen[0] - 1].said if chosen[0] else None,
-        noted=part[-1].noted | ({"last": part[-1].said.id} if whole_thread else {}),
+        noted=part[-1].noted | {"last" if whole_thread else "latest": part[-1].said.id},
         refused=[entry.refusal for entry in part if entry.refusal],
     )
 
@@ -110,12 +151,14 @@ class _Reader:
         spoken = [(message, content) for message in messages if (content := self._content(message))]
         chain = list(accumulate((content for _, content in spoken), digest, initial=""))[1:]
         done = chain.index(state["chain"]) + 1 if state and state.get("chain") in chain else 0
+        # Calls are counted apart from the log, which a queued save has not reached yet.
+        call = state.get("calls", 0) + 1 if state else 1
         repeats: Counter[tuple[str, str]] = Counter()
         for index, (message, content) in enumerate(spoken):
             repeats[content] += 1
-            place = (self.at.timestamp(), repeats[content]) if state is None else (state.get("passages", 0), index)
+            place = (self.at.timestamp(), repeats[content]) if state is None else (call, index)
             entry = self._entry(message, content, message.id or place)
-            yield _Entry(entry.said, index < done, {"chain": chain[index]}, entry.refusal)
+            yield _Entry(entry.said, index < done, {"chain": chain[index], "calls": call}, entry.refusal)
 
     def _content(self, message: BaseMessage) -> tuple[str, str] | None:
         role = role_of(message)
@@ -124,14 +167,14 @@ class _Reader:
         text = str(message.text)
         if len(text) <= self.view.settings.limits.message_chars:
             text = clean(text.strip(), self.view.settings)
-        return (role, text) if text else None
+        return (role, text) if text and not text.isspace() else None
 
     def _entry(self, message: BaseMessage, content: tuple[str, str], place: object) -> _Entry:
         role, text = content
         speaker = inputs.storable(message.name) if message.name else None
         id = record_id(Kind.MESSAGE, self.view.owner.key, self.thread_id, place, role, speaker, text)
         refusal, limit = None, self.view.settings.limits.message_chars
-        if len(message.text) > limit:
+        if len(str(message.text)) > limit:
             reason = f"The message has {len(text):,} characters; the limit is {limit:,} (limits.message_chars)."
             text, refusal = "", Receipt(Action.SKIPPED, None, reason)
         message_id = message.id and inputs.storable(message.id)

@@ -5,14 +5,19 @@ from datetime import datetime
 from langmem_nodes.records import Kind, Record, Source, Status, record_id
 from langmem_nodes.saving.candidates import Candidate
 from langmem_nodes.saving.rules.relate import slot_of
-from langmem_nodes.settings.saving import SavingSettings
+from langmem_nodes.saving.secrets import REDACTED
+from langmem_nodes.settings import Settings
+from langmem_nodes.text.dates import find_dates
 from langmem_nodes.tiers.owner import Owner
+
+UNSUPPORTED = "No message supports it."
 
 _FROM_ASSISTANT = frozenset({Kind.DECISION, Kind.INSIGHT})
 
 
-def refusal(candidate: Candidate, role: str, settings: SavingSettings) -> str | None:
+def refusal(candidate: Candidate, role: str, all_settings: Settings) -> str | None:
     """Why the candidate is not saved, if it is not."""
+    settings, longest = all_settings.saving, all_settings.limits.record_chars
     needed = {
         Kind.FACT: settings.fact_confidence,
         Kind.PREFERENCE: settings.fact_confidence,
@@ -26,7 +31,13 @@ def refusal(candidate: Candidate, role: str, settings: SavingSettings) -> str | 
         return f"A {candidate.kind} is never saved from a conversation."
     if role != "user" and candidate.kind not in _FROM_ASSISTANT:
         return f"The assistant said it, and a {candidate.kind} must come from the user."
-    if candidate.confidence < needed and not (candidate.explicit and role == "user"):
+    if len(candidate.text) > longest:
+        return f"It has {len(candidate.text):,} characters; the limit is {longest:,} (limits.record_chars)."
+    if candidate.explicit and role == "user":
+        return None
+    if candidate.text.rstrip(" .。!\"'`").endswith(REDACTED):
+        return "All that it states is a secret, which was redacted."
+    if candidate.confidence < needed:
         return f"Confidence {candidate.confidence:.2f} is below the {needed:.2f} that a {candidate.kind} needs."
     return None
 
@@ -53,3 +64,9 @@ def to_record(candidate: Candidate, source: Source, owner: Owner) -> Record:
 
 def event_day(happened: datetime | None, said: datetime) -> str:
     return (happened or said).date().isoformat()
+
+
+def date_in(text: str, kind: Kind, said: datetime) -> datetime | None:
+    """When an event or a task says that it happens. In other kinds a date may be the value, as a birthday is."""
+    dates = find_dates(text, said, ahead=kind is Kind.TASK) if kind in (Kind.TASK, Kind.EVENT) else []
+    return dates[0].start if dates else None

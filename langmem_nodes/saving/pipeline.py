@@ -1,60 +1,131 @@
 """log messages → extract candidates → gate → reconcile → one write → receipts"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from langmem_nodes.records import Action, Receipt, Record, Source
-from langmem_nodes.saving import gate
+from langmem_nodes.llm import Usage
+from langmem_nodes.records import Action, Kind, Receipt, Record, Source, Status
+from langmem_nodes.saving import gate, jobs, withheld
 from langmem_nodes.saving.candidates import Candidate, Said
-from langmem_nodes.saving.conversation import Batch
-from langmem_nodes.saving.rules.extract import extract as extract_by_rules
-from langmem_nodes.saving.rules.relate import relate
-from langmem_nodes.saving.write import write
+from langmem_nodes.saving.conversation import Batch, logged
+from langmem_nodes.saving.extraction import RESTING, Extraction, extract, has_reader
+from langmem_nodes.saving.jobs import Job
+from langmem_nodes.saving.judge import Judgement, judge
+from langmem_nodes.saving.support import overlap, shared
+from langmem_nodes.saving.write import final, write
 from langmem_nodes.steps import Steps
-from langmem_nodes.tiers import log
-from langmem_nodes.tiers.space import indexed_text
+from langmem_nodes.tiers import caps, erasure, log
+from langmem_nodes.tiers.space import Draft, indexed_text
 from langmem_nodes.tiers.view import View
 
 
-def extract(view: View, batch: Batch) -> Steps[list[Candidate]]:
-    """What in these messages may be worth remembering."""
-    yield from ()
-    pairs = zip([batch.previous, *batch.said], batch.said, strict=False)
-    return [candidate for previous, said in pairs for candidate in extract_by_rules(said, previous=previous)]
+@dataclass(frozen=True, slots=True)
+class Saved:
+    receipts: Sequence[Receipt] = ()
+    logged: int = 0
+    usage: Usage = field(default_factory=Usage)
+    queued: bool = False
+    """A job was left for the workers."""
+
+    def __add__(self, other: "Saved") -> "Saved":
+        receipts = [*self.receipts, *other.receipts]
+        return Saved(receipts, self.logged + other.logged, self.usage + other.usage, self.queued or other.queued)
 
 
-def save(view: View, batch: Batch, candidates: Sequence[Candidate] | None = None) -> Steps[list[Receipt]]:
-    """Log the messages and save their candidates, extracting them first if none are given."""
-    if candidates is None:
-        candidates = yield from extract(view, batch)
-    passages = {said.id: log.passages(said.id, said.text, _source(view, batch, said)) for said in batch.said}
-    offers = [(candidate.said_id, _offer(view, batch, candidate)) for candidate in candidates]
+def save(view: View, batch: Batch, found: Extraction | None = None, job: Job | None = None) -> Steps[Saved]:
+    """Log the messages and save their candidates in one write, extracting them first unless they are given.
+
+    If the model is down, the same write queues the messages for it to read later. `job` is finished by that write too.
+    """
+    spent = Usage()
+    if found is None:
+        found = yield from extract(view, batch, queued=job is not None)
+        spent = found.usage
+    owed = job is not None and job.saved is not None
+    offers = [(candidate, _offer(view, batch, candidate)) for candidate in found.candidates]
+    if owed and found.by == "rules":
+        offers = []
     records = [offer for _, offer in offers if isinstance(offer, Record)]
+    passages = {said.id: _passages(view, batch, said) for said in batch.said if not owed}
     _embed_early(view, [*records, *(passage for parts in passages.values() for passage in parts)])
-    with view.own.edit() as draft:
+    judged = Judgement() if found.down else (yield from judge(view, records, queued=job is not None))
+    with erasure.edit(view, batch.epoch) as draft:
+        if job and not _is_still_queued(draft, job):
+            return Saved(usage=spent + judged.usage)
         # Another worker may have saved the same turn while this one was extracting.
         saved = draft.get(passages)
         new = [passage for id, parts in passages.items() if id not in saved for passage in parts]
         log.append(draft, batch.thread_id, new, **batch.noted)
-        fresh = [offer for said_id, offer in offers if said_id not in saved]
-        receipts = [write(view, draft, offer, relate) if isinstance(offer, Record) else offer for offer in fresh]
-    return [*batch.refused, *receipts]
+        offers = [(candidate, offer) for candidate, offer in offers if candidate.said_id not in saved]
+        if job and owed:
+            offers = _still_owed(view, draft, job, offers)
+        receipts = _write(view, draft, [offer for _, offer in offers], judged)
+        receipts = [_explained(receipt, found, judged) for receipt in receipts]
+        unread = found.down or bool(job and job.for_reader and not has_reader(view.services))
+        if queued := unread and len(saved) < len(batch.said):
+            jobs.put(draft, _owed(view, job or jobs.job_for(view, batch), found, receipts))
+        elif job:
+            draft.set_value(jobs.SECTION, job.key, None)
+    receipts = [*batch.refused, *receipts, *found.skipped, *_trouble(found, receipts)]
+    return Saved(receipts, len(passages) - len(saved), spent + judged.usage, queued)
+
+
+def enqueue(view: View, batch: Batch) -> Saved:
+    """Leave the whole save to the workers. Nothing is embedded, and the thread is noted as saved up to here."""
+    with erasure.edit(view, batch.epoch) as draft:
+        log.append(draft, batch.thread_id, [], **batch.noted)
+        if not batch.said:
+            return Saved(batch.refused)
+        jobs.put(draft, jobs.job_for(view, batch))
+    reason = f"{len(batch.said)} message{'s' * (len(batch.said) > 1)} will be saved in the background."
+    return Saved([*batch.refused, Receipt(Action.QUEUED, None, reason)], queued=True)
+
+
+def save_job(view: View, job: Job, epoch: int) -> Steps[Saved]:
+    said, previous = job.said, job.previous
+    if job.saved is not None and view.settings.tiers.session:
+        texts = logged(view.own, [s.id for s in (*said, previous) if s])
+        said, previous = [texts[s.id] for s in said if s.id in texts], previous and texts.get(previous.id)
+    batch = Batch(thread_id=job.thread_id, said=said, previous=previous, epoch=epoch)
+    return (yield from save(view, batch, job=job))
 
 
 def save_record(view: View, record: Record) -> Steps[Receipt]:
     """An explicit save: no gate, but reconciled like any other."""
-    yield from ()
-    _embed_early(view, [record])
-    with view.own.edit() as draft:
-        return write(view, draft, record, relate)
+    try:
+        epoch = erasure.epoch(view)
+        _embed_early(view, [record])
+        judged = yield from judge(view, [record])
+        with erasure.edit(view, epoch) as draft:
+            (receipt,) = _write(view, draft, [record], judged)
+        return _explained(receipt, Extraction(), judged)
+    except erasure.ErasedError as error:
+        return Receipt(Action.SKIPPED, None, str(error))
+
+
+def _write(view: View, draft: Draft, offers: Sequence[Record | Receipt], judged: Judgement) -> list[Receipt]:
+    refused = withheld.screen(draft, [offer for offer in offers if isinstance(offer, Record)])
+    allowed = (Receipt(Action.SKIPPED, None, withheld.REASON) if offer in refused else offer for offer in offers)
+    receipts = [write(view, draft, offer, judged.relate) if isinstance(offer, Record) else offer for offer in allowed]
+    caps.cap_events(view, draft)
+    return [final(draft, receipt) for receipt in receipts]
 
 
 def _offer(view: View, batch: Batch, candidate: Candidate) -> Record | Receipt:
     said = next((said for said in batch.said if said.id == candidate.said_id), None)
     if not said or not candidate.quote or candidate.quote not in said.text:
-        return Receipt(Action.SKIPPED, None, "No message supports it.", candidate.text)
-    if reason := gate.refusal(candidate, said.role, view.settings.saving):
-        return Receipt(Action.SKIPPED, None, reason, candidate.text)
+        return Receipt(Action.SKIPPED, None, gate.UNSUPPORTED, candidate.text)
+    if reason := gate.refusal(candidate, said.role, view.settings):
+        return Receipt(Action.SKIPPED, None, reason, candidate.text[:1000])
     return gate.to_record(candidate, _source(view, batch, said, candidate.quote), view.owner)
+
+
+def _passages(view: View, batch: Batch, said: Said) -> list[Record]:
+    source = _source(view, batch, said)
+    if view.settings.tiers.session:
+        return log.passages(said.id, said.text, source)
+    # Without its text, it still marks the message as saved.
+    return [Record(id=said.id, text="", kind=Kind.MESSAGE, created_at=said.at, source=source, status=Status.ARCHIVED)]
 
 
 def _source(view: View, batch: Batch, said: Said, quote: str | None = None) -> Source:
@@ -72,5 +143,55 @@ def _source(view: View, batch: Batch, said: Said, quote: str | None = None) -> S
 
 def _embed_early(view: View, records: Sequence[Record]) -> None:
     """The store reuses these embeddings, so the slow part happens outside the user's lock."""
-    if view.backend.extras and records:
-        view.backend.extras.encode(list(dict.fromkeys(map(indexed_text, records))))
+    if view.backend.extras and (texts := [text for text in dict.fromkeys(map(indexed_text, records)) if text]):
+        with view.backend.translated_errors():
+            view.backend.extras.encode(texts)
+
+
+def _is_still_queued(draft: Draft, job: Job) -> bool:
+    stored = draft.value(jobs.SECTION, job.key)
+    return stored is not None and (stored["saved"] is None) == (job.saved is None)
+
+
+def _owed(view: View, job: Job, found: Extraction, receipts: Sequence[Receipt]) -> Job:
+    if job.saved is None:
+        job = replace(job, saved=[receipt.record.id for receipt in receipts if receipt.record])
+    if view.settings.tiers.session:
+        # The log has the text now, and it is the log that `forget` cuts.
+        said = [replace(said, text="") for said in job.said]
+        job = replace(job, said=said, previous=job.previous and replace(job.previous, text=""))
+    return job.failed(found.note, view.settings.saving.queue) if found.note not in ("", RESTING) else job
+
+
+_Offers = list[tuple[Candidate, Record | Receipt]]
+
+
+def _still_owed(view: View, draft: Draft, job: Job, offers: _Offers) -> _Offers:
+    """Without what the rules saved from the same words in the meantime, and what has been forgotten."""
+    ruled = [(source, record.text) for record in draft.get(job.saved or ()).values() for source in record.sources]
+    texts = (
+        logged(draft, [said.id for said in job.said]) if view.settings.tiers.session else {s.id: s for s in job.said}
+    )
+    return [
+        (new, offer)
+        for new, offer in offers
+        if new.said_id in texts and (new.quote or "") in texts[new.said_id].text
+        if not any(
+            source.log_id == new.said_id and overlap(source.quote, new.quote) and shared(new.text, text) >= 0.5
+            for source, text in ruled
+        )
+    ]
+
+
+def _explained(receipt: Receipt, found: Extraction, judged: Judgement) -> Receipt:
+    stood_in = found.note and f"{found.note} Rules took over{'' if found.by == 'rules' else ' for the rest'}."
+    return replace(receipt, reason=" ".join(filter(None, [receipt.reason, stood_in, judged.note])))
+
+
+def _trouble(found: Extraction, receipts: Sequence[Receipt]) -> list[Receipt]:
+    """No failure may look like "nothing to remember"."""
+    if found.down:
+        return [Receipt(Action.FAILED, None, f"{found.note} The messages are kept, and queued to be read again.")]
+    if found.note and not receipts and not found.skipped:
+        return [Receipt(Action.SKIPPED, None, f"{found.note} Rules took over, and found nothing to save.")]
+    return []

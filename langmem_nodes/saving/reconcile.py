@@ -1,17 +1,23 @@
-"""What a new statement does to the records near it. Pure: similarity has only nominated them."""
+"""What a new statement does to the records near it. Pure: similarity has only nominated them.
+
+A statement holds until the first later one that states a change from it. A record is the statements that say the same
+and end at the same change. Neither depends on the order of arrival, so a late statement may split a record in two.
+Of two statements made at one moment, the one stored first is the earlier.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from langmem_nodes.records import KNOWN_KINDS, Action, Change, Kind, Receipt, Record, Source, Status
+from langmem_nodes.records import KNOWN_KINDS, Action, Change, Kind, Receipt, Record, Source, Status, record_id
 from langmem_nodes.saving.candidates import Relation
 
 Relate = Callable[[str, str], tuple[Relation, str]]
 """How the second, later text stands to the first, and why."""
 
 _CURRENT = frozenset({Status.ACTIVE, Status.PENDING, Status.ARCHIVED, Status.MERGED})
+_OPPOSED = frozenset({Relation.CHANGE, Relation.CONFLICT})
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,13 +27,12 @@ class Outcome:
     """Every record to write."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Link:
-    old: Record
-    relation: Relation
+class _Ending(NamedTuple):
+    """A stored statement that ends the new one."""
+
+    at: datetime
+    id: str
     reason: str
-    later_at: datetime | None
-    """When the stored record said it, if that was after the new statement."""
 
 
 def comparable(new: Record, old: Record) -> bool:
@@ -41,77 +46,57 @@ def comparable(new: Record, old: Record) -> bool:
     return new.kind is old.kind or {new.kind, old.kind} <= KNOWN_KINDS
 
 
+def can_conflict(record: Record) -> bool:
+    """Events and musings do not exclude one another."""
+    return record.kind not in (Kind.EVENT, Kind.THOUGHT)
+
+
 def reconcile(new: Record, near: Iterable[Record], relate: Relate, now: datetime, max_sources: int) -> Outcome:
-    """Order is by when things were said; of two said at one moment, the one stored first is the earlier."""
-    links = [_link(new, old, relate) for old in near if comparable(new, old)]
-    twin = next((link.old for link in links if link.relation is Relation.SAME and _holds(link.old, new)), None)
-    if twin and (reason := _adds_nothing(new, twin)):
-        return Outcome(Receipt(Action.SKIPPED, twin, reason, new.text), ())
-    if twin:
+    olds = [old for old in near if comparable(new, old)]
+    twins = [old for old in olds if _same(old, new, relate)]
+    for twin in twins:
+        if why := _adds_nothing(new, twin):
+            return Outcome(Receipt(Action.SKIPPED, twin, why, new.text), ())
+    rivals = {old.id: old for old in olds if can_conflict(new) and old not in twins}
+    ending = min((end for old in rivals.values() if (end := _ending(new, old, relate))), default=None)
+    twins = [old for old in twins if _holds(old, new) and (not ending or old.created_at <= ending.at)]
+    if twins:
         action, reason = Action.REINFORCED, "It says the same as a stored record."
-        subject = _reinforced(twin, new, max_sources)
+        subject = _reinforced(min(twins, key=lambda twin: twin.status is not Status.ACTIVE), new, max_sources)
     else:
         action = Action.PENDING if new.status is Status.PENDING else Action.SAVED
         reason = "A thought waits for approval." if action is Action.PENDING else "Nothing stored says the same."
-        subject = _noted(new, now, action, reason)
-    # Events and musings do not exclude one another, and the assistant cannot unsettle what the user said.
-    rivals = [
-        link
-        for link in links
-        if link.relation in (Relation.CHANGE, Relation.CONFLICT)
-        and link.old is not twin
-        and new.kind not in (Kind.EVENT, Kind.THOUGHT)
-        and subject.known == link.old.known
-        and subject.status is not Status.SUPERSEDED
-    ]
-    changed = []
-    successors = [link for link in rivals if link.later_at and _replaces(link, link.old.confidence, subject.confidence)]
-    if successors := [link for link in successors if link.later_at and link.later_at > subject.said_at]:
-        first = min(successors, key=lambda link: (link.later_at, link.old.id))
-        subject, successor = _supersede(subject, first.old, first.later_at or now, now, first.reason)
-        changed.append(successor)
-        reason = f"Kept as history: {first.old.text!r} was said later. {first.reason}"
-    for link in rivals:
-        old = link.old
-        if link.later_at is None and _replaces(link, new.confidence, old.confidence) and _holds(old, new):
-            old, subject = _supersede(old, subject, new.created_at, now, link.reason)
-            action, reason = Action.SUPERSEDED, f"It replaces {old.text!r}. {link.reason}"
-        elif {old.status, subject.status} == {Status.ACTIVE} and old.id not in subject.disputes:
-            why = link.reason if link.relation is Relation.CONFLICT else "The change is stated with less confidence."
-            old, subject = _disputed(old, subject, now, why), _disputed(subject, old, now, why)
+        subject = noted(new, now, action, reason)
+
+    changed: dict[str, Record] = {}
+    for old in list(rivals.values()):
+        if why := _ends(new, old, relate):
+            past, rest = _split(old, new.created_at, relate)
+            past, subject = supersede(past, subject, _began(new, past, new.created_at), now, why)
+            parts = {part.id: part for part in (past, rest) if part}
+            rivals, changed = rivals | parts, changed | parts
+            action, reason = Action.SUPERSEDED, f"It replaces {old.text!r}. {why}"
+    if ending and not twins:
+        successor = rivals[ending.id]
+        until = _began(successor, subject, ending.at)
+        subject, changed[ending.id] = supersede(subject, successor, until, now, ending.reason)
+        reason = f"Kept as history: {successor.text!r} was said later. {ending.reason}"
+        action = Action.SAVED
+    for old in rivals.values():
+        if old.id not in subject.disputes and (why := _conflict(new, subject, old, relate)):
+            changed[old.id], subject = disputed(old, subject, now, why), disputed(subject, old, now, why)
             if action is not Action.SUPERSEDED:
                 action, reason = Action.FLAGGED, f"It conflicts with {old.text!r}; both are kept. {why}"
-        else:
-            continue
-        changed.append(old)
-    return Outcome(Receipt(action, subject, reason, new.text), [*changed, subject])
+    return Outcome(Receipt(action, subject, reason, new.text), [*changed.values(), subject])
 
 
-def _link(new: Record, old: Record, relate: Relate) -> _Link:
-    later = sorted((source for source in old.sources if source.at > new.created_at), key=lambda source: source.at)
-    if not later:
-        return _Link(old, *relate(old.text, new.text), None)
-    relation, reason = relate(new.text, old.text)
-    if relation is Relation.CONFLICT:
-        # "I live in Lima" may since have been repeated as "I moved to Lima".
-        for source in later:
-            if source.quote and (stated := relate(new.text, source.quote))[0] is Relation.CHANGE:
-                return _Link(old, *stated, source.at)
-    # A change that was stated before the new statement is not a change from it.
-    if relation is Relation.CHANGE and old.created_at <= new.created_at:
-        relation = Relation.CONFLICT
-    return _Link(old, relation, reason, later[0].at)
-
-
-def _holds(old: Record, new: Record) -> bool:
-    """Whether the stored record had not been replaced yet when the new statement was made."""
-    if old.status is Status.SUPERSEDED:
-        return old.valid_until is not None and old.created_at <= new.created_at < old.valid_until
-    return old.status in _CURRENT
-
-
-def _replaces(link: _Link, later_confidence: float, earlier_confidence: float) -> bool:
-    return link.relation is Relation.CHANGE and later_confidence >= earlier_confidence
+def _same(old: Record, new: Record, relate: Relate) -> bool:
+    # "Call the bank tomorrow", said on two days, is two tasks.
+    dates = {record.valid_from.date() for record in (old, new) if record.valid_from}
+    if len(dates) > 1 and new.kind not in KNOWN_KINDS:
+        return False
+    earlier, later = (old, new) if old.created_at <= new.created_at else (new, old)
+    return old.text == new.text or relate(earlier.text, later.text)[0] is Relation.SAME
 
 
 def _adds_nothing(new: Record, twin: Record) -> str | None:
@@ -126,40 +111,113 @@ def _place(source: Source) -> tuple[str | None, str | None]:
     return source.log_id, source.quote
 
 
+def _holds(old: Record, new: Record) -> bool:
+    """Whether the stored record had not been replaced yet when the new statement was made."""
+    if old.status is Status.SUPERSEDED:
+        return old.valid_until is not None and new.created_at < old.valid_until
+    return old.status in _CURRENT
+
+
+def _may_replace(later: Record, earlier: Record) -> bool:
+    # The assistant cannot unsettle what the user said.
+    return later.confidence >= earlier.confidence if later.known == earlier.known else later.known
+
+
+def _stated_change(earlier: Record, later: Record, source: Source, relate: Relate) -> str | None:
+    """Why the later record, in the words of this source, is a change from the earlier one, if it is."""
+    relation, reason = relate(earlier.text, later.text)
+    if relation in _OPPOSED and source.quote and not (relation is Relation.CHANGE and source is later.source):
+        # One record may have been said both as "I live in Lima" and as "I moved to Lima".
+        spoken = relate(earlier.text, source.quote)
+        relation, reason = spoken if spoken[0] in _OPPOSED else (relation, reason)
+    return reason if relation is Relation.CHANGE and _may_replace(later, earlier) else None
+
+
+def _ending(new: Record, old: Record, relate: Relate) -> _Ending | None:
+    for source in old.sources:
+        if source.at > new.created_at and (reason := _stated_change(new, old, source, relate)):
+            return _Ending(source.at, old.id, reason)
+    return None
+
+
+def _ends(new: Record, old: Record, relate: Relate) -> str | None:
+    held = old.created_at <= new.created_at and _holds(old, new)
+    return _stated_change(old, new, new.source, relate) if held else None
+
+
+def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str | None:
+    if {old.status, subject.status} != {Status.ACTIVE} or old.known != subject.known:
+        return None
+    earlier, later = (old, new) if old.created_at <= new.created_at else (new, old)
+    relation, reason = relate(earlier.text, later.text)
+    if relation is Relation.CHANGE:
+        return "The change is stated with less confidence."
+    return reason if relation is Relation.CONFLICT else None
+
+
+def _split(old: Record, at: datetime, relate: Relate) -> tuple[Record, Record | None]:
+    """What was said up to a change, and what was said again after it. The second keeps the id."""
+    after = [source for source in old.sources if source.at > at]
+    if not after:
+        return old, None
+    first, *before = (source for source in old.sources if source.at <= at)
+    id = record_id(old.kind, old.id, at.timestamp())
+    past = replace(old, id=id, source=first, repeats=tuple(before), disputes=(), changes=())
+    quote = after[0].quote
+    text = quote if quote and relate(old.text, quote)[0] is Relation.SAME else old.text
+    return past, replace(
+        old, text=text, created_at=after[0].at, source=after[0], repeats=tuple(after[1:]), valid_from=None
+    )
+
+
 def _reinforced(twin: Record, new: Record, max_sources: int) -> Record:
-    first, *repeats = sorted((*twin.sources, new.source), key=lambda source: source.at)
-    revived = new.status is Status.ACTIVE and twin.status in (Status.ARCHIVED, Status.PENDING)
+    # The first wording is the record's text, and the others are kept as their sources' quotes.
+    opening, other = (new, twin) if new.created_at < twin.created_at else (twin, new)
+    worded = (s if s.quote or other.text == opening.text else replace(s, quote=other.text) for s in other.sources)
+    first, *repeats = sorted((*opening.sources, *worded), key=lambda source: source.at)
+    is_latest = new.created_at >= twin.said_at
+    revived = is_latest and new.status is Status.ACTIVE and twin.status in _CURRENT
     return replace(
         twin,
+        text=opening.text,
         created_at=first.at,
         source=first,
         repeats=tuple(repeats[-max_sources:]),
         status=Status.ACTIVE if revived else twin.status,
+        replaced_by=None if revived else twin.replaced_by,
         confidence=max(twin.confidence, new.confidence),
         importance=max(twin.importance, new.importance),
-        expires_at=new.expires_at if new.created_at >= twin.said_at else twin.expires_at,
+        valid_from=opening.valid_from or other.valid_from,
+        expires_at=new.expires_at if is_latest and new.source.role == "app" else twin.expires_at,
         tags=tuple(dict.fromkeys((*twin.tags, *new.tags))),
         metadata={**twin.metadata, **new.metadata},
-        details={**new.details, **twin.details},
+        details={**twin.details, **new.details} if is_latest else {**new.details, **twin.details},
         topic=twin.topic or new.topic,
     )
 
 
-def _supersede(old: Record, new: Record, at: datetime, now: datetime, why: str) -> tuple[Record, Record]:
-    # The change may be dated earlier than it was said: "I moved last May".
-    until = new.valid_from if new.valid_from and old.said_at < new.valid_from < at else at
-    reason = f"Replaced by {new.text!r}. {why}"
-    old = _noted(old, now, Action.SUPERSEDED, reason, status=Status.SUPERSEDED, valid_until=until, replaced_by=new.id)
+def _began(change: Record, old: Record, said: datetime) -> datetime:
+    """A change may be dated earlier than it was said: "I moved last May"."""
+    return change.valid_from if change.valid_from and old.said_at < change.valid_from < said else said
+
+
+# Histories name the other record by id: its text must not outlive it here when it is forgotten.
+def supersede(old: Record, new: Record, until: datetime, now: datetime, why: str) -> tuple[Record, Record]:
+    """Both records, once the second has replaced the first."""
+    ended = {"status": Status.SUPERSEDED, "valid_until": until, "replaced_by": new.id}
+    old = noted(old, now, Action.SUPERSEDED, f"Replaced by {new.id}. {why}", **ended)
     supersedes = tuple(dict.fromkeys((*new.supersedes, old.id)))
     return old, replace(new, supersedes=supersedes, disputes=tuple(id for id in new.disputes if id != old.id))
 
 
-def _disputed(record: Record, other: Record, now: datetime, why: str) -> Record:
-    reason = f"Conflicts with {other.text!r}. {why}"
-    return _noted(record, now, Action.FLAGGED, reason, disputes=(*record.disputes, other.id))
+def disputed(record: Record, other: Record, now: datetime, why: str) -> Record:
+    reason = f"Conflicts with {other.id}. {why}"
+    return noted(record, now, Action.FLAGGED, reason, disputes=(*record.disputes, other.id))
 
 
-def _noted(record: Record, now: datetime, action: Action, reason: str, **fields: Any) -> Record:
+def noted(record: Record, now: datetime, action: str, reason: str, **fields: Any) -> Record:
+    """The record with these fields changed and an entry in its history."""
     before = str(record.status) if fields.get("status", record.status) is not record.status else None
-    change = Change(at=now, action=str(action), text=record.text, reason=reason, previous_status=before)
+    text = fields.get("text", record.text)
+    change = Change(at=now, action=str(action), text=text, reason=reason, previous_status=before)
     return replace(record, changes=(*record.changes, change), **fields)

@@ -2,44 +2,59 @@
 
 from dataclasses import replace
 
-from langmem_nodes.records import Kind, Receipt, Record, Status, record_id
+from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Receipt, Record, Status, record_id
 from langmem_nodes.saving import marks
 from langmem_nodes.saving.reconcile import Relate, comparable, reconcile
-from langmem_nodes.tiers.owner import section_of
+from langmem_nodes.saving.rules.relate import mentions
+from langmem_nodes.tiers.owner import Section, section_of
 from langmem_nodes.tiers.search import similar
 from langmem_nodes.tiers.space import Draft, Space, indexed_text, oldest_first
+from langmem_nodes.tiers.summaries import opened
 from langmem_nodes.tiers.view import View
 
 
 def nominate(space: Space, new: Record, limit: int) -> list[Record]:
-    """The stored records that the new one has to be compared with."""
-    section = section_of(new.kind)
+    """The stored records that the new one has to be compared with, the likeliest first."""
+    section, text = section_of(new.kind), indexed_text(new)
     near = list(space.get([new.id]).values())
     if new.kind is Kind.EVENT:
-        near += similar(space, section, indexed_text(new), limit, {"slot": new.slot})
+        near += similar(space, section, text, limit, {"slot": new.slot})
+    elif new.kind is Kind.THOUGHT:
+        near += similar(space, section, text, limit, {"kind": str(new.kind)})
     else:
-        near += similar(space, section, indexed_text(new), limit, {"status": str(new.status)})
-        if new.slot:
-            near += space.scan(section, {"slot": new.slot})
-    return [old for old in {old.id: old for old in near}.values() if comparable(new, old)]
+        alike = {} if new.kind in KNOWN_KINDS else {"kind": str(new.kind)}
+        near += space.scan(section, {"slot": new.slot})[::-1] if new.slot else ()
+        near += similar(space, section, text, limit, {**alike, "status": str(Status.ACTIVE)})
+        if any(old.said_at > new.created_at for old in near):
+            # It has arrived late, so what ended it may itself have been replaced since.
+            near += similar(space, section, text, limit, {**alike, "status": str(Status.SUPERSEDED)})
+    return [old for old in opened(space, near) if comparable(new, old)]
 
 
 def write(view: View, draft: Draft, new: Record, relate: Relate) -> Receipt:
     """Reconcile the record with what is stored and what is in the draft, and put what changes."""
     settings = view.settings.saving
-    stored = nominate(draft.space, new, settings.neighbours)
-    near = [old for old in {**{old.id: old for old in stored}, **draft.records}.values() if old]
+    if not view.settings.tiers.long_term:
+        return Receipt(Action.SKIPPED, None, "Long-term memory is switched off (tiers.long_term).", new.text)
+    if new.source.role == "assistant" and _echoes(view, draft, new):
+        return Receipt(Action.SKIPPED, None, "The assistant only repeated what is stored.", new.text)
+    near = {old.id: old for old in nominate(draft.space, new, settings.neighbours)}
     # The same words said again after they were replaced or forgotten are a new record.
-    while draft.get([new.id]):
-        near += draft.get([new.id]).values()
+    while taken := draft.get([new.id]):
+        near = taken | near
         new = replace(new, id=record_id(new.kind, new.id))
-    near = sorted({old.id: old for old in near}.values(), key=oldest_first)
-    outcome = reconcile(new, near, relate, view.now(), settings.max_sources)
+    latest = (old for old in {**near, **draft.records}.values() if old)
+    outcome = reconcile(new, sorted(latest, key=oldest_first), relate, view.now(), settings.max_sources)
     draft.put(*outcome.changed)
     for record in outcome.changed:
         settle(draft, record.id)
-    stored_now = outcome.receipt.record and draft.records.get(outcome.receipt.record.id)
-    return replace(outcome.receipt, record=stored_now) if stored_now else outcome.receipt
+    return outcome.receipt
+
+
+def final(draft: Draft, receipt: Receipt) -> Receipt:
+    """The receipt with its record as the whole write leaves it."""
+    record = receipt.record and draft.records.get(receipt.record.id)
+    return replace(receipt, record=record) if record else receipt
 
 
 def settle(draft: Draft, id: str) -> None:
@@ -50,3 +65,11 @@ def settle(draft: Draft, id: str) -> None:
             marks.update(draft, replace(other, disputes=tuple(rival for rival in other.disputes if rival != id)))
         record = replace(record, disputes=())
     marks.update(draft, record)
+
+
+def _echoes(view: View, draft: Draft, new: Record) -> bool:
+    """Whether the assistant is handing back something that it was shown, whatever kind an extractor called it."""
+    known = [record for record in draft.records.values() if record and record.known]
+    for space in view.spaces:
+        known += similar(space, Section.KNOWN, new.text, view.settings.saving.neighbours)
+    return any(old.known and old.kind is not new.kind and mentions(new.text, old.text) for old in known)

@@ -7,13 +7,13 @@ from typing import Any
 
 from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
-from langmem_nodes.records import PRIORITIES, Kind, Receipt, Source
-from langmem_nodes.saving import gate, pipeline
+from langmem_nodes.records import PRIORITIES, Action, Kind, Receipt, Source
+from langmem_nodes.saving import gate, pipeline, routing, worker
 from langmem_nodes.saving.candidates import Candidate
 from langmem_nodes.saving.conversation import clean, unsaved
 from langmem_nodes.scope.base import ScopeBase
-from langmem_nodes.steps import Steps, awaited, blocking
-from langmem_nodes.text.messages import as_messages
+from langmem_nodes.steps import Steps, awaited, blocking, threaded
+from langmem_nodes.text.messages import as_messages, role_of
 
 _OTHER_WAYS = {Kind.LESSON: "learn", Kind.KNOWLEDGE: "add_documents", Kind.MESSAGE: "observe", Kind.NOTE: "note"}
 
@@ -25,13 +25,15 @@ class Writing(ScopeBase):
         """Log the messages, extract what is worth keeping and save it, with a receipt for each candidate.
 
         `at` is when they were said, now by default. Messages that were observed before are left out.
+        With `save="background"` they are only queued.
         """
         view = self._view
         thread = None if thread_id is None else inputs.storable(inputs.identifier(thread_id, "thread_id"))
-        receipts = []
-        for batch in unsaved(view, as_messages(messages), thread, None if at is None else inputs.moment(at, "at")):
-            receipts += yield from pipeline.save(view, batch)
-        return receipts
+        listed = as_messages(messages)
+        batches = unsaved(view, listed, thread, None if at is None else inputs.moment(at, "at"))
+        if not batches and any(role_of(message) and message.text.strip() for message in listed):
+            return [Receipt(Action.SKIPPED, None, "No new message from the user or the assistant.")]
+        return list((yield from routing.save_all(view, batches)).receipts)
 
     def _remember(
         self,
@@ -54,13 +56,15 @@ class Writing(ScopeBase):
         chosen = inputs.choice(kind, Kind, "kind")
         if chosen in _OTHER_WAYS:
             raise InputError(f"kind is {kind!r}, which remember() does not save. Use {_OTHER_WAYS[chosen]}().")
+        source = Source(at=view.now() if at is None else inputs.moment(at, "at"), agent=view.owner.agent)
+        statement = clean(inputs.text(text, "text", view.settings.limits.record_chars), view.settings)
         candidate = Candidate(
-            text=clean(inputs.text(text, "text", view.settings.limits.record_chars), view.settings),
+            text=statement,
             kind=chosen,
             confidence=inputs.share(confidence, "confidence"),
             importance=_importance(importance, priority),
+            valid_from=gate.date_in(statement, chosen, source.at),
         )
-        source = Source(at=view.now() if at is None else inputs.moment(at, "at"), agent=view.owner.agent)
         record = replace(
             gate.to_record(candidate, source, view.owner),
             expires_at=None if expires_at is None else inputs.moment(expires_at, "expires_at"),
@@ -69,6 +73,11 @@ class Writing(ScopeBase):
         )
         return (yield from pipeline.save_record(view, record))
 
+    def retry_saves(self) -> int:
+        """Queue again the saves that `stats()` counts as failed, and say how many there were."""
+        return worker.retry(self._view)
+
+    aretry_saves = threaded(retry_saves)
     observe, aobserve = blocking(_observe), awaited(_observe)
     remember, aremember = blocking(_remember), awaited(_remember)
 

@@ -1,0 +1,138 @@
+"""Who reads the messages (the app's extractor, the model or the rules), and who stands in when that fails."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from langmem_nodes import llm
+from langmem_nodes.errors import ModelError, SetupError
+from langmem_nodes.records import KNOWN_KINDS, Kind, Receipt
+from langmem_nodes.saving import by_model, custom
+from langmem_nodes.saving.candidates import Candidate
+from langmem_nodes.saving.conversation import Batch, clean
+from langmem_nodes.saving.health import ModelHealth
+from langmem_nodes.saving.rules.extract import extract as extract_by_rules
+from langmem_nodes.saving.rules.extract import is_small_talk
+from langmem_nodes.saving.support import overlap, shared
+from langmem_nodes.steps import Steps
+from langmem_nodes.tiers.view import Services, View
+
+logger = logging.getLogger(__name__)
+
+RESTING = "The model has been failing, and is left alone for a moment."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Extraction:
+    candidates: Sequence[Candidate] = ()
+    by: str = "rules"
+    """`"rules"`, `"model"` or `"extractor"`."""
+    skipped: Sequence[Receipt] = ()
+    """What the model offered that is not a candidate."""
+    note: str = ""
+    """Why the rules stood in, wholly or in part."""
+    down: bool = False
+    """The model or the extractor still has to read these messages."""
+    usage: llm.Usage = field(default_factory=llm.Usage)
+
+
+def has_reader(services: Services) -> bool:
+    """Whether something other than the rules is meant to read the messages."""
+    return services.model is not None or services.extractor is not None
+
+
+def extract(view: View, batch: Batch, *, queued: bool = False) -> Steps[Extraction]:
+    """What in these messages may be worth remembering. An outage raises only in a strict turn."""
+    services, settings = view.services, view.settings
+    if not batch.said or not settings.tiers.long_term:
+        return Extraction()
+    if not has_reader(services):
+        if settings.saving.instructions:
+            raise SetupError("saving.instructions is set, but rules cannot follow it. Pass Memory(model=...).")
+        return Extraction(candidates=_by_rules(batch))
+    # Rules know nothing of the app's instructions or its extractor's policy, so they must not save in their place.
+    ruled = [] if services.extractor or settings.saving.instructions else _by_rules(batch)
+    if not (services.extractor or ruled) and all(is_small_talk(s.text) for s in batch.said if s.role == "user"):
+        return Extraction()
+    health, spent = services.part(ModelHealth), llm.Usage()
+    try:
+        if health.resting if queued else health.hanging:
+            raise ModelError(RESTING)
+        spent = llm.Usage(calls=int(not services.extractor))
+        with health.watching():
+            if services.extractor:
+                found = yield from custom.extract(services.extractor, batch, settings)
+                return Extraction(candidates=found, by="extractor")
+            return (yield from _by_model(view, batch, ruled))
+    except ModelError as error:
+        bad_answer = isinstance(error, llm.BadAnswerError)
+        down = not bad_answer or bool(settings.saving.instructions)
+        if down and settings.strict and not queued:
+            raise
+        note = clean(str(error), settings)[:400]
+        logger.log(logging.DEBUG if note == RESTING else logging.WARNING, "Extraction: %s", note)
+        return Extraction(candidates=ruled, note=note, down=down, usage=getattr(error, "usage", spent))
+
+
+def _by_rules(batch: Batch) -> list[Candidate]:
+    pairs = zip([batch.previous, *batch.said], batch.said, strict=False)
+    return [candidate for previous, said in pairs for candidate in extract_by_rules(said, previous=previous)]
+
+
+def _by_model(view: View, batch: Batch, ruled: Sequence[Candidate]) -> Steps[Extraction]:
+    services, settings = view.services, view.settings
+    assert services.model is not None
+    prompt, shown = by_model.user_prompt(batch, settings.saving.prompt_chars)
+    schema, system = by_model.answer_schema(tuple(services.schemas)), by_model.system_prompt(settings)
+    answer = yield from llm.ask(services.model, schema, system=system, user=prompt, settings=settings.saving.model)
+    items = list(by_model.read(answer.value.memories, batch, services.schemas, settings))
+    found = [_with_rules(item, ruled) for item in items if isinstance(item, Candidate)]
+    note = ""
+    if answer.cut:
+        note = "The model's answer was cut short."
+    elif len(found) < len(items):
+        note = "Part of the model's answer could not be used." if found else "The model's answer could not be used."
+    missed = [
+        candidate
+        for candidate in ruled
+        if note or candidate.explicit or (candidate.quote or "") not in shown.get(candidate.said_id or "", "")
+        if not any(_alike(candidate, other) for other in found)
+    ]
+    return Extraction(
+        candidates=_in_order([*found, *missed], batch),
+        by="model" if found or not note else "rules",
+        skipped=[item for item in items if isinstance(item, Receipt)],
+        note=note,
+        down=bool(answer.cut and settings.saving.instructions and not found),
+        usage=answer.usage,
+    )
+
+
+def _alike(ruled: Candidate, found: Candidate) -> bool:
+    """Whether two readings are of the same statement."""
+    same_words = ruled.said_id == found.said_id and overlap(ruled.quote, found.quote)
+    return same_words and max(shared(ruled.text, found.text), shared(found.text, ruled.text)) >= 0.5
+
+
+def _with_rules(found: Candidate, ruled: Sequence[Candidate]) -> Candidate:
+    """Where the rules read the same statement, they know if it was asked for, if it lasts, and from when."""
+    for candidate in ruled:
+        if _alike(candidate, found):
+            # As an event, "I moved to Lima" would leave the old home standing.
+            lasting = candidate.kind in KNOWN_KINDS and found.kind is Kind.EVENT
+            kind = candidate.kind if lasting or candidate.explicit else found.kind
+            return replace(
+                found, kind=kind, explicit=candidate.explicit, valid_from=candidate.valid_from or found.valid_from
+            )
+    return found
+
+
+def _in_order(candidates: Sequence[Candidate], batch: Batch) -> list[Candidate]:
+    """Messages saved together share one time, so their order is what tells a statement from its correction."""
+    places = {said.id: (index, said.text) for index, said in enumerate(batch.said)}
+
+    def place(candidate: Candidate) -> tuple[int, int]:
+        index, text = places[candidate.said_id or ""]
+        return index, text.find(candidate.quote or "")
+
+    return sorted(candidates, key=place)

@@ -1,0 +1,208 @@
+"""Queued saves, as items in the store.
+
+Jobs are kept with their owner, so an erase takes them too. Workers find them through one entry for each owner with
+work, which holds no text and carries the lease. Both change only under the owner's lock. Times are the wall clock's,
+since a lease has to run out whatever `Memory`'s clock says.
+"""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from langmem_nodes.saving.candidates import Said
+from langmem_nodes.saving.conversation import Batch
+from langmem_nodes.settings.saving import QueueSettings
+from langmem_nodes.store.extras import Address
+from langmem_nodes.tiers import erasure
+from langmem_nodes.tiers.backend import Backend
+from langmem_nodes.tiers.owner import Owner, system_namespace
+from langmem_nodes.tiers.space import Draft, Space
+from langmem_nodes.tiers.view import View
+
+logger = logging.getLogger(__name__)
+
+SECTION = "queue"
+ENTRIES = system_namespace("queue")
+
+_LONGEST_WAIT = 3600
+
+held: set[str] = set()
+"""The tokens of the leases that this process is working under."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    key: str = ""
+    """Sorts in the order of arrival."""
+    thread_id: str | None
+    said: Sequence[Said]
+    previous: Said | None = None
+    for_reader: bool = False
+    """It was queued by a `Memory` with a model or an extractor, so the rules alone do not finish it."""
+    saved: Sequence[str] | None = None
+    """Once the messages are logged and only the model's reading is owed: the records that the rules made of them."""
+    attempts: int = 0
+    due: float | None = 0
+    """`None` once it has used up its attempts."""
+    error: str = ""
+
+    def failed(self, error: str, settings: QueueSettings) -> "Job":
+        attempts = self.attempts + 1
+        wait = min(settings.retry_seconds * 3 ** min(self.attempts, 32), _LONGEST_WAIT)
+        due = time.time() + wait if attempts < settings.attempts else None
+        return replace(self, attempts=attempts, due=due, error=error)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """That an owner has jobs to be tried."""
+
+    owner: Owner
+    due: float = 0
+    owed: bool = False
+    """All of them wait for the model."""
+    last: int = 0
+    """The key of the newest job."""
+    lease: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def leased(self) -> bool:
+        """A worker wrongly taken for dead costs only repeated work: a job's effects go in with its removal."""
+        if not self.lease or self.lease["until"] < time.time():
+            return False
+        if self.lease["host"] != _host():
+            return True
+        return self.lease["token"] in held if self.lease["pid"] == os.getpid() else _alive(self.lease["pid"])
+
+
+def job_for(view: View, batch: Batch) -> Job:
+    for_reader = view.services.model is not None or view.services.extractor is not None
+    return Job(thread_id=batch.thread_id, said=batch.said, previous=batch.previous, for_reader=for_reader)
+
+
+def put(draft: Draft, job: Job) -> Job:
+    """Add a job, or write one again."""
+    owner = draft.space.owner
+    before = entry(draft.space.backend, owner)
+    last = before.last if before else 0
+    if not job.key:
+        last = max(time.time_ns() // 1000, last + 1)
+        job = replace(job, key=f"{last:020d}")
+    draft.set_value(SECTION, job.key, _dump(job))
+    if job.due is not None:
+        now = Entry(owner=owner, due=job.due, owed=job.saved is not None, last=last)
+        if before:
+            now = replace(now, due=min(now.due, before.due), owed=now.owed and before.owed, lease=before.lease)
+        _put_entry(draft, now)
+    return job
+
+
+def listed(space: Space) -> list[Job]:
+    """An owner's jobs in order, failed ones too."""
+    namespace, found = space.owner.namespace(SECTION), []
+    for item in space.backend.scan(namespace):
+        try:
+            found.append(_load(item.key, item.value))
+        except (KeyError, TypeError, ValueError):
+            logger.warning("Skipped the item %r in %r: it is not a queued save.", item.key, namespace)
+    return sorted(found, key=lambda job: job.key)
+
+
+def stats(view: View) -> dict[str, Any]:
+    """Of the scope's own saves: how many wait, how many of those have failed before, and how many were given up."""
+    jobs = [job for space in view.spaces if space.owner.user == view.owner.user for job in listed(space)]
+    waiting = [job for job in jobs if job.due is not None]
+    return {
+        "depth": len(waiting),
+        "retrying": sum(job.attempts > 0 for job in waiting),
+        "failed": len(jobs) - len(waiting),
+        "last_error": next((job.error for job in reversed(jobs) if job.error), None),
+    }
+
+
+def entry(backend: Backend, owner: Owner) -> Entry | None:
+    return _read_entry(backend.get_one(*_address(owner)))
+
+
+def entries(backend: Backend) -> list[Entry]:
+    found = (_read_entry(item.value) for item in backend.scan(ENTRIES))
+    return sorted(filter(None, found), key=lambda entry: (entry.owed, entry.due, entry.last))
+
+
+def lease(space: Space, token: str, seconds: float) -> bool:
+    """Take or renew the right to work on an owner's jobs."""
+    with space.edit() as draft:
+        now = entry(space.backend, space.owner)
+        if not now or (now.leased and now.lease["token"] != token):
+            return False
+        terms = {"token": token, "host": _host(), "pid": os.getpid(), "until": time.time() + seconds}
+        _put_entry(draft, replace(now, lease=terms))
+        return True
+
+
+def release(space: Space, token: str) -> None:
+    """Give the lease up, and leave the entry saying what remains."""
+    with space.edit() as draft:
+        now = entry(space.backend, space.owner)
+        if not now or now.lease.get("token") != token:
+            return
+        left = _remaining(space, now.last)
+        _put_entry(draft, left) if left else draft.set_item(_address(space.owner), None)
+    # On a store with no lock across processes, another process may have added a job just now.
+    if not left and not space.backend.extras and (left := _remaining(space, now.last)):
+        with space.edit() as draft:
+            _put_entry(draft, left)
+
+
+def _remaining(space: Space, last: int) -> Entry | None:
+    jobs = [job for job in listed(space) if job.due is not None]
+    if not jobs:
+        return None
+    owed = all(job.saved is not None for job in jobs)
+    return Entry(owner=space.owner, due=min(job.due or 0 for job in jobs), owed=owed, last=last)
+
+
+def _address(owner: Owner) -> Address:
+    return ENTRIES, owner.key
+
+
+def _put_entry(draft: Draft, entry: Entry) -> None:
+    draft.set_item(_address(entry.owner), asdict(entry) | erasure.labels(entry.owner))
+
+
+def _read_entry(value: dict[str, Any] | None) -> Entry | None:
+    try:
+        fields = {name: (value or {})[name] for name in Entry.__dataclass_fields__}
+        return Entry(**fields | {"owner": Owner(**fields["owner"])})
+    except (KeyError, TypeError):
+        return None
+
+
+def _dump(job: Job) -> dict[str, Any]:
+    fields = {name: getattr(job, name) for name in job.__dataclass_fields__ if name != "key"}
+    return fields | {"said": [said.to_json() for said in job.said], "previous": job.previous and job.previous.to_json()}
+
+
+def _load(key: str, value: dict[str, Any]) -> Job:
+    said, previous = [Said.from_json(said) for said in value["said"]], value["previous"]
+    return Job(**value | {"key": key, "said": said, "previous": previous and Said.from_json(previous)})
+
+
+_host = cache(socket.gethostname)
+
+
+def _alive(pid: int) -> bool:
+    if os.name != "posix":  # On Windows, signal 0 is not a harmless probe.
+        return True
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

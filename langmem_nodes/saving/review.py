@@ -1,0 +1,102 @@
+"""What a person does to stored records: correct, approve, and settle disputes. Each works under the owner's lock."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from langmem_nodes.errors import InputError
+from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Source, Status, record_id
+from langmem_nodes.saving.candidates import Relation
+from langmem_nodes.saving.reconcile import can_conflict, disputed, noted, supersede
+from langmem_nodes.saving.rules.relate import relate, slot_of
+from langmem_nodes.saving.write import nominate, settle
+from langmem_nodes.tiers.owner import Section
+from langmem_nodes.tiers.space import Draft
+from langmem_nodes.tiers.view import View
+
+_STATEMENTS = KNOWN_KINDS | {Kind.INSIGHT, Kind.TASK, Kind.EVENT, Kind.THOUGHT}
+
+
+def waiting(view: View) -> list[Record]:
+    """The user's disputed records and pending thoughts, the latest first. What the tenant shares is not theirs."""
+    found: list[Record] = []
+    for space in (space for space in view.spaces if space.owner.user == view.owner.user):
+        found += space.scan(Section.BACKGROUND, {"status": str(Status.PENDING)})
+        for section in (Section.KNOWN, Section.BACKGROUND):
+            found += space.scan(section, {"disputed": True})
+    live = [record for record in found if not record.expires_at or record.expires_at > view.now()]
+    return sorted(live, key=lambda record: record.said_at, reverse=True)
+
+
+def edit(view: View, draft: Draft, record: Record, text: str) -> None:
+    """Change the text in place. The old wording stays as a record that this one replaced, so its quotes are marked."""
+    if text == record.text:
+        return
+    now, old = view.now(), record
+    record = noted(record, now, "edited", "The text was corrected.", text=text)
+    if record.kind in _STATEMENTS and old.status is not Status.SUPERSEDED:
+        id = record_id(old.kind, old.id, "edited", len(old.changes))
+        details = {name: value for name, value in old.details.items() if name not in ("marked", "summaries")}
+        past = replace(old, id=id, valid_from=None, disputes=(), changes=(), supersedes=(), details=details)
+        # It was wrong all along, so it never held.
+        past, record = supersede(past, record, old.created_at, now, "It was edited.")
+        if record.kind is not Kind.EVENT:
+            record = replace(record, slot=slot_of(text))
+        draft.put(past, record)
+        settle(draft, past.id)
+    draft.put(record)
+    if record.kind in _STATEMENTS and record.status is Status.ACTIVE and can_conflict(record):
+        _dispute_afresh(view, draft, record)
+    settle(draft, record.id)
+
+
+def approve(draft: Draft, record: Record, now: datetime) -> None:
+    if record.disputes:
+        resolve(draft, [record], now)
+    elif record.status is Status.PENDING:
+        draft.put(noted(record, now, "approved", "It was approved.", status=Status.ACTIVE))
+    elif record.status is not Status.ACTIVE:
+        raise InputError(f"{record.id!r} is {record.status}, so there is nothing to approve. Use restore().")
+    elif record.kind in KNOWN_KINDS and not record.known:
+        repeats = (*record.repeats, Source(at=max(now, record.said_at)))
+        draft.put(noted(record, now, "approved", "The assistant's decision was agreed to.", repeats=repeats))
+    settle(draft, record.id)
+
+
+def resolve(draft: Draft, kept: Sequence[Record], now: datetime) -> None:
+    """The kept records stop disputing each other, and replace their other rivals."""
+    ids = [record.id for record in kept]
+    for record in kept:
+        if record.status is not Status.ACTIVE:
+            raise InputError(f"{record.id!r} is {record.status}. Keep an active record, or restore() it first.")
+    for id in ids:
+        if not (record := draft.get([id])[id]).disputes:
+            continue
+        losers = draft.get(rival for rival in record.disputes if rival not in ids)
+        record = noted(record, now, "resolved", "It was kept when its dispute was resolved.", disputes=())
+        for loser in losers.values():
+            loser, record = supersede(loser, record, max(now, loser.said_at), now, "The dispute was resolved.")
+            draft.put(loser)
+        draft.put(record)
+        for each in (*losers, id):
+            settle(draft, each)
+
+
+def _dispute_afresh(view: View, draft: Draft, record: Record) -> None:
+    now, before = view.now(), record.disputes
+    near = [*before, *(old.id for old in nominate(draft.space, record, view.settings.saving.neighbours))]
+    for other in draft.get(id for id in near if id != record.id).values():
+        if other.status is not Status.ACTIVE or other.known != record.known:
+            continue
+        relation, why = relate(other.text, record.text)
+        if relation in (Relation.SAME, Relation.CHANGE):
+            other, record = supersede(other, record, max(now, other.said_at), now, why)
+        elif relation is Relation.CONFLICT and other.id not in before:
+            other, record = disputed(other, record, now, why), disputed(record, other, now, why)
+        elif relation is Relation.COMPATIBLE and other.id in before:
+            other = replace(other, disputes=tuple(id for id in other.disputes if id != record.id))
+            record = replace(record, disputes=tuple(id for id in record.disputes if id != other.id))
+        else:
+            continue
+        draft.put(other, record)
+        settle(draft, other.id)

@@ -1,0 +1,103 @@
+"""Checking in code that a message says what a model claims it does. Pure."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from langmem_nodes.saving.candidates import Said
+from langmem_nodes.saving.rules.relate import differences
+from langmem_nodes.text.dates import date_spans
+from langmem_nodes.text.sentences import sentences
+from langmem_nodes.text.terms import terms
+
+_WITH_QUOTE = 0.3
+"""The share of a statement's terms that must be in the message when the model quoted it. It may have paraphrased."""
+_WITHOUT_QUOTE = 0.6
+_NAMES_FOR_THE_USER = "user assistant пользователь 用户 사용자"
+_NUMBER = re.compile(r"\d+")
+_NAME = re.compile(r"(?<=[^\W_] )[A-ZÀ-ÞА-ЯЁ][^\W\d_]+")
+_PLAIN = str.maketrans("’‘“”«»\n\t\xa0", '\'\'""""   ')
+_LEAD_IN = re.compile(r"(?:[\w'’]{1,20} ){1,2}$")
+
+
+class Support(NamedTuple):
+    said: Said
+    quote: str
+    """Exactly as it stands in the message."""
+
+
+def find_support(text: str, quote: str | None, saids: Sequence[Said], previous: Said | None) -> Support | None:
+    """The words that bear a statement out: the model's quote if it is real, else the sentence that fits best."""
+    before = {said.id: earlier for earlier, said in zip([previous, *saids], saids, strict=False)}
+    # When both said it, the user is the source.
+    ordered = sorted(saids, key=lambda said: said.role != "user")
+    for said in ordered if quote else ():
+        earlier = before[said.id]
+        # "Yes, let's go with that" takes its meaning from the other side's message.
+        context = f"{said.speaker or ''}\n{said.text}\n{earlier.text if earlier and earlier.role != said.role else ''}"
+        if (exact := _locate(quote or "", said.text)) and _bears_out(text, context, _WITH_QUOTE):
+            if not _flipped(text, exact, said.text):
+                return Support(said, exact)
+    found = [
+        Support(said, sentence)
+        for said in ordered
+        for sentence in _statements(said.text)
+        if _bears_out(text, f"{said.speaker or ''}\n{sentence}", _WITHOUT_QUOTE)
+        and "negation" not in differences(text, sentence)
+    ]
+    return max(found, key=lambda support: (support.said.role == "user", shared(text, support.quote)), default=None)
+
+
+def shared(text: str, other: str) -> float:
+    """The share of the text's terms that the other has."""
+    wanted = _terms(text)
+    return len(wanted & set(terms(other))) / len(wanted) if wanted else 0
+
+
+def overlap(a: str | None, b: str | None) -> bool:
+    """Whether two quotes from one message are, at least in part, the same words."""
+    return bool(a and b and (a.strip(" .!。") in b or b.strip(" .!。") in a))
+
+
+def _terms(text: str) -> set[str]:
+    return set(terms(text)) - set(terms(_NAMES_FOR_THE_USER))
+
+
+def _statements(text: str) -> Iterator[str]:
+    return (text[start:end] for start, end in sentences(text) if text[end - 1] not in "?？")
+
+
+def _locate(quote: str, text: str) -> str | None:
+    """Models tidy what they copy: case, apostrophes, line breaks, the marks at either end."""
+    if quote.strip() in text:
+        return quote.strip()
+    wanted = _plain(quote).strip(" \"'.,!?…。")
+    start = _plain(text).find(wanted) if wanted else -1
+    return text[start : start + len(wanted)] if start >= 0 else None
+
+
+def _plain(text: str) -> str:
+    """The same length as the text, so that positions carry over."""
+    return text.translate(_PLAIN).replace("İ", "i").lower()
+
+
+def _bears_out(text: str, source: str, share: float) -> bool:
+    if shared(text, source) < share:
+        return False
+    # A model may write out the date that "yesterday" stands for.
+    for start, end in date_spans(text) if date_spans(source) else ():
+        text = text[:start] + " " * (end - start) + text[end:]
+    numbers = set(_NUMBER.findall(source)) | set(_NUMBER.findall(re.sub(r"(?<=\d)[, ](?=\d{3})", "", source)))
+    names = _terms(" ".join(_NAME.findall(text)))
+    heard = set(terms(source))
+    # "Postgres" bears out "PostgreSQL".
+    starts = {term[:5] for term in heard}
+    return set(_NUMBER.findall(text)) <= numbers and all(name in heard or name[:5] in starts for name in names)
+
+
+def _flipped(text: str, quote: str, message: str) -> bool:
+    """Whether the statement is the quote's own words with a "not" added or dropped."""
+    start = message.index(quote)
+    lead_in = _LEAD_IN.search(message[max(0, start - 42) : start])
+    spoken = (lead_in[0] if lead_in else "") + quote
+    return shared(text, spoken) == 1 and "negation" in differences(text, spoken) and shared(spoken, text) > 0.5

@@ -1,0 +1,289 @@
+"""Working through queued saves: in the background, for `flush`, and ahead of a user's next inline save."""
+
+import logging
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import Context
+from dataclasses import dataclass, field, replace
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from langmem_nodes.errors import LangmemNodesError, UnavailableError
+from langmem_nodes.saving import jobs, pipeline
+from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.extraction import has_reader
+from langmem_nodes.saving.health import ModelHealth
+from langmem_nodes.saving.jobs import Entry, Job
+from langmem_nodes.saving.pipeline import Saved
+from langmem_nodes.steps import Steps, run
+from langmem_nodes.tiers import erasure
+from langmem_nodes.tiers.backend import Backend
+from langmem_nodes.tiers.view import Services, View
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_JOBS_A_LEASE = 256
+_FLUSH_ROUNDS = 3
+_STORES = 8
+
+
+def watch(services: Services, backend: Backend) -> None:
+    """Have this `Memory` serve the store's queue, including what a dead process left there. Does no I/O."""
+    services.part(Workers).watch(backend)
+
+
+def drain(
+    view: View,
+    wanted: Callable[[Job], bool],
+    limit: int = _JOBS_A_LEASE,
+    stopped: Callable[[], bool] = lambda: False,
+) -> Steps[Saved | None]:
+    """Do an owner's wanted jobs in order, under the lease. `None` when another worker has it, or there is no work."""
+    settings, token, total = view.settings.saving, uuid.uuid4().hex, Saved()
+    seconds = settings.queue.lease_seconds + 2 * settings.model.timeout_seconds * has_reader(view.services)
+    jobs.held.add(token)
+    try:
+        epoch, renewed = erasure.stored_epoch(view.backend, view.owner), time.monotonic()
+        if not jobs.lease(view.own, token, seconds):
+            return None
+        # Jobs that have failed go last, so that a few bad ones cannot use up the model's credit ahead of the rest.
+        for job in sorted(jobs.listed(view.own), key=lambda job: job.attempts * (job.saved is not None)):
+            if not limit or stopped():
+                break
+            if job.due is None or (job.saved is not None and not _can_read(view.services)) or not wanted(job):
+                continue
+            if time.monotonic() - renewed > settings.queue.lease_seconds / 2:
+                if not jobs.lease(view.own, token, seconds):
+                    break
+                renewed = time.monotonic()
+            limit -= 1
+            total += yield from _attempt(view, job, epoch, stopped)
+        if not stopped():
+            jobs.release(view.own, token)
+        return total
+    finally:
+        jobs.held.discard(token)
+
+
+def retry(view: View) -> int:
+    """Give the scope's failed jobs their attempts back."""
+    count = 0
+    for space in (space for space in view.spaces if space.owner.user == view.owner.user):
+        with space.edit() as draft:
+            failed = [job for job in jobs.listed(space) if job.due is None]
+            # The entry is written from the last of them, so that has to be one that the rules can do, if any is.
+            for job in sorted(failed, key=lambda job: job.saved is None):
+                jobs.put(draft, replace(job, attempts=0, due=0, error=""))
+        count += len(failed)
+    view.services.part(Workers).wake(view)
+    return count
+
+
+def _can_read(services: Services) -> bool:
+    return has_reader(services) and not services.part(ModelHealth).resting
+
+
+def _attempt(view: View, job: Job, epoch: int, stopped: Callable[[], bool]) -> Steps[Saved]:
+    steps, reply, failure = pipeline.save_job(view, job, epoch), None, None
+    try:
+        while True:
+            call = steps.throw(failure) if failure else steps.send(reply)
+            try:
+                reply, failure = (yield call), None
+            except Exception as error:
+                reply, failure = None, error
+            if stopped():  # The store may have been closed during the call. The job stays queued.
+                return Saved()
+    except StopIteration as done:
+        saved: Saved = done.value
+        logger.debug("A queued save gave %d receipts, for %s.", len(saved.receipts), saved.usage)
+        return saved
+    except erasure.ErasedError:
+        return Saved()
+    except Exception as error:
+        why = clean(f"{type(error).__name__}: {error}", view.settings)[:400]
+    failed = job.failed(why, view.settings.saving.queue)
+    logger.warning("A queued save failed (%s). It %s.", why, "is given up" if failed.due is None else "will be retried")
+    # If the database itself is down this raises too, and the job is charged nothing.
+    with view.own.edit() as draft:
+        if draft.value(jobs.SECTION, job.key):
+            jobs.put(draft, failed)
+    return Saved()
+
+
+@dataclass(slots=True)
+class _Round:
+    """Wants each job that was queued before a flush began, once, whether or not it is due."""
+
+    before: str
+    tried: set[str] = field(default_factory=set)
+
+    def __call__(self, job: Job) -> bool:
+        wanted = job.key <= self.before and job.key not in self.tried
+        self.tried.update([job.key] * wanted)
+        return wanted
+
+
+class Workers:
+    """A `Memory`'s background threads. Use through `services.part`."""
+
+    def __init__(self, services: Services) -> None:
+        self._services, self._settings = services, services.settings.saving.queue
+        self._backends: dict[int, Backend] = {}
+        self._busy: dict[object, threading.Thread] = {}
+        self._lock, self._woken = threading.Lock(), threading.Event()
+        self._poller: threading.Thread | None = None
+        self._has_queued = self._closed = False
+        self._paused_until = 0.0
+
+    def watch(self, backend: Backend, *, start: bool = False) -> None:
+        with self._lock:
+            self._backends[id(backend.store)] = backend
+            if len(self._backends) > _STORES:
+                del self._backends[next(iter(self._backends))]
+            expected = start or self._services.settings.save == "background" or has_reader(self._services)
+            if expected and not self._poller and not self._closed:
+                self._poller = _thread(_poll, weakref.ref(self), self._woken, self._settings.poll_seconds)
+
+    def wake(self, view: View) -> None:
+        """A job was queued."""
+        self._has_queued = True
+        self.watch(view.backend, start=True)
+        self._woken.set()
+
+    def flush(self) -> None:
+        """Wait for every job queued so far. One that keeps failing is tried a few times, then left in the queue."""
+        start, waiting = time.monotonic(), self._waiting()
+        for number in range(_FLUSH_ROUNDS):
+            # A model that hangs is given one round only.
+            if not waiting or (number and self._services.part(ModelHealth).hanging):
+                break
+            self._services.part(ModelHealth).reset()
+            self._finish(waiting)
+            lasts = {view.owner: last for view, last in waiting}
+            waiting = [(view, lasts[view.owner]) for view, _ in self._waiting() if view.owner in lasts]
+        left = sum(job.due is not None and int(job.key) <= last for v, last in waiting for job in jobs.listed(v.own))
+        if left:
+            message = f"{left} queued saves could not be finished in {time.monotonic() - start:.1f} s. See stats()."
+            if self._services.settings.strict:
+                raise UnavailableError(message)
+            logger.warning(message)
+
+    def close(self) -> None:
+        deadline = time.monotonic() + self._settings.close_seconds
+        if self._has_queued and not self._closed:
+            _thread(self._finish_due).join(self._settings.close_seconds)
+        with self._lock:
+            self._closed, threads = True, [*self._busy.values(), *filter(None, [self._poller])]
+        self._woken.set()
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0.5))
+
+    def dispatch(self) -> float | None:
+        """Start a thread for each owner whose work is due. Gives the time to the next look; `None` to stop."""
+        found: list[tuple[Backend, Entry]] = []
+        try:
+            if not self._closed and len(self._busy) < self._settings.workers and time.time() > self._paused_until:
+                found = [(backend, e) for backend in list(self._backends.values()) for e in jobs.entries(backend)]
+        except Exception as error:
+            self._failed(error)
+        due: SimpleQueue[View] = SimpleQueue()
+        for backend, entry in found:
+            if self._is_due(entry):
+                due.put(View(self._services, backend, entry.owner))
+        with self._lock:
+            if self._closed:
+                return None
+            for _ in range(min(self._settings.workers - len(self._busy), due.qsize())):
+                key = object()
+                self._busy[key] = _thread(self._work, due, key)
+        idle = not found and self._services.settings.save == "inline"
+        return self._settings.poll_seconds * (10 if idle else 1)
+
+    def _is_due(self, entry: Entry) -> bool:
+        return entry.due <= time.time() and not entry.leased and (not entry.owed or _can_read(self._services))
+
+    def _work(self, due: "SimpleQueue[View]", key: object) -> None:
+        try:
+            for view in _taken(due):
+                if not self._closed and (entry := jobs.entry(view.backend, view.owner)) and self._is_due(entry):
+                    run(drain(view, lambda job: (job.due or 0) <= time.time(), stopped=lambda: self._closed))
+        except Exception as error:
+            self._failed(error)
+        finally:
+            with self._lock:
+                del self._busy[key]
+            self._woken.set()
+
+    def _failed(self, error: Exception) -> None:
+        self._paused_until = time.time() + self._settings.retry_seconds
+        if not self._closed:
+            why = clean(f"{type(error).__name__}: {error}", self._services.settings)[:400]
+            logger.warning("The queue of saves could not be reached (%s). It will be tried again.", why)
+
+    def _waiting(self) -> list[tuple[View, int]]:
+        backends = list(self._backends.values())
+        return [(View(self._services, b, e.owner), e.last) for b in backends for e in jobs.entries(b)]
+
+    def _finish_due(self) -> None:
+        with suppress(LangmemNodesError):
+            while not self._closed and any(
+                entry.due <= time.time() and not entry.owed
+                for backend in list(self._backends.values())
+                for entry in jobs.entries(backend)
+            ):
+                self._woken.set()
+                time.sleep(0.02)
+
+    def _finish(self, waiting: list[tuple[View, int]]) -> None:
+        todo: SimpleQueue[tuple[View, _Round]] = SimpleQueue()
+        errors: list[Exception] = []
+        for view, last in waiting:
+            todo.put((view, _Round(f"{last:020d}")))
+
+        def work() -> None:
+            try:
+                for view, round in _taken(todo):
+                    before = len(round.tried)
+                    done = run(drain(view, round, stopped=lambda: self._closed))
+                    if done is None and not errors and not self._closed and jobs.entry(view.backend, view.owner):
+                        time.sleep(0.02)  # Another worker has this user.
+                        todo.put((view, round))
+                    elif len(round.tried) - before == _JOBS_A_LEASE:
+                        todo.put((view, round))
+            except Exception as error:
+                errors.append(error)
+
+        for thread in [_thread(work) for _ in range(min(self._settings.workers, len(waiting)))]:
+            thread.join()
+        if errors:
+            raise errors[0]
+
+
+def _taken(queue: "SimpleQueue[T]") -> Iterator[T]:
+    with suppress(Empty):
+        while True:
+            yield queue.get_nowait()
+
+
+def _thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    # A new thread has a new context, so queued work is not traced or streamed as part of the turn that woke it.
+    thread = threading.Thread(target=Context().run, args=(target, *arguments), name="langmem-saves", daemon=True)
+    thread.start()
+    return thread
+
+
+def _poll(reference: "weakref.ref[Workers]", woken: threading.Event, seconds: float | None) -> None:
+    """Holds its workers only weakly while it sleeps, so a `Memory` that is dropped without `close` can be freed."""
+    while seconds is not None:
+        woken.wait(seconds)
+        woken.clear()
+        workers = reference()
+        seconds = workers.dispatch() if workers else None
+        del workers
