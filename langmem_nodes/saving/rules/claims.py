@@ -80,7 +80,7 @@ def _claim(clause: Clause, rules: Grammar) -> Claim:
         features |= {"many"}
     elif "speaker" not in features and clause.frame and "copular" in features and rules.cue("only_one").search(subject):
         features |= {"one"}
-    dropped = ""
+    dropped = head(value, rules) if "drops" in features else ""
     if swap := rules.cue("replaces").search(value):
         dropped = next(filter(None, swap.groups()), "")
         value = f"{value[: swap.start()]} {value[swap.end() :]}".strip()
@@ -92,7 +92,7 @@ def _claim(clause: Clause, rules: Grammar) -> Claim:
         value=value,
         words=words(value, rules.code),
         items=frozenset(_essence(part, rules) for part in parts),
-        heads=frozenset(_essence(_head(part, rules), rules) for part in (parts[:1] if "one" in features else parts)),
+        heads=frozenset(_essence(head(part, rules), rules) for part in (parts[:1] if "one" in features else parts)),
         dropped=_essence(dropped, rules),
         features=features,
         rules=rules,
@@ -100,8 +100,9 @@ def _claim(clause: Clause, rules: Grammar) -> Claim:
     )
 
 
-def _head(value: str, rules: Grammar) -> str:
-    return rules.cue("circumstance").sub("", value.strip()) or value
+def head(value: str, rules: Grammar) -> str:
+    """A value without its circumstances: "tennis" for "playing tennis on Sundays"."""
+    return rules.cue("circumstance").sub("", rules.cue("light").sub("", value.strip())) or value
 
 
 def _essence(value: str, rules: Grammar) -> Words:

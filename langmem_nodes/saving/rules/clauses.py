@@ -19,7 +19,7 @@ NOT_ASSERTED = frozenset({"question", "request", "unreal"})
 # A clause with one of these is not known to hold for long, or not known to be about anyone, unless its frame allows it.
 _DOUBTS = frozenset(
     {"past", "perfect", "future", "progressive", "would", "can", "must", "passing", "vague"}
-    | {"bare", "named", "definite", "other", "condition"}
+    | {"bare", "named", "definite", "other", "condition", "proposal"}
 )
 _OF_SUBJECT = frozenset(
     {"person", "speaker", "group", "kin", "named", "thing", "owned", "definite", "other", "bare", "implied"}
@@ -88,7 +88,7 @@ def _pieces(sentence: str, rules: Grammar) -> Iterator[tuple[int, int, str]]:
 
 
 def _read(text: str, rules: Grammar, link: str, before: Clause | None, asked: bool) -> Clause:
-    features: set[str] = set()
+    features = {"subordinate"} if link == "because" else set()
     text = _open(_tidy(text, rules), rules, features)
     if "order" not in features and (asked or rules.cue("question").search(mask_quotes(text))):
         features.add("question")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from langmem_nodes.records import Kind
 from langmem_nodes.saving.candidates import Candidate, Said
@@ -11,6 +12,7 @@ from langmem_nodes.saving.rules.prose import mask_quotes, own_sentences
 from langmem_nodes.saving.rules.replies import agrees, echoes, is_small_talk, spell_out
 from langmem_nodes.text.dates import find_dates
 from langmem_nodes.text.language import detect
+from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import terms
 
 __all__ = ["agrees", "extract", "is_small_talk"]
@@ -20,6 +22,7 @@ _SURE = 0.95
 _TENTATIVE = 0.6
 _EXPLICIT_IMPORTANCE = 0.7
 _LONGEST_STATEMENT = 700
+_MOST_SENTENCES = 3
 _TRAILING = " \t,;:，；：、—–-"
 # Likes, habits and their medical reasons explain each other, so they stay in one record.
 _TASTES = frozenset({"allergy", "health", "diet", "regimen"})
@@ -56,10 +59,10 @@ def _from_assistant(said: Said, previous: Said | None) -> list[Candidate]:
         return []
     if previous and grammar(detect(previous.text)).cue("asks_to_recall").search(previous.text):
         return []
-    sentences = [(start, said.text[start:end]) for start, end in own_sentences(said.text)]
+    own = [(start, said.text[start:end]) for start, end in own_sentences(said.text)]
     return [
         _candidate(statement, said)
-        for start, sentence in sentences
+        for start, sentence in own
         if rules.cue("concludes").search(sentence) and not rules.cue("hearsay").search(sentence)
         if not (previous and echoes(sentence, previous.text))
         for statement in _in_sentence(sentence, start)
@@ -70,7 +73,7 @@ def _from_assistant(said: Said, previous: Said | None) -> list[Candidate]:
 def _statements(text: str) -> list[_Statement]:
     found: list[_Statement] = []
     spans = own_sentences(text)
-    asks = any(clause.features & {"question", "request"} for a, b in spans for clause in clauses(text[a:b]))
+    asks = any(clause.features & {"question", "request", "unsure"} for a, b in spans for clause in clauses(text[a:b]))
     last = (0, 0)
     for start, end in spans:
         sentence = text[start:end]
@@ -108,7 +111,7 @@ def _requested(sentence: str, offset: int) -> list[_Statement]:
     parts = clauses(sentence)
     found = _in_sentence(sentence, offset)
     if len(found) < 2:
-        end = next((a.end for a, b in zip(parts, parts[1:], strict=False) if "question" in b.features), len(sentence))
+        end = next((a.end for a, b in pairwise(parts) if "question" in b.features), len(sentence))
         head = found[0] if found else _Statement(0, 0, parts[0], Kind.FACT, 0)
         kind = Kind.FACT if head.kind is Kind.THOUGHT else head.kind
         found = [replace(head, start=offset, end=offset + end, kind=kind, elided="")]
@@ -160,16 +163,16 @@ def _belongs(statement: _Statement, clause: Clause) -> bool:
 
 def _explains(clause: Clause) -> bool:
     """In a sentence that goes on to ask for something, whether a clause is still part of the statement."""
-    is_new_topic = "speaker" in clause.features and clause.link not in {"because", "but"}
-    return clause.asserted and not is_new_topic and clause.features.isdisjoint({"seeks", "condition"})
+    is_new_topic = "speaker" in clause.features and clause.link != "because"
+    return clause.asserted and not is_new_topic and clause.features.isdisjoint({"seeks", "unsure", "condition"})
 
 
 def _continues(statement: _Statement, so_far: str, sentence: str, rules: Grammar) -> bool:
     """Whether a sentence only carries on the statement before it: "I avoid dairy. It upsets my stomach."."""
     parts = clauses(sentence)
-    if len(so_far) + len(sentence) >= _LONGEST_STATEMENT or not all(p.asserted for p in parts):
+    if len(so_far) + len(sentence) >= _LONGEST_STATEMENT or len(sentences(so_far)) >= _MOST_SENTENCES:
         return False
-    if any("seeks" in part.features for part in parts):
+    if not all(part.asserted and "seeks" not in part.features for part in parts):
         return False
     kept = [part for part in parts if part.kind]
     if "kin" in statement.head.features or "introduces" in statement.head.features:
@@ -186,7 +189,7 @@ def _continues(statement: _Statement, so_far: str, sentence: str, rules: Grammar
 
 
 def _candidate(statement: _Statement, said: Said) -> Candidate:
-    quote = said.text[statement.start : statement.end].strip(_TRAILING)
+    quote = said.text[statement.start : statement.end].strip(_TRAILING + "?？")
     text = re.sub(r"\s+", " ", quote)
     if statement.elided:
         text = statement.elided + grammar(detect(text)).space + text

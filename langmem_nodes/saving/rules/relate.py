@@ -111,8 +111,10 @@ def _other_value(old: Claim, new: Claim) -> str | None:
         (a,), (b,) = old.heads or {()}, new.heads or {()}
         if a == b or (_within(a, b) and not (new.has("change") and len(b) > len(a))):
             return None
-        is_region = [bool(claim.rules.cue("region").match(claim.value)) for claim in (old, new)]
-        return None if is_region[0] != is_region[1] and not new.has("result") else "gives another value"
+        # A city may lie in a country, and a rent may be both 900 and due on Friday.
+        sort = old.rules.cue("amount" if old.has("copular") else "region")
+        is_unlike = bool(sort.match(old.value)) != bool(sort.match(new.value))
+        return None if is_unlike and not new.has("result") else "gives another value"
     if old.has("choice") and new.has("choice") and sorted(old.words) == sorted(new.words) and old.items != new.items:
         return "reverses the choice"
     if old.has("copular") and _NAME.match(old.value) and _NAME.match(new.value) and old.heads.isdisjoint(new.heads):

@@ -44,15 +44,14 @@ def spell_out(reply: str, asked: str) -> str | None:
         return None
     rules = grammar(detect(asked))
     sentences = [asked[start:end] for start, end in own_sentences(asked)]
-    if agrees(reply):
+    if agrees(reply) and grammar(detect(reply)).cue("adopts").search(_bare(reply)):
         offers = [
             offer["value"].strip("*_ ")
             for sentence in sentences
             if (offer := rules.cue("proposes").search(sentence.replace("*", "").replace("’", "'")))
         ]
-        takes_it = grammar(detect(reply)).cue("adopts").search(_bare(reply))
         is_clear = len(offers) == 1 and not rules.cue("alternatives").search(offers[0])
-        return rules.agreed.format(offers[0]) if takes_it and is_clear else None
+        return rules.agreed.format(offers[0]) if is_clear else None
     questions = [sentence for sentence in sentences if sentence.endswith(("?", "？"))]
     answer = rules.cue("answer").fullmatch(reply.strip().rstrip(".!。！").replace("’", "'"))
     if len(questions) != 1 or not answer or len(answer["value"]) > _LONGEST_ANSWER or is_small_talk(reply):

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from langmem_nodes.saving.rules.claims import SPEAKER, Claim, claims, is_number, words
+from langmem_nodes.saving.rules.claims import SPEAKER, Claim, claims, head, is_number, words
 from langmem_nodes.saving.rules.grammar import grammar
 from langmem_nodes.text.dates import find_dates
 from langmem_nodes.text.language import detect
@@ -24,7 +24,7 @@ def differences(a: str, b: str) -> list[str]:
     checks = {
         "numbers": _numbers(rest_a) != _numbers(rest_b),
         "dates": dates_a != dates_b,
-        "names": bool(_names(rest_a) - set(words(b)) or _names(rest_b) - set(words(a))),
+        "names": bool(_names(rest_a) - {*words(b), *words(rest_b)} or _names(rest_b) - {*words(a), *words(rest_a)}),
         "subject": _other_subject(a, b),
         "order": _swapped(a, b),
         "negation": _opposed(a, b),
@@ -43,7 +43,7 @@ def mentions(sentence: str, statement: str) -> bool:
 def _heard(claim: Claim, heard: set[str]) -> bool:
     rules = claim.rules
     for part in rules.cue("list").split(claim.value or claim.attribute)[: 1 if claim.has("one") else None]:
-        value = set(terms(rules.cue("light").sub("", rules.cue("circumstance").sub("", part.strip())) or part))
+        value = set(terms(head(part, rules)))
         # "Blue" or "41" could be anything's: it counts only beside what it is the value of.
         is_common = all(is_number(term) and len(term) < 3 for term in value) or (
             claim.has("copular") and part.islower() and part.isalpha() and not claim.has("one")
@@ -95,7 +95,7 @@ def _names(text: str) -> set[str]:
         for word in words(match[0])
         if match[0].casefold() not in stop_words() and (match.start() not in starts or word in subjects)
     )
-    return set(found) - {SPEAKER}
+    return (set(found) & set(words(text))) - {SPEAKER}
 
 
 def _other_subject(a: str, b: str) -> bool:

@@ -1,0 +1,32 @@
+import pytest
+
+from langmem_nodes.text.language import detect
+from langmem_nodes.text.terms import terms
+
+
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ("бюджета", "Решил увеличить бюджет на 20%"),
+        ("花生", "我对花生过敏"),
+        ("서울", "저는 서울에 살아요"),
+        ("buying", "She bought a kayak"),
+        ("ZX-4471", "ticket zx-4471 is open"),
+        ("елка", "Ёлки стоят"),
+    ],
+)
+def test_a_query_finds_other_forms_of_its_words(query, text):
+    assert terms(query)
+    assert set(terms(query)) <= set(terms(text))
+
+
+def test_stop_words_are_left_out():
+    assert terms("What is it that I have?") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [("I use Vim", "en"), ("Я использую VS Code", "ru"), ("我用Postgres", "zh"), ("Slack을 써요", "ko"), ("42", "en")],
+)
+def test_latin_names_do_not_change_the_language(text, code):
+    assert detect(text) == code
