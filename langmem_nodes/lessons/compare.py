@@ -37,7 +37,7 @@ def compare(one: str, other: str, cosine: float = 0.0) -> Stance:
     if _numbers(a.do) != _numbers(b.do):
         rest = _dice(a.do - _numbers(a.do), b.do - _numbers(b.do))
         return Stance.CONFLICT if _numbers(a.do) and _numbers(b.do) and rest == 1 else Stance.UNRELATED
-    if _swapped(a, b) or bool(a.do) != bool(b.do):
+    if _swapped(a, b) or (bool(a.do) != bool(b.do) and not _same_order(a, b)):
         return Stance.UNRELATED
     shared = overlap(one, other)
     return Stance.SAME if shared >= 0.75 or (shared >= 0.5 and cosine >= 0.8) else Stance.UNRELATED
@@ -49,42 +49,46 @@ def overlap(one: str, other: str) -> float:
 
 @lru_cache(maxsize=1024)
 def _read(text: str) -> _Advice:
-    code = detect(text)
+    code, text = detect(text), text.replace("’", "'")
     found: dict[str, set[str]] = {name: set() for name in ("when", "do", "dont", "first", "later")}
-    for statement in statements(text.replace("’", "'"), code):
+    for statement in statements(text, code):
         for clause in clauses(statement, code):
             _read_clause(clause, code, found)
-    do, dont = found["do"], found["dont"]
-    if then := cue(code, "before").search(text):
-        head, tail = set(meaning(text[: then.start()])), set(meaning(text[then.end() :]))
-        if not found["first"] and not found["later"]:
-            found["first"], found["later"] = head - found["when"], tail
-    first, later = found["first"] or (do if found["later"] else set()), found["later"] or do
-    return _Advice(tuple(meaning(text)), *map(frozenset, (found["when"], do, dont - do, first - later, later - first)))
+    when, do, dont, first, later = found.values()
+    if not first and not later and (then := cue(code, "before").search(text)):
+        first, later = set(meaning(text[: then.start()])) - when, set(meaning(text[then.end() :]))
+    elif first or later:
+        # "Before a migration, take a backup" names only one side in that clause.
+        first, later = first or do, later or do
+    return _Advice(tuple(meaning(text)), *map(frozenset, (when, do, dont - do, first - later, later - first)))
 
 
 def _read_clause(clause: str, code: str, found: dict[str, set[str]]) -> None:
-    # "Never deploy before testing" asks for the same order as "Test before deploying".
-    negated = bool(cue(code, "negation").search(clause))
     if condition := cue(code, "condition").search(clause):
         found["when"].update(meaning(clause[condition.end() :]))
         clause = clause[: condition.start()]
-        negated = bool(cue(code, "negation").search(clause))
-    for name in ("before", "after"):
-        if link := cue(code, name).search(clause):
-            head, tail = meaning(clause[: link.start()]), meaning(clause[link.end() :])
-            forward = (name == "before") != negated
-            found["first"].update(head if forward else tail)
-            found["later"].update(tail if forward else head)
-            found["when"].update(tail if negated or name == "after" else ())
-            found["dont" if negated else "do"].update(head)
-            return
-    rejected = cue(code, "rejection").search(clause)
-    head_text, tail_text = (clause[: rejected.start()], clause[rejected.end() :]) if rejected else (clause, "")
-    denial = cue(code, "negation").search(head_text)
-    found["do"].update(meaning(head_text[: denial.start()] if denial else head_text))
-    found["dont"].update(meaning(head_text[denial.end() :]) if denial else ())
-    found["do" if denial else "dont"].update(meaning(tail_text))
+    denial = cue(code, "negation").search(clause)
+    links = [(name, link) for name in ("before", "after") if (link := cue(code, name).search(clause))]
+    if denial and (lack := cue(code, "lack").search(clause, denial.end())):
+        links.append(("before", lack))
+    if links:
+        name, link = links[0]
+        head, tail = meaning(clause[: link.start()]), meaning(clause[link.end() :])
+        denied = denial is not None and denial.start() < link.start()
+        # "Never deploy before testing" asks for the same order as "Test before deploying".
+        forward = (name == "before") != denied
+        found["first"].update(head if forward else tail)
+        found["later"].update(tail if forward else head)
+        found["when"].update(tail if denied or name == "after" else ())
+        found["dont" if denied else "do"].update(head)
+    elif rejected := cue(code, "rejection").search(clause) or cue(code, "lack").search(clause):
+        found["dont" if denial else "do"].update(meaning(clause[: rejected.start()]))
+        found["dont"].update(meaning(clause[rejected.end() :]))
+    elif denial:
+        found["do"].update(meaning(clause[: denial.start()]))
+        found["dont"].update(meaning(clause[denial.end() :]))
+    else:
+        found["when" if cue(code, "opener").search(clause) else "do"].update(meaning(clause))
 
 
 def _same_occasion(a: _Advice, b: _Advice) -> bool:
@@ -96,20 +100,21 @@ def _same_occasion(a: _Advice, b: _Advice) -> bool:
 
 
 def _forbids(a: _Advice, b: _Advice) -> bool:
-    """Whether `a` warns against what `b` recommends."""
-    if a.first and b.first and a.first & b.first:
+    """Whether `a` warns against what `b` recommends. Only part of it is not enough: "Never retry payments"."""
+    if _same_order(a, b):
         return False
-    if a.first and a.dont & a.later and a.dont & b.later:
-        return False
-    # "Never retry blindly" leaves room for "Retry with backoff", and "Never deploy without tests" for both words.
     wanted = b.do | (b.when if a.dont & b.do else frozenset())
-    return _covered(a.dont, wanted) > 0.6 and not (a.do and _covered(a.do, b.do) == 1 and not b.dont)
+    return _covered(a.dont, wanted) > 0.6
+
+
+def _same_order(a: _Advice, b: _Advice) -> bool:
+    return bool(a.first & b.first and a.later & b.later)
 
 
 def _reversed(a: _Advice, b: _Advice) -> bool:
     crossed = min(_covered(a.first, b.later), _covered(a.later, b.first))
     recrossed = min(_covered(b.first, a.later), _covered(b.later, a.first))
-    return max(crossed, recrossed) >= 0.5 and not (a.first & b.first and a.later & b.later)
+    return max(crossed, recrossed) >= 0.5 and not _same_order(a, b)
 
 
 def _opposed(a: _Advice, b: _Advice) -> bool:

@@ -15,7 +15,7 @@ def cue(code: str, name: str) -> re.Pattern[str]:
     table = cues(code)["lessons"]
     if name not in table:
         return _NOTHING
-    lists = {key: f"(?:{'|'.join(words.replace('_', '[ ]').split())})" for key, words in table.get("words", {}).items()}
+    lists = {key: f"(?:{'|'.join(words.split()).replace('_', ' ')})" for key, words in table.get("words", {}).items()}
     return pattern(code, table[name], **lists)
 
 
