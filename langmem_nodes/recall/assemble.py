@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from langmem_nodes.recall import render
+from langmem_nodes.recall import deadline, render
 from langmem_nodes.recall.history import shows
 from langmem_nodes.recall.pack import pack
 from langmem_nodes.recall.prompt import Layout
@@ -16,6 +16,7 @@ from langmem_nodes.recall.wanted import WORKING, Wanted
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.tokens import counter
 from langmem_nodes.tiers.access import AccessCounts
+from langmem_nodes.tiers.notes import used as count_notes
 from langmem_nodes.tiers.search import Hit
 from langmem_nodes.tiers.space import Space
 from langmem_nodes.tiers.view import View
@@ -171,6 +172,8 @@ def _touch(
     homes = [(s, [hit.record for hit in hits if hit.space is s and hit.record.id in used]) for s in view.spaces]
     for space, records in homes:
         view.services.part(AccessCounts).touch(space, records, now)
+    if notes := [item.record for item in items if item.record.kind is Kind.NOTE]:
+        deadline.within(view, {WORKING: lambda: count_notes(view, notes)}, view.settings.recall.deadline_seconds / 10)
     return homes
 
 

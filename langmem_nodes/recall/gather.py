@@ -148,7 +148,7 @@ class _Reader:
         probe = self._scaled(hits)
         if not with_messages:
             return hits, probe
-        seeds = best_matches(hits, probe, self.view.settings.recall.candidates // 2)
+        seeds = best_matches(hits, probe, self.view.settings.recall.candidates // 3)
         near = search.around(seeds, {hit.record.id for hit in hits}, probe.encoded)
         return hits + [hit for hit in near if self.wanted.accepts(hit.record, self.now)], probe
 

@@ -55,22 +55,18 @@ def pack(
 
     block.fill(critical, budget)
     share = max(settings.known_tokens, int(settings.known_share * budget))
-    room = min(budget, block.used + share)
-    small = all_known and sum(len(item.record.text) + 30 for item in known) <= 5 * share
-    block.fill(known if small else _foremost(known, earned), room)
+    if not (all_known and block.has_room_for(known, share)):
+        # The most relevant have half of the share to themselves; the others compete with the excerpts.
+        # A question about a named speaker is no request that they would bear on, so then all compete.
+        share = 0 if any("speaker" in item.why for item in ranked) else max(settings.known_tokens, share // 2)
+    block.fill(known, min(budget, block.used + share))
     block.fill(notes, budget)
     block.fill(earned, budget, prefer_messages=True)
-    rest = [item for item in known if item.record.id not in block.served]
-    if all_known and block.has_room_for(rest):
-        block.fill(rest, budget)
+    if all_known and block.has_room_for(known, budget - block.used):
+        block.fill(known, budget)
     block.add_lessons(lessons, int(settings.lesson_share * budget))
     wanted = {item.record.id: item for item in (*critical, *earned, *notes, *known, *lessons)}
     return Packed(list(block.lines.values()), [item for id, item in wanted.items() if id not in block.served])
-
-
-def _foremost(known: Sequence[Recalled], earned: Sequence[Recalled]) -> list[Recalled]:
-    """When not all that is known can be shown, the most relevant."""
-    return list(known)
 
 
 @dataclass
@@ -111,10 +107,9 @@ class _Block:
             if misses == _MISSES:
                 return
 
-    def has_room_for(self, items: Sequence[Recalled]) -> bool:
-        room = self.budget - self.used
-        for item in items:
-            room -= self._cost(render.record_line(item.record, self.now, 0).text)
+    def has_room_for(self, items: Sequence[Recalled], room: int) -> bool:
+        for record in (item.record for item in items if item.record.id not in self.served):
+            room -= self._cost(render.record_line(record, self.now, 0).text)
             if room < 0:
                 return False
         return True

@@ -62,5 +62,4 @@ def _relevant(evidence: Evidence, settings: RecallSettings) -> NDArray[np.bool_]
     dated = evidence.signals.get("date", np.zeros(len(strength))) > 0
     if strength.max() < 1:
         return dated
-    answers = (evidence.signals["answer"] > 0) & (strength[evidence.previous] >= 1)
-    return (strength >= _NEAR_MISS) | answers | dated
+    return (strength >= _NEAR_MISS) | (strength[evidence.asked_in] >= 1) | dated

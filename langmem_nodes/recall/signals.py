@@ -16,7 +16,7 @@ from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.wanted import moments
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.dates import asks_when, has_time_words
-from langmem_nodes.text.embeddings import Encoded, token_rows
+from langmem_nodes.text.embeddings import Encoded, token_rows, unit
 from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers.search import Hit
 
@@ -31,6 +31,8 @@ _COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
 """Vocabularies list punctuation, single letters and function words first."""
 _BLIND_TRUST = 0.25
 _WINDOW = 2
+_CLEAR_LEAD = 1.25
+_FEW, _USUAL_SPREAD, _EVEN_SPREAD = 20, 0.1, 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +54,17 @@ class Evidence:
     """Of each text alone; `None` when there is none to trust."""
     coverage: Values
     """The share of the query's terms in each text alone, weighted by rarity."""
-    previous: NDArray[np.intp]
-    """The index of the message before each, or its own."""
+    asked_in: NDArray[np.intp]
+    """The index of the question that each answers, or its own."""
 
 
 def best_matches(hits: Sequence[Hit], probe: Probe, count: int) -> list[Hit]:
-    """The short messages and the records whose surroundings are worth fetching."""
+    """The messages and the records whose surroundings are worth fetching."""
     records = [hit.record for hit in hits]
     found, lengths, rarity = _term_table(records, probe.query, _named(records, probe.query))
     match = _meaning(hits, probe) + _bm25(found, lengths) @ rarity / 2
     order = sorted(range(len(hits)), key=lambda i: (-match[i], records[i].id))
-    messages = [hits[i] for i in order if records[i].kind is Kind.MESSAGE and "parts" not in records[i].details]
+    messages = [hits[i] for i in order if records[i].kind is Kind.MESSAGE]
     return messages[:count] + [hits[i] for i in order if records[i].source.log_id][: count // 2]
 
 
@@ -81,7 +83,9 @@ def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
         match.append(matches @ weights)
     own = np.mean(match, axis=0)
     asks = np.array([_traits(record.text).asks for record in records])
-    signals["answer"] = np.where(previous != np.arange(len(hits)), (own * asks)[previous], 0)
+    index = np.arange(len(hits))
+    asked_in = np.where(asks[previous], previous, index)
+    signals["answer"] = np.where(asked_in != index, own[asked_in], 0)
     # A record stands where its message does, so only one of the two may count towards a window.
     near = (threads[:, None] == threads) & (np.abs(turns[:, None] - turns) <= _WINDOW) & is_message
     in_window = np.maximum(near.astype(np.float32) @ found.astype(np.float32), found)
@@ -89,9 +93,26 @@ def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
     best = np.zeros(len(hits))
     np.maximum.at(best, threads, own)
     signals["thread"] = best[threads]
-    signals |= _circumstances(records, query, named, now)
+    if vectors := [hit.vector for hit in hits if hit.vector is not None]:
+        # A text that resembles every candidate is near many queries, and says little about this one.
+        centre = unit(np.mean(vectors, axis=0))
+        signals["distinct"] = 1 - np.clip([1 if hit.vector is None else hit.vector @ centre for hit in hits], 0, 1)
+    signals = {name: _evened(values) for name, values in signals.items()}
+    signals |= _circumstances(records, turns, query, named, now)
+    # A part of a long text that matches far better than anything whole is the answer, whoever wrote it.
+    signals["whole"][own > _CLEAR_LEAD * own[signals["whole"] > 0].max(initial=0)] = 1
     trusted = not probe.blind and any(hit.similarity is not None for hit in hits)
-    return Evidence(signals, meaning if trusted else None, (found > 0) @ rarity, previous)
+    return Evidence(signals, meaning if trusted else None, (found > 0) @ rarity, asked_in)
+
+
+def _evened(values: Values) -> Values:
+    """Scaled to a common spread, so that one set of weights suits every query and embedder.
+
+    A few candidates say little about the spread, so it is then taken to be the usual one.
+    """
+    trust = len(values) / (len(values) + _FEW)
+    spread = trust * float(values.std()) + (1 - trust) * _USUAL_SPREAD
+    return (values - trust * float(values.min())) * min(1.0, _EVEN_SPREAD / spread)
 
 
 class _Traits(NamedTuple):
@@ -193,12 +214,18 @@ def _places(records: Sequence[Record]) -> tuple[NDArray[np.intp], NDArray[np.int
         for index, record in enumerate(records)
         if record.kind is Kind.MESSAGE and record.details.get("part", 0) + 1 == record.details.get("parts", 1)
     }
-    previous = [ends.get((thread, turn - 1), index) for index, (thread, turn) in enumerate(places)]
+    previous = [
+        # The assistant's "Noted." follows a question without answering it.
+        index if r.source.role == "assistant" and _traits(r.text).length < 3 else ends.get((thread, turn - 1), index)
+        for index, (r, (thread, turn)) in enumerate(zip(records, places, strict=True))
+    ]
     threads, turns = np.array(places, dtype=np.intp).T
     return threads, turns, np.array(previous, dtype=np.intp)
 
 
-def _circumstances(records: Sequence[Record], query: Query, named: set[str], now: datetime) -> dict[str, Values]:
+def _circumstances(
+    records: Sequence[Record], turns: NDArray[np.intp], query: Query, named: set[str], now: datetime
+) -> dict[str, Values]:
     """Who said it, when, and what sort of statement it is."""
     about_assistant = bool(ABOUT_ASSISTANT.search(query.asked))
     preferred = {source.log_id for record in records if record.kind is Kind.PREFERENCE for source in record.sources}
@@ -208,9 +235,12 @@ def _circumstances(records: Sequence[Record], query: Query, named: set[str], now
         "role": [reply == about_assistant for reply in replies],
         "whole": [not piece or (reply and about_assistant) for piece, reply in zip(pieces, replies, strict=True)],
         "personal": [r.kind is not Kind.MESSAGE or _traits(r.text).personal for r in records],
-        "preference": [record.kind is Kind.PREFERENCE or record.id in preferred for record in records],
+        "opening": [turn == 0 for turn in turns.tolist()],
     }
-    if len(named) == 1:
+    if not named:
+        # Preferences bear on what the user asks for, more than on a question about somebody.
+        flags["preference"] = [record.kind is Kind.PREFERENCE or record.id in preferred for record in records]
+    if named:
         flags["speaker"] = [record.source.speaker in named for record in records]
     if periods := query.periods(now):
         flags["date"] = [any(start <= at < end for at in moments(r) for start, end in periods) for r in records]

@@ -13,11 +13,11 @@ from langmem_nodes.saving.conversation import clean
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
 from langmem_nodes.text.passages import split
-from langmem_nodes.tiers.space import Draft, Space
+from langmem_nodes.tiers.owner import Section
+from langmem_nodes.tiers.space import Space
 from langmem_nodes.tiers.view import View
 
 _LONGEST_ID = 4096
-_PROBED = 8
 
 
 class Documents(ScopeBase):
@@ -42,7 +42,7 @@ class Documents(ScopeBase):
                 # Embedding is the slow part, and the write finds it done, so the lock is held briefly.
                 view.backend.extras.encode([passage.text for passage in passages])
             with view.own.edit() as draft:
-                old = _stored(view.own, draft, id)
+                old = _stored(view.own, id)
                 for passage in passages:
                     before = old.pop(passage.id, None)
                     if not before or replace(passage, **_dates(before, passage)) != before:
@@ -59,7 +59,7 @@ class Documents(ScopeBase):
         checked = dict.fromkeys(map(_id, several))
         with view.own.edit() as draft:
             for id in checked:
-                passages = _stored(view.own, draft, id)
+                passages = _stored(view.own, id)
                 removed += bool(passages)
                 for key in passages:
                     draft.delete(key)
@@ -74,10 +74,6 @@ def _id(value: object) -> str:
     return inputs.text(value, "A document's id", _LONGEST_ID)
 
 
-def _key(space: Space, id: str, part: int) -> str:
-    return record_id(Kind.KNOWLEDGE, space.owner.key, id, part)
-
-
 def _passages(view: View, id: str, pages: Sequence[Document]) -> list[Record]:
     pieces = []
     for page in pages:
@@ -86,22 +82,25 @@ def _passages(view: View, id: str, pages: Sequence[Document]) -> list[Record]:
     now = view.now()
     return [
         Record(
-            id=_key(view.own, id, part),
+            id=record_id(Kind.KNOWLEDGE, view.owner.key, id, part),
             text=text,
             kind=Kind.KNOWLEDGE,
             created_at=now,
             source=Source(at=now, agent=view.owner.agent, document=str(metadata.get("source") or id)),
+            slot=_slot(id),
             metadata=metadata,
-            details={"document": id, "part": part, "parts": len(pieces)},
+            details={"document": id, "part": part},
         )
         for part, (text, metadata) in enumerate(pieces)
     ]
 
 
-def _stored(space: Space, draft: Draft, id: str) -> dict[str, Record]:
-    """Any passage says how many there are; the first may have been forgotten and purged."""
-    some = draft.get(_key(space, id, part) for part in range(_PROBED)).values()
-    return draft.get(_key(space, id, part) for part in range(max((p.details["parts"] for p in some), default=0)))
+def _slot(id: str) -> str:
+    return f"document:{digest(id)}"
+
+
+def _stored(space: Space, id: str) -> dict[str, Record]:
+    return {passage.id: passage for passage in space.scan(Section.KNOWLEDGE, {"slot": _slot(id)})}
 
 
 def _dates(before: Record, passage: Record) -> dict[str, Any]:

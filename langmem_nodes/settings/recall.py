@@ -12,31 +12,35 @@ Weight = Annotated[float, Field(ge=0)]
 class Weights(Group):
     """What each signal adds to relevance. Every signal runs from 0 to 1, and only the ratios matter."""
 
-    meaning: Weight = 4
+    meaning: Weight = 6
     """Similarity of the query's vector and the text's."""
-    keywords: Weight = 2
+    keywords: Weight = 4
     """The query's terms in the text (BM25)."""
-    tokens: Weight = 6
+    tokens: Weight = 10
     """Each query token's best match in the text or the message before it. Needs the local embedder."""
-    answer: Weight = 3
+    answer: Weight = 4
     """The message follows a question that matches."""
-    window: Weight = 3
+    window: Weight = 8
     """The query's terms within two messages either side."""
-    thread: Weight = 4
+    thread: Weight = 8
     """The best match in the same thread."""
-    speaker: Weight = 1.5
+    distinct: Weight = 2
+    """It is unlike the other candidates."""
+    speaker: Weight = 2
     """The query names who said it."""
-    date: Weight = 2
+    date: Weight = 4
     """It was said, or happened, at a time that the query names."""
-    when: Weight = 1
+    when: Weight = 1.5
     """The query asks when, and the text has a time in it."""
-    personal: Weight = 0.5
+    personal: Weight = 1
     """The speaker talks about themselves."""
-    preference: Weight = 1.5
+    opening: Weight = 1
+    """It opens a thread, where people bring their news."""
+    preference: Weight = 2
     """It states a preference or a standing instruction."""
     role: Weight = 1
     """The user said it; or the assistant did, and the query asks what the assistant said."""
-    whole: Weight = 2
+    whole: Weight = 4
     """It is a whole statement, not a part of a long reply or of pasted text."""
 
 
@@ -65,7 +69,7 @@ class RecallSettings(Group):
     """The similarity that makes an excerpt or a lesson relevant."""
     min_keywords: Share = 0.4
     """The share of the query's terms, weighted by rarity, that does the same."""
-    candidates: Positive = 48
+    candidates: Positive = 64
     """How many of the user's messages each of dense and keyword search nominates. Other pools follow it."""
     scan_limit: Positive = 2000
     """How many items of a section are read when there is no index, or it is down."""

@@ -20,6 +20,9 @@ from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.space import Space, from_item, oldest_first
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from langmem_nodes.text.embeddings import Encoded
 
 _WIDER = 8
@@ -44,6 +47,7 @@ class Hit:
     record: Record
     similarity: float | None = None
     token_bits: bytes | None = None
+    vector: NDArray[np.float32] | None = None
 
 
 def similar(
@@ -102,7 +106,9 @@ def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None) -> lis
     for hit in seeds:
         if "page" in (details := hit.record.details) and "position" in details:
             thread, namespace = details["page"].rpartition("-")[0], hit.space.owner.namespace(Section.PAGES)
-            near = (divmod(details["position"] + step, PAGE_SIZE) for step in _NEIGHBOURS)
+            # Of a long message, only what it replies to is wanted.
+            steps = (-details["part"] - 1,) if "parts" in details else _NEIGHBOURS
+            near = (divmod(details["position"] + step, PAGE_SIZE) for step in steps)
             places += [(hit.space, (namespace, f"{thread}-{page}"), index) for page, index in near if page >= 0]
     pages = backend.get(list(dict.fromkeys(address for _, address, _ in places)))
     for space, address, index in places:
@@ -122,7 +128,7 @@ def _fetch(backend: Backend, addresses: Sequence[Address]) -> list[Stored]:
 def _hit(space: Space, item: Stored, encoded: Encoded | None) -> Hit | None:
     record = from_item(item.namespace, item.key, item.value)
     similarity = float(item.vector.dot(encoded.vector)) if encoded and item.vector is not None else None
-    return record and Hit(space, record, similarity, item.token_bits)
+    return record and Hit(space, record, similarity, item.token_bits, item.vector)
 
 
 def _read(spaces: Sequence[Space], text: str, draws: Sequence[Draw], limit: int | None, ask: bool) -> list[list[Hit]]:
