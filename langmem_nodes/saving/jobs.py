@@ -18,7 +18,6 @@ from langmem_nodes.saving.candidates import Said
 from langmem_nodes.saving.conversation import Batch
 from langmem_nodes.settings.saving import QueueSettings
 from langmem_nodes.store.extras import Address
-from langmem_nodes.tiers import erasure
 from langmem_nodes.tiers.backend import Backend
 from langmem_nodes.tiers.owner import Owner, system_namespace
 from langmem_nodes.tiers.space import Draft, Space
@@ -85,21 +84,18 @@ def job_for(view: View, batch: Batch) -> Job:
     return Job(thread_id=batch.thread_id, said=batch.said, previous=batch.previous, for_reader=for_reader)
 
 
-def put(draft: Draft, job: Job) -> Job:
-    """Add a job, or write one again."""
-    owner = draft.space.owner
-    before = entry(draft.space.backend, owner)
+def put(draft: Draft, *jobs: Job) -> None:
+    """Add jobs, or write them again. Call it once for a draft."""
+    before = entry(draft.space.backend, draft.space.owner)
     last = before.last if before else 0
-    if not job.key:
-        last = max(time.time_ns() // 1000, last + 1)
-        job = replace(job, key=f"{last:020d}")
-    draft.set_value(SECTION, job.key, _dump(job))
-    if job.due is not None:
-        now = Entry(owner=owner, due=job.due, owed=job.saved is not None, last=last)
+    for job in jobs:
+        number = int(job.key or max(time.time_ns() // 1000, last + 1))
+        draft.set_value(SECTION, f"{number:020d}", _dump(job))
+        last = max(last, number)
+    if now := _entry_for(draft.space.owner, jobs, last):
         if before:
             now = replace(now, due=min(now.due, before.due), owed=now.owed and before.owed, lease=before.lease)
         _put_entry(draft, now)
-    return job
 
 
 def listed(space: Space) -> list[Job]:
@@ -151,20 +147,18 @@ def release(space: Space, token: str) -> None:
         now = entry(space.backend, space.owner)
         if not now or now.lease.get("token") != token:
             return
-        left = _remaining(space, now.last)
-        _put_entry(draft, left) if left else draft.set_item(_address(space.owner), None)
+        left = _entry_for(space.owner, listed(space), now.last)
+        draft.set_item(_address(space.owner), asdict(left) if left else None)
     # On a store with no lock across processes, another process may have added a job just now.
-    if not left and not space.backend.extras and (left := _remaining(space, now.last)):
+    if not left and not space.backend.extras and (left := _entry_for(space.owner, listed(space), now.last)):
         with space.edit() as draft:
             _put_entry(draft, left)
 
 
-def _remaining(space: Space, last: int) -> Entry | None:
-    jobs = [job for job in listed(space) if job.due is not None]
-    if not jobs:
-        return None
-    owed = all(job.saved is not None for job in jobs)
-    return Entry(owner=space.owner, due=min(job.due or 0 for job in jobs), owed=owed, last=last)
+def _entry_for(owner: Owner, jobs: Sequence[Job], last: int) -> Entry | None:
+    dues = [job.due for job in jobs if job.due is not None]
+    owed = all(job.saved is not None for job in jobs if job.due is not None)
+    return Entry(owner=owner, due=min(dues), owed=owed, last=last) if dues else None
 
 
 def _address(owner: Owner) -> Address:
@@ -172,13 +166,13 @@ def _address(owner: Owner) -> Address:
 
 
 def _put_entry(draft: Draft, entry: Entry) -> None:
-    draft.set_item(_address(entry.owner), asdict(entry) | erasure.labels(entry.owner))
+    draft.set_item(_address(entry.owner), asdict(entry))
 
 
 def _read_entry(value: dict[str, Any] | None) -> Entry | None:
     try:
         fields = {name: (value or {})[name] for name in Entry.__dataclass_fields__}
-        return Entry(**fields | {"owner": Owner(**fields["owner"])})
+        return Entry(owner=Owner(**fields.pop("owner")), **fields)
     except (KeyError, TypeError):
         return None
 
@@ -190,7 +184,8 @@ def _dump(job: Job) -> dict[str, Any]:
 
 def _load(key: str, value: dict[str, Any]) -> Job:
     said, previous = [Said.from_json(said) for said in value["said"]], value["previous"]
-    return Job(**value | {"key": key, "said": said, "previous": previous and Said.from_json(previous)})
+    read: dict[str, Any] = {"key": f"{int(key):020d}", "said": said, "previous": previous and Said.from_json(previous)}
+    return Job(**value | read)
 
 
 _host = cache(socket.gethostname)

@@ -32,15 +32,11 @@ class Saved:
         return Saved(receipts, self.logged + other.logged, self.usage + other.usage, self.queued or other.queued)
 
 
-def save(view: View, batch: Batch, found: Extraction | None = None, job: Job | None = None) -> Steps[Saved]:
-    """Log the messages and save their candidates in one write, extracting them first unless they are given.
+def save(view: View, batch: Batch, found: Extraction, job: Job | None = None) -> Steps[Saved]:
+    """Log the messages and save their candidates in one write.
 
     If the model is down, the same write queues the messages for it to read later. `job` is finished by that write too.
     """
-    spent = Usage()
-    if found is None:
-        found = yield from extract(view, batch, queued=job is not None)
-        spent = found.usage
     owed = job is not None and job.saved is not None
     offers = [(candidate, _offer(view, batch, candidate)) for candidate in found.candidates]
     if owed and found.by == "rules":
@@ -51,7 +47,7 @@ def save(view: View, batch: Batch, found: Extraction | None = None, job: Job | N
     judged = Judgement() if found.down else (yield from judge(view, records, queued=job is not None))
     with erasure.edit(view, batch.epoch) as draft:
         if job and not _is_still_queued(draft, job):
-            return Saved(usage=spent + judged.usage)
+            return Saved(usage=judged.usage)
         # Another worker may have saved the same turn while this one was extracting.
         saved = draft.get(passages)
         new = [passage for id, parts in passages.items() if id not in saved for passage in parts]
@@ -67,7 +63,7 @@ def save(view: View, batch: Batch, found: Extraction | None = None, job: Job | N
         elif job:
             draft.set_value(jobs.SECTION, job.key, None)
     receipts = [*batch.refused, *receipts, *found.skipped, *_trouble(found, receipts)]
-    return Saved(receipts, len(passages) - len(saved), spent + judged.usage, queued)
+    return Saved(receipts, len(passages) - len(saved), judged.usage, queued)
 
 
 def enqueue(view: View, batch: Batch) -> Saved:
@@ -87,7 +83,8 @@ def save_job(view: View, job: Job, epoch: int) -> Steps[Saved]:
         texts = logged(view.own, [s.id for s in (*said, previous) if s])
         said, previous = [texts[s.id] for s in said if s.id in texts], previous and texts.get(previous.id)
     batch = Batch(thread_id=job.thread_id, said=said, previous=previous, epoch=epoch)
-    return (yield from save(view, batch, job=job))
+    found = yield from extract(view, batch, queued=True)
+    return Saved(usage=found.usage) + (yield from save(view, batch, found, job))
 
 
 def save_record(view: View, record: Record) -> Steps[Receipt]:

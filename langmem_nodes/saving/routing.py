@@ -7,7 +7,7 @@ from langmem_nodes.errors import RunError
 from langmem_nodes.records import Action, Receipt
 from langmem_nodes.saving import jobs, pipeline, worker
 from langmem_nodes.saving.conversation import Batch, clean
-from langmem_nodes.saving.extraction import Extraction
+from langmem_nodes.saving.extraction import Extraction, extract
 from langmem_nodes.saving.health import ModelHealth
 from langmem_nodes.saving.pipeline import Saved
 from langmem_nodes.settings import Settings
@@ -18,7 +18,7 @@ from langmem_nodes.tiers.view import View
 logger = logging.getLogger(__name__)
 
 _CAUGHT_UP = 3
-"""The most queued saves that one turn does. The workers do the rest."""
+"""The most queued saves that a turn does once the model has answered it. The workers do the rest."""
 
 
 def save_all(
@@ -34,9 +34,11 @@ def save_all(
         for batch in batches:
             if not queueing:
                 try:
-                    found = extracted(batch)
-                    if batch is batches[0] and not (found and found.down):
-                        total += yield from _catch_up(view)
+                    if not (found := extracted(batch)):
+                        found = yield from extract(view, batch)
+                        total += Saved(usage=found.usage)
+                    if batch is batches[0] and not found.down:
+                        total += yield from _catch_up(view, _CAUGHT_UP if found.by != "rules" else 1)
                     total += yield from pipeline.save(view, batch, found)
                     continue
                 except RunError as error:
@@ -64,9 +66,9 @@ def failure(error: Exception, settings: Settings) -> Receipt:
     return Receipt(Action.FAILED, None, f"The save failed, and will be tried again: {why}")
 
 
-def _catch_up(view: View) -> Steps[Saved]:
+def _catch_up(view: View, limit: int) -> Steps[Saved]:
     """What an earlier turn could not finish comes first."""
     entry, health = jobs.entry(view.backend, view.owner), view.services.part(ModelHealth)
     if not entry or (entry.owed and health.hanging):
         return Saved()
-    return (yield from worker.drain(view, lambda _: True, _CAUGHT_UP)) or Saved()
+    return (yield from worker.drain(view, lambda _: True, limit)) or Saved()

@@ -35,9 +35,9 @@ def find_support(text: str, quote: str | None, saids: Sequence[Said], previous: 
         earlier = before[said.id]
         # "Yes, let's go with that" takes its meaning from the other side's message.
         context = f"{said.speaker or ''}\n{said.text}\n{earlier.text if earlier and earlier.role != said.role else ''}"
-        if (exact := _locate(quote or "", said.text)) and _bears_out(text, context, _WITH_QUOTE):
-            if not _flipped(text, exact, said.text):
-                return Support(said, exact)
+        exact = _locate(quote or "", said.text)
+        if exact and _bears_out(text, context, _WITH_QUOTE) and not _flipped(text, exact, said.text):
+            return Support(said, exact)
     found = [
         Support(said, sentence)
         for said in ordered

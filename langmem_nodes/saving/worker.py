@@ -77,9 +77,7 @@ def retry(view: View) -> int:
     for space in (space for space in view.spaces if space.owner.user == view.owner.user):
         with space.edit() as draft:
             failed = [job for job in jobs.listed(space) if job.due is None]
-            # The entry is written from the last of them, so that has to be one that the rules can do, if any is.
-            for job in sorted(failed, key=lambda job: job.saved is None):
-                jobs.put(draft, replace(job, attempts=0, due=0, error=""))
+            jobs.put(draft, *(replace(job, attempts=0, due=0, error="") for job in failed))
         count += len(failed)
     view.services.part(Workers).wake(view)
     return count
@@ -210,16 +208,24 @@ class Workers:
         return entry.due <= time.time() and not entry.leased and (not entry.owed or _can_read(self._services))
 
     def _work(self, due: "SimpleQueue[View]", key: object) -> None:
+        tried: list[str] = []
+
+        def wanted(job: Job) -> bool:
+            if is_due := (job.due or 0) <= time.time():
+                tried.append(job.key)
+            return is_due
+
         try:
             for view in _taken(due):
                 if not self._closed and (entry := jobs.entry(view.backend, view.owner)) and self._is_due(entry):
-                    run(drain(view, lambda job: (job.due or 0) <= time.time(), stopped=lambda: self._closed))
+                    run(drain(view, wanted, stopped=lambda: self._closed))
         except Exception as error:
             self._failed(error)
         finally:
             with self._lock:
                 del self._busy[key]
-            self._woken.set()
+            if tried:  # More may have been queued under the lease.
+                self._woken.set()
 
     def _failed(self, error: Exception) -> None:
         self._paused_until = time.time() + self._settings.retry_seconds

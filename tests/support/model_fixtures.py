@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 
@@ -7,3 +9,12 @@ def scripted():
     from tests.support.model_script import ScriptedModel
 
     return lambda *replies, **options: ScriptedModel(replies=list(replies), **options)
+
+
+@pytest.fixture
+def model_server():
+    """`model_server(reply, ...)` starts an OpenAI-compatible server; its `.model()` is a real `ChatOpenAI`."""
+    from tests.support.model_server import ModelServer
+
+    with ExitStack() as stack:
+        yield lambda *replies, **options: stack.enter_context(ModelServer(*replies, **options))

@@ -53,3 +53,13 @@ def _result(prompt, reply):
         usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
         reply = AIMessage(text, usage_metadata=usage)
     return ChatResult(generations=[ChatGeneration(message=reply.model_copy())])
+
+
+def memories(*items):
+    """An extraction answer. An item is `(text, quote)`, optionally followed by a dict of other fields."""
+    return {"memories": [{"text": text, "quote": quote, **(more[0] if more else {})} for text, quote, *more in items]}
+
+
+def pairs(prompt):
+    """The pairs in a judging prompt; none in any other."""
+    return [json.loads(line) for line in prompt.splitlines() if line.startswith('{"pair"')]
