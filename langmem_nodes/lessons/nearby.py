@@ -1,18 +1,20 @@
 """Finding the lessons that bear on a text, on any store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import sqrt
 from typing import NamedTuple
 
+from langmem_nodes.lessons.wording import meaning
 from langmem_nodes.records import Record, Status
 from langmem_nodes.store.extras import Pool
 from langmem_nodes.text.language import detect
-from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers.owner import Section
-from langmem_nodes.tiers.space import Space, from_item
+from langmem_nodes.tiers.space import Space, from_item, indexed_text
 
 _ACTIVE = {"status": str(Status.ACTIVE)}
 _POOL = 32
-_SHARED_WORDS_WEIGHT = 0.3
+# What shared words are worth: with no embedder, beside one, and when there is just one, which may be chance.
+_WORDS_ALONE, _WORDS, _ONE_WORD = 1.5, 0.7, 0.2
 
 
 class Near(NamedTuple):
@@ -22,11 +24,9 @@ class Near(NamedTuple):
 
 def nearby(spaces: Sequence[Space], text: str) -> list[Near]:
     """Active lessons, the most relevant first. Nothing is embedded for an owner who has none."""
-    found = []
-    wanted = frozenset(terms(text))
-    for space in spaces:
-        for record, cosine in _candidates(space, text):
-            found.append(Near(record, _relevance(record, cosine, text, wanted)))
+    candidates = [candidate for space in spaces for candidate in _candidates(space, text)]
+    wanted = frozenset(meaning(text) if candidates else ())
+    found = [Near(record, _relevance(record, cosine, text, wanted)) for record, cosine in candidates]
     return sorted(found, key=lambda near: (-round(near.relevance, 4), near.record.id))
 
 
@@ -50,11 +50,21 @@ def _candidates(space: Space, text: str) -> list[tuple[Record, float | None]]:
 
 
 def _relevance(lesson: Record, cosine: float | None, text: str, wanted: frozenset[str]) -> float:
-    own = set(terms(f"{lesson.text} {lesson.details.get('situation', '')}"))
-    overlap = len(own & wanted) / max(1, min(len(own), len(wanted)))
+    own = set(meaning(indexed_text(lesson)))
+    shared = sum(0.25 if _is_han(term) and len(term) == 1 else 1 for term in own & wanted)
+    overlap = shared / sqrt(_words(own) * _words(wanted)) if shared else 0.0
     if cosine is None:
-        return overlap**0.5
-    # An embedder that knows only English finds any two texts in another script alike.
-    if detect(text) != "en" and detect(text) == detect(lesson.text):
-        return min(overlap**0.5, cosine + overlap)
-    return cosine + _SHARED_WORDS_WEIGHT * overlap
+        return _WORDS_ALONE * overlap
+    # An embedder that knows only English finds any two texts in other scripts alike.
+    if detect(text) != "en" and detect(indexed_text(lesson)) != "en":
+        return min(_WORDS_ALONE * overlap, cosine + overlap)
+    return cosine + (_WORDS if shared > 1 else _ONE_WORD) * overlap
+
+
+def _words(terms: Iterable[str]) -> float:
+    """Chinese gives a term for each sign and each pair of signs: about three a word."""
+    return sum(1 / 3 if _is_han(term) else 1 for term in terms)
+
+
+def _is_han(term: str) -> bool:
+    return "㐀" <= term[0] <= "鿿"

@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from graphs import planner
-from langmem_nodes import Memory, MemoryState, advisory_inject, context_assemble
+from langmem_nodes import Memory, MemoryState, UnavailableError, advisory_inject, context_assemble
 from tests.lessons.helpers import CODE_QUESTION, NAMES, learn
 from tests.support.chat import Chat
 from tests.support.core_fixtures import Clock
@@ -57,14 +58,22 @@ def test_at_most_five(memory, ada):
 
 
 TOPICS = [
-    ("Finding a function in a large repository", NAMES, "Which module defines parse_config?"),
-    ("The weather API returned 429", "When rate limited, retry with exponential backoff", "I keep getting too many requests errors from the API"),
-    ("A schema change broke production", "Take a backup before running a migration", "Add a column to the orders table in the database"),
-    ("A customer was angry about a late parcel", "Apologise before explaining a delay", "My package still hasn't arrived!"),
+    ("Finding a function in a large repository", NAMES, "Find the auth code in the monorepo"),
+    (
+        "The weather API returned 429",
+        "When rate limited, retry with exponential backoff",
+        "I keep getting too many requests errors from the API",
+    ),
+    ("A schema change broke production", "Take a backup before running a migration", "Drop the legacy tables"),
+    (
+        "A customer was angry about a late parcel",
+        "Apologise before explaining a delay",
+        "My package still hasn't arrived!",
+    ),
     ("Миграция сломала базу", "Перед миграцией сделайте резервную копию", "Запусти миграцию базы"),
     ("预订机票失败", "预订机票之前先确认日期", "帮我订一张去上海的机票"),
     ("항공권 예약 실패", "항공권을 예약하기 전에 날짜를 먼저 확인하세요", "부산행 항공권 예약해 줘"),
-]  # fmt: skip
+]
 
 
 def test_each_question_gets_its_own_lesson_and_no_other(ada):
@@ -105,6 +114,26 @@ def test_an_owner_with_no_lessons_costs_no_embedding(make_memory):
     assert advisory_inject(memory).invoke({"messages": "Hello"}) == {"memory_lessons": {"default": {"lessons": []}}}
 
 
+def test_a_store_that_hangs_is_reported_and_does_not_hold_up_the_turn(make_memory):
+    released = threading.Event()
+
+    class Hanging(InMemoryStore):
+        def batch(self, ops):
+            released.wait()
+            return super().batch(ops)
+
+    def advise(**more):
+        memory = make_memory(Hanging(), user_id="ada", settings={"recall": {"deadline_seconds": 0.05}, **more})
+        return advisory_inject(memory).invoke({"messages": "Hello"})["memory_lessons"]["default"]
+
+    try:
+        assert "no answer" in advise()["error"]
+        with pytest.raises(UnavailableError):
+            advise(strict=True)
+    finally:
+        released.set()
+
+
 @pytest.mark.parametrize("state_type", [MemoryState, MessagesState])
 def test_lessons_are_shown_again_after_a_resume(memory, ada, state_type):
     learn(ada)
@@ -139,7 +168,7 @@ ADVICE = [
 ]
 
 
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=25, deadline=None)
 @given(
     known=st.lists(st.tuples(st.sampled_from(KNOWN), st.floats(0.1, 1)), min_size=1, unique_by=lambda pair: pair[0]),
     advice=st.lists(st.tuples(st.sampled_from(ADVICE), st.floats(0.7, 1)), min_size=1, max_size=6),

@@ -12,7 +12,7 @@ def pairs(text):
 
 SAME = pairs("""
 In a large repository, search file names before reading files | Search file names before reading files in big repos
-In a large repository, search file names before reading files | In large codebases, search the file names first, then read the files
+In a large repo, search names before reading files | In large codebases, search the names first, then read the files
 Validate dates before calling the booking tool | Always check dates before you call the booking tool.
 Never deploy on Fridays | Avoid deploying on a Friday
 Take a backup before running a migration | Before running a migration, take a backup
@@ -25,7 +25,7 @@ When rate limited, retry with exponential backoff | Retry with exponential backo
 CONFLICT = pairs("""
 Always retry when a request times out | Never retry when a request times out
 When a deploy fails, roll back at once | When a deploy fails, do not roll back; fix forward
-In a large repository, search file names before reading files | In a large repository, read files before searching file names
+In a large repo, search file names before reading files | In a large repo, read files before searching file names
 Run the linter before the tests | Run the linter after the tests
 Run migrations before deploying the code | Deploy the code first, then run migrations
 Prefer polling over webhooks | Prefer webhooks over polling

@@ -1,5 +1,6 @@
 import pytest
 
+from langmem_nodes import InputError
 from tests.lessons.helpers import CODE_QUESTION, NAMES, call, fixed_date, learn, review, turn
 
 
@@ -65,7 +66,8 @@ def test_a_replay_does_not_bring_a_forgotten_lesson_back(plain):
 def test_an_edit_cannot_turn_a_lesson_into_a_fact(plain):
     ada = plain().user("ada")
     id = learn(ada).record.id
-    assert "'no fact'" in ada.edit(id, "The project uses Go").reason
+    with pytest.raises(InputError, match="'no fact'"):
+        ada.edit(id, "The project uses Go")
     assert ada.get(id).text == NAMES
 
 
