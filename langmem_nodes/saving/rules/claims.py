@@ -85,7 +85,7 @@ def _claim(clause: Clause, rules: Grammar) -> Claim:
         dropped = next(filter(None, swap.groups()), "")
         value = f"{value[: swap.start()]} {value[swap.end() :]}".strip()
     parts = [part for part in rules.cue("list").split(value) if part.strip()]
-    attribute = " ".join(filter(None, (clause.frame and clause.frame.attribute, *words(clause.key, rules.code))))
+    attribute = " ".join(filter(None, (clause.frame.attribute if clause.frame else "", *words(clause.key, rules.code))))
     return Claim(
         subject=SPEAKER if "speaker" in features else " ".join(words(rules.cue("owner").sub("", subject), rules.code)),
         attribute=attribute,

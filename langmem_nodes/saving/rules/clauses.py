@@ -6,8 +6,9 @@ The steps are the same in every language. Openers ("by the way") come off the fr
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from langmem_nodes.records import Kind
 from langmem_nodes.saving.rules.grammar import Features, Frame, Grammar, Rule, grammar
@@ -61,42 +62,57 @@ class Clause:
         return Kind.THOUGHT if "hedge" in self.features else self.frame.kind
 
 
+class _Piece(NamedTuple):
+    start: int
+    end: int
+    link: str
+    may_share: bool
+    """It may lean on the subject of the clause before."""
+
+
 @lru_cache(maxsize=4096)
 def clauses(sentence: str) -> tuple[Clause, ...]:
     """The clauses of one sentence."""
     rules = grammar(detect(mask_quotes(sentence)))
-    pieces = list(_pieces(sentence, rules))
     found: list[Clause] = []
-    for start, end, link in pieces:
-        asked = end == len(sentence) and link != "because" and bool(_QUESTION_MARK.search(sentence[-20:]))
-        clause = _read(sentence[start:end][:_LONGEST_CLAUSE], rules, link, found[-1] if found else None, asked)
-        found.append(replace(clause, start=start, end=end))
+    for piece in _pieces(sentence, rules):
+        found.append(_read(sentence, piece, rules, found[-1] if found else None))
     return tuple(found)
 
 
-def _pieces(sentence: str, rules: Grammar) -> Iterator[tuple[int, int, str]]:
+def _pieces(sentence: str, rules: Grammar) -> Iterator[_Piece]:
     masked = mask_quotes(sentence[: _MOST_CLAUSES * _LONGEST_CLAUSE]).replace("’", "'").replace("ё", "е")
-    start, link = 0, ""
+    start, link, may_share = 0, "", False
     for _, gap in zip(range(_MOST_CLAUSES), rules.cue("break").finditer(masked), strict=False):
         before = _open(_tidy(masked[start : gap.start()][:_LONGEST_CLAUSE], rules), rules, set())
         shares_verb = gap.groupdict().get("shared") is not None and rules.cue("governs").search(before)
         if before and not shares_verb and not rules.cue("fronted").fullmatch(before) and gap.end() < len(masked):
-            yield start, gap.start(), link
+            yield _Piece(start, gap.start(), link, may_share)
             links = (name for name in ("because", "but", "and") if gap.groupdict().get(name) is not None)
             start, link = gap.end(), next(links, "comma")
-    yield start, len(sentence), link
+            # A language that needs its subjects marks the breaks after which one may be left out.
+            may_share = gap.groupdict().get("shared", "") is not None
+    yield _Piece(start, len(sentence), link, may_share)
 
 
-def _read(text: str, rules: Grammar, link: str, before: Clause | None, asked: bool) -> Clause:
+def _read(sentence: str, piece: _Piece, rules: Grammar, before: Clause | None) -> Clause:
+    start, end, link, may_share = piece
+    asked = end == len(sentence) and link != "because" and _QUESTION_MARK.search(sentence[-20:])
     features = {"subordinate"} if link == "because" else set()
-    text = _open(_tidy(text, rules), rules, features)
+    text = _open(_tidy(sentence[start:end][:_LONGEST_CLAUSE], rules), rules, features)
     if "order" not in features and (asked or rules.cue("question").search(mask_quotes(text))):
         features.add("question")
     if date_spans(text):
         features.add("dated")
     subject, predicate = _subject(text, rules, features)
     elided = ""
-    if before and not subject and "order" not in features and _shares_subject(before, link, predicate, rules):
+    if (
+        before
+        and may_share
+        and not subject
+        and "order" not in features
+        and _shares_subject(before, link, predicate, rules)
+    ):
         subject, elided = before.subject, before.subject
         features = (features - _OF_SUBJECT) | (before.features & (_OF_SUBJECT | NOT_ASSERTED | {"hedge"}))
         if (verb := rules.cue("copula").match(before.predicate)) and rules.cue("complement").match(predicate):
@@ -109,9 +125,10 @@ def _read(text: str, rules: Grammar, link: str, before: Clause | None, asked: bo
     frame, key, value = _frame(core, rules, features)
     if before:
         features |= _scope(before, link, features, frame)
-    if "bare" in features and not (frame and "order" in frame.adds) and rules.cue("request").search(core):
+    is_order = frame is not None and "order" in frame.adds
+    if "bare" in features and "must" not in features and not is_order and rules.cue("request").search(core):
         features.add("request")
-    return Clause(0, 0, link, subject, frozenset(features), predicate, frame, key, value, elided)
+    return Clause(start, end, link, subject, frozenset(features), predicate, frame, key, value, elided)
 
 
 def _tidy(text: str, rules: Grammar) -> str:

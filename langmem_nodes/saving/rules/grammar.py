@@ -57,7 +57,7 @@ class Grammar:
             for name in ("openers", "subjects", "about", "markers", "signs")
         )
         self.frames = [_frame(code, entry) for entry in data["frames"]]
-        self.answers = [(pattern(code, question), statement) for question, statement in data["answers"]]
+        self.answers = [(pattern(code, question), str(statement)) for question, statement in data["answers"]]
         self.agreed: str = data["agreed"]
         self.numbers: dict[str, int] = data["numbers"]
 

@@ -16,7 +16,8 @@ _SHADES = frozenset(
     {"negative", "former", "future", "would", "can", "must", "hedge", "only", "always", "sometimes", "severe", "mild"}
 )
 _NOT_NOW = ("future", "would", "hedge", "former")
-_NAME = re.compile(r"[A-ZА-Я]")
+_NAME = re.compile(r"(?:(\w{1,2}) )?[A-ZА-Я]")
+_LONGEST_NAME = 3
 
 
 def slot_of(text: str) -> str | None:
@@ -117,10 +118,17 @@ def _other_value(old: Claim, new: Claim) -> str | None:
         return None if is_unlike and not new.has("result") else "gives another value"
     if old.has("choice") and new.has("choice") and sorted(old.words) == sorted(new.words) and old.items != new.items:
         return "reverses the choice"
-    if old.has("copular") and _NAME.match(old.value) and _NAME.match(new.value) and old.heads.isdisjoint(new.heads):
-        return "gives another name" if len(old.words) <= 3 >= len(new.words) and not old.has("named") else None
+    if old.has("copular") and not old.has("named", "speaker") and _other_name(old, new):
+        return "gives another name"
     exclusive = old.has("copular", "order") or (old.has("choice") and new.has("choice"))
     return "picks another of the same sort" if (exclusive or _takes_over(new)) and _rivals(old, new) else None
+
+
+def _other_name(old: Claim, new: Claim) -> bool:
+    """Both values are just a name, in the same role: "in Berlin" and "in Munich"."""
+    a, b = _NAME.match(old.value), _NAME.match(new.value)
+    is_short = max(len(old.words), len(new.words)) <= _LONGEST_NAME
+    return bool(a and b and a[1] == b[1]) and is_short and not _within(old.words, new.words)
 
 
 def _takes_over(claim: Claim) -> bool:
