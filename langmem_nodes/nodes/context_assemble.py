@@ -31,9 +31,9 @@ def context_assemble(
 
 
 def _assemble(turn: Turn, query: Query | None) -> Update:
-    context, owner = recall(turn, query)
+    context, owner, forgotten = recall(turn, query)
     # The system prompt is not known yet, so these counts are without it.
-    sizes, report = fitted(turn, context.lines, None, True).report, context.report
+    sizes, report = fitted(turn, context.lines, forgotten, None, True).report, context.report
     summary = {
         "user": owner and owner.user,
         "tenant": owner and owner.tenant,

@@ -11,8 +11,8 @@ from langmem_nodes.recall.pack import pack
 from langmem_nodes.recall.prompt import Layout
 from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.render import Line, letters
-from langmem_nodes.recall.results import ANSWERED, Context, Found, Recalled
-from langmem_nodes.recall.wanted import WORKING, Wanted
+from langmem_nodes.recall.results import ANSWERED, OFF, Context, Found, Recalled
+from langmem_nodes.recall.wanted import LONG_TERM, SESSION, WORKING, Wanted
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.tokens import counter
 from langmem_nodes.tiers.access import AccessCounts
@@ -52,7 +52,8 @@ def for_query(
     """The memory block. `down` names the tiers that failed to give the lessons or the notes, and why."""
     now, count = view.now(), counter(view.services.model_name)
     found, ranked = _ranked(view, query, _FOR_PROMPT, now, notes, room=budget)
-    tiers = {WORKING: ANSWERED, **found.tiers, **(down or {})}
+    tiers = {tier: ANSWERED if getattr(view.settings.tiers, tier) else OFF for tier in (WORKING, SESSION, LONG_TERM)}
+    tiers |= {**found.tiers, **(down or {})}
     advice = [Recalled(lesson, 0.0, {"confidence": lesson.confidence}) for lesson in lessons]
     packed = pack(
         ranked,
@@ -62,8 +63,10 @@ def for_query(
         now=now,
         lessons=advice,
         all_known=found.all_known,
+        request=found.request,
+        promoted={note.details["promoted"] for note in notes if "promoted" in note.details},
         visible=visible,
-        notice=any(state != ANSWERED for state in tiers.values()),
+        notice=any(state not in (ANSWERED, OFF) for state in tiers.values()),
     )
     needed = [line for line in packed.lines if not visible(line)]
     lines, text, tokens = render.fit(needed, budget, count)
@@ -124,7 +127,9 @@ def _ranked(
     from langmem_nodes.recall.rank import rank
 
     found = gather(view, query, wanted, now, limit=limit, room=room)
-    hits = [*map(_without_forgotten, found.hits)] + [Hit(view.own, note) for note in notes if wanted.accepts(note, now)]
+    hits = [_without_forgotten(hit) for hit in found.hits]
+    drawn = {hit.record.id for hit in hits}
+    hits += [Hit(view.own, n) for n in notes if wanted.accepts(n, now) and n.details.get("promoted") not in drawn]
     # Sums of floats depend on their order, and stores do not promise one.
     hits.sort(key=lambda hit: hit.record.id)
     return found, rank(hits, found.probe, view.settings.recall, wanted.as_of or now)
@@ -149,8 +154,6 @@ def _distinct(ranked: Sequence[Recalled], as_of: datetime | None) -> list[Recall
                 rest = rest.replace(quote, "")
             if rest != record.text and not letters(rest):
                 continue
-            if outdated:
-                item = replace(item, why={**item.why, "outdated": 1.0})
         kept.append(item)
     return kept
 

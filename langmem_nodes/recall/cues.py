@@ -18,6 +18,13 @@ ABOUT_ASSISTANT = re.compile(
     re.I,
 )
 
+LOOKS_BACK = re.compile(
+    r"\b(?:(?:did|didn't|had|was|were) (?:i|we|you|my|our|the)|(?:have|has) (?:i|we|my|our)|how (?:many|long ago)"
+    r"|(?:i|we) (?:said|told|mentioned|brought up|discussed|talked)|summar(?:y|i[sz]e)|recap|remind me|so far"
+    r"|напомни|сколько|(?:я|мы) (?:говорил|упоминал|обсуждал)\w?)\b|之前|上次|提到过|说过|지난번|했었|말했",
+    re.I,
+)
+
 CONTINUES = re.compile(
     r"\W{0,3}(?:(?:ok(?:ay)?|yes|no|right|thanks)\W{1,3})?"
     r"(?:(?:and|but|or|so|also|then|what about|how about|what else|а|и|но|тогда)\b|那|还有|그럼|그리고|그러면)",

@@ -18,7 +18,7 @@ from langmem_nodes.recall import deadline
 from langmem_nodes.recall.cues import ABOUT_ASSISTANT, UNRELATED
 from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.results import ANSWERED
-from langmem_nodes.recall.signals import Probe, best_matches
+from langmem_nodes.recall.signals import Probe, best_matches, is_request
 from langmem_nodes.recall.wanted import LONG_TERM, SESSION, Wanted
 from langmem_nodes.records import PRIORITIES, Kind, Status
 from langmem_nodes.text.embeddings import Encoded, unit
@@ -42,6 +42,10 @@ class Gathered:
     tiers: dict[str, str] = field(default_factory=dict)
     all_known: bool = False
     """Whether every fact, preference and decision is among the hits."""
+
+    @property
+    def request(self) -> bool:
+        return is_request([hit.record for hit in self.hits], self.probe.query)
 
 
 def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: int = 0, room: int = 0) -> Gathered:

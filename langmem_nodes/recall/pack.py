@@ -1,6 +1,6 @@
 """Choosing the lines of the memory block, so that it fits its budget and says nothing twice."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -39,16 +39,22 @@ def pack(
     now: datetime,
     lessons: Sequence[Recalled] = (),
     all_known: bool = True,
+    request: bool = True,
+    promoted: Container[str] = (),
     visible: Callable[[Line], bool] = lambda line: False,
     notice: bool = False,
 ) -> Packed:
-    """Critical records; what is known, up to its share; notes; the rest by value; and last, lessons."""
+    """Critical records; what is known, up to its share; notes; the rest by value; and last, lessons.
+
+    `all_known` says that no known record is missing from `ranked`; `request`, that the query is one (see `is_request`).
+    """
     block = _Block(budget, count, now, visible, {item.record.id: item.record for item in ranked})
     if notice:
         block.put("notice", Line(section=render.NOTICE, text=render.UNREACHED), budget)
     known = [item for item in ranked if render.section_for(item.record) == KNOWN]
     critical = [item for item in ranked if item.record.critical and item.record.kind is not Kind.NOTE]
-    notes = [item for item in ranked if item.record.kind is Kind.NOTE]
+    # A note that became an event is shown as that event, which then has the note's place.
+    notes = [item for item in ranked if item.record.kind is Kind.NOTE or item.record.id in promoted]
     best = max((item.score for item in ranked if item.relevant), default=0)
     earned = [item for item in ranked if item.relevant and item.score >= _FAR_BEHIND * best]
     earned.sort(key=lambda item: -item.score / max(len(item.record.text), 40) ** _BREVITY)
@@ -57,8 +63,8 @@ def pack(
     share = max(settings.known_tokens, int(settings.known_share * budget))
     if not (all_known and block.has_room_for(known, share)):
         # The most relevant have half of the share to themselves; the others compete with the excerpts.
-        # A question about a named speaker is no request that they would bear on, so then all compete.
-        share = 0 if any("speaker" in item.why for item in ranked) else max(settings.known_tokens, share // 2)
+        # That is for what should shape a reply unasked, so in a question about the past all compete.
+        share = max(settings.known_tokens, share // 2) if request else 0
     block.fill(known, min(budget, block.used + share))
     block.fill(notes, budget)
     block.fill(earned, budget, prefer_messages=True)
@@ -165,11 +171,13 @@ class _Block:
             line = render.excerpt_line(message)
             ids = (message.id, *(record.id for record, _ in drawn if _repeats(record, message)))
             return self._put_once(message, replace(line, ids=ids, said=said), limit)
+        shown.sort(key=lambda pair: not pair[0].known)
         first, key = shown[0][0], self.served[shown[0][0].id]
         rest = _without(message.text, [words for _, words in shown])
         if self._can_widen(message, [record for record, _ in shown]):
-            bold = len(letters(rest)) > _FILLER and self.lines[key].section == KNOWN
-            text = _in_bold(message.text, [words for _, words in shown]) if bold else message.text
+            firm = [words for record, words in shown if record.known]
+            bold = bool(firm) and len(letters(_without(message.text, firm))) > _FILLER
+            text = _in_bold(message.text, firm) if bold else message.text
             line = render.record_line(first, self.now, 0, text, bold)
             ids = (*(id for record, _ in shown for id in self.lines[record.id].ids), message.id)
             others = [self.lines[record.id] for record, _ in shown[1:]]
@@ -192,7 +200,6 @@ class _Block:
             and _repeats(record, message)
             and record.said_at == message.created_at
             and not record.disputes
-            and self.lines[record.id].section == self.lines[shown[0].id].section
             for record in shown
         )
 

@@ -13,7 +13,7 @@ from langmem_nodes.settings.recall import RecallSettings
 from langmem_nodes.tiers.search import Hit
 
 _YEAR = 365.25 * 24 * 3600
-_NEAR_MISS = 0.6
+_NEAR_MISS = 0.5
 """Once something is plainly relevant, others need only this share of the thresholds."""
 _KEYWORDS_ALONE = 0.4
 """With no similarity to go by, keywords need only this share of theirs."""

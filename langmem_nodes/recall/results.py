@@ -8,6 +8,7 @@ from langmem_nodes.tiers.space import Space
 
 ANSWERED = "ok"
 """What the report says of a tier that answered in full. Of any other it says what went wrong."""
+OFF = "off"
 
 
 @dataclass(frozen=True, slots=True)

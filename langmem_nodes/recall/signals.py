@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_nodes.recall.cues import ABOUT_ASSISTANT, FIRST_PERSON
+from langmem_nodes.recall.cues import ABOUT_ASSISTANT, FIRST_PERSON, LOOKS_BACK
 from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.wanted import moments
 from langmem_nodes.records import Kind, Record
@@ -31,7 +31,7 @@ _COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
 """Vocabularies list punctuation, single letters and function words first."""
 _BLIND_TRUST = 0.25
 _WINDOW = 2
-_CLEAR_LEAD = 1.25
+_CLEAR_LEAD = 1.4
 _FEW, _USUAL_SPREAD, _EVEN_SPREAD = 20, 0.1, 0.05
 
 
@@ -137,6 +137,11 @@ def forget_texts() -> None:
     _has_time.cache_clear()
 
 
+def is_request(records: Sequence[Record], query: Query) -> bool:
+    """Preferences bear on what the user asks for, not on a question about the past or about another speaker."""
+    return not (LOOKS_BACK.search(query.asked) or _named(records, query))
+
+
 def _named(records: Sequence[Record], query: Query) -> set[str]:
     """The speakers whom the query names, in full or by first name."""
     asked = set(terms(query.asked))
@@ -237,8 +242,7 @@ def _circumstances(
         "personal": [r.kind is not Kind.MESSAGE or _traits(r.text).personal for r in records],
         "opening": [turn == 0 for turn in turns.tolist()],
     }
-    if not named:
-        # Preferences bear on what the user asks for, more than on a question about somebody.
+    if is_request(records, query):
         flags["preference"] = [record.kind is Kind.PREFERENCE or record.id in preferred for record in records]
     if named:
         flags["speaker"] = [record.source.speaker in named for record in records]

@@ -36,16 +36,19 @@ class Wanted:
     min_confidence: float = 0.0
     metadata: Mapping[str, Any] = field(default_factory=dict)
     as_of: datetime | None = None
+    status: Status = Status.ACTIVE
 
     @property
     def statuses(self) -> tuple[Status, ...]:
         """What a record may be now, and still have held at the time asked about."""
-        return (Status.ACTIVE, Status.SUPERSEDED, Status.MERGED, Status.ARCHIVED) if self.as_of else (Status.ACTIVE,)
+        if self.as_of and self.status is Status.ACTIVE:
+            return (Status.ACTIVE, Status.SUPERSEDED, Status.MERGED, Status.ARCHIVED)
+        return (self.status,)
 
     def accepts(self, record: Record, now: datetime) -> bool:
-        if record.kind not in self.kinds or record.status not in self.statuses:
+        if record.kind not in self.kinds or record.status not in self.statuses or not record.text.strip():
             return False
-        if record.expires_at and record.expires_at <= (self.as_of or now):
+        if self.status is Status.ACTIVE and record.expires_at and record.expires_at <= (self.as_of or now):
             return False
         if self.as_of and not _held(record, self.as_of):
             return False
@@ -54,7 +57,10 @@ class Wanted:
         return (
             record.confidence >= self.min_confidence
             and self.tags.issubset(record.tags)
-            and (self.topic is None or self.topic.casefold() == (record.topic or "").casefold())
+            and (
+                self.topic is None
+                or (bool(record.topic) and f"{record.topic}/".casefold().startswith(f"{self.topic}/".casefold()))
+            )
             and _holds(record.metadata, self.metadata)
         )
 

@@ -13,14 +13,14 @@ from langmem_nodes.recall import assemble, deadline
 from langmem_nodes.recall.query import Query, from_text
 from langmem_nodes.recall.results import ANSWERED, Context, Recalled
 from langmem_nodes.recall.wanted import LONG_TERM, SESSION, TIERS, WORKING, Tier, Wanted
-from langmem_nodes.records import Kind, Record
+from langmem_nodes.records import Kind, Record, Status
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
 from langmem_nodes.tiers.access import AccessCounts
 from langmem_nodes.tiers.notes import fresh
 from langmem_nodes.tiers.view import View
 
-_LESSONS = "lessons"
+_LESSONS, _COUNTS = "lessons", "access counts"
 
 
 class Reading(ScopeBase):
@@ -31,6 +31,7 @@ class Reading(ScopeBase):
         kinds: Iterable[str] | None = None,
         limit: int = 10,
         as_of: datetime | None = None,
+        status: str = "active",
         tiers: Iterable[str] | None = None,
         tags: Iterable[str] = (),
         topic: str | None = None,
@@ -43,8 +44,10 @@ class Reading(ScopeBase):
 
         Args:
             as_of: What held at that time, even if it has been replaced since.
+            status: Such as "archived", to search what no longer reaches a prompt.
             tiers: Any of "working" (notes), "session" (logged messages) and "long_term".
             tags: A record must have all of them.
+            topic: A path such as "work", which also matches "work/budget".
             since, until: It was said, or happened, within these times, both included.
             metadata: Values that the record's metadata must have.
 
@@ -56,6 +59,7 @@ class Reading(ScopeBase):
             chosen &= {kind for tier in inputs.choices(tiers, Tier, "A tier") for kind in TIERS[tier]}
         wanted = Wanted(
             kinds=chosen,
+            status=inputs.choice(status, Status, "status"),
             tags=frozenset(inputs.tags(tags)),
             topic=None if topic is None else inputs.text(topic, "topic", view.settings.limits.record_chars),
             since=None if since is None else inputs.moment(since, "since"),
@@ -74,8 +78,9 @@ class Reading(ScopeBase):
                 raise UnavailableError(f"The {tier} tier could not be searched: {found.tiers[tier]}")
         if down and chosen == TIERS[Tier.WORKING]:
             raise UnavailableError(f"The {WORKING} tier could not be searched: {down[WORKING]}")
-        counts = view.services.part(AccessCounts)
-        counted = {r.id: r for space, records in found.homes for r in counts.fill(space, records)}
+        fill = view.services.part(AccessCounts).fill
+        filled, _ = deadline.within(view, {_COUNTS: lambda: [r for home in found.homes for r in fill(*home)]})
+        counted = {record.id: record for record in filled.get(_COUNTS, ())}
         return [replace(item, record=counted.get(item.record.id, item.record)) for item in found.items]
 
     def context(self, query: str | None, *, max_tokens: int | None = None) -> Context:

@@ -32,11 +32,11 @@ class Weights(Group):
     """It was said, or happened, at a time that the query names."""
     when: Weight = 1.5
     """The query asks when, and the text has a time in it."""
-    personal: Weight = 1
+    personal: Weight = 1.5
     """The speaker talks about themselves."""
     opening: Weight = 1
     """It opens a thread, where people bring their news."""
-    preference: Weight = 2
+    preference: Weight = 1.5
     """It states a preference or a standing instruction."""
     role: Weight = 1
     """The user said it; or the assistant did, and the query asks what the assistant said."""

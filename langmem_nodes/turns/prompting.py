@@ -1,12 +1,13 @@
 """From a turn to its prompt: recall once, then fit what was recalled to each call of the model."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
 from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
+from langmem_nodes.lessons.choose import Advised
 from langmem_nodes.recall import assemble, deadline
 from langmem_nodes.recall import query as queries
 from langmem_nodes.recall.prompt import Layout, Prompt, build
@@ -14,54 +15,72 @@ from langmem_nodes.recall.results import Context
 from langmem_nodes.recall.wanted import LONG_TERM
 from langmem_nodes.scope.reading import notes_and_lessons
 from langmem_nodes.text.tokens import counter
+from langmem_nodes.tiers.forgotten import Entry
+from langmem_nodes.tiers.forgotten import load as load_forgotten
 from langmem_nodes.tiers.owner import Owner
 from langmem_nodes.tiers.view import View
 from langmem_nodes.turns import scratch
 from langmem_nodes.turns.identity import field
 from langmem_nodes.turns.turn import Turn
+from langmem_nodes.upkeep.masking import mask
 
 Query = Callable[[Any], str]
 """A function of the state that says what to recall, for graphs with no chat."""
 
 
+class Recall(NamedTuple):
+    context: Context
+    owner: Owner | None
+    """`None` when the store could not say."""
+    forgotten: list[Entry]
+
+
 def question(turn: Turn, query: Query | None) -> str:
     """What to recall for."""
-    return _query(turn, query).text
+    return _query(turn, query, turn.messages).text
 
 
-def recall(turn: Turn, query: Query | None, *, trim: bool = True) -> tuple[Context, Owner | None]:
-    """The turn's block, which is also kept for `prompt`, and its owner if the store could be reached."""
-    asked, services = _query(turn, query), turn.services
-    layout = Layout(turn.messages, None, services.settings, counter(services.model_name), trim)
+def recall(turn: Turn, query: Query | None, *, trim: bool = True, advised: bool = False) -> Recall:
+    """The turn's block, which is also kept for `prompt`. With `advised`, lessons are chosen if none were yet."""
+    services = turn.services
     # The owner is read from the store too, so the deadline has to start before there is one.
     nobody = View(services, turn.backend(), Owner())
     deadline.prepare(nobody)
-    views, down = deadline.within(nobody, {LONG_TERM: lambda: turn.view})
-    if view := views.get(LONG_TERM):
-        lessons = scratch.kept(turn, "lessons")
-        advised = field(turn.state, "memory_lessons")
+    found, down = deadline.within(nobody, {LONG_TERM: lambda: (turn.view, load_forgotten(turn.view))})
+    view, forgotten = found.get(LONG_TERM, (None, []))
+    messages = mask(turn.messages, forgotten)
+    layout = Layout(messages, None, services.settings, counter(services.model_name), trim)
+    if view:
+        asked, lessons = _query(turn, query, messages), scratch.kept(turn, "lessons")
         notes, chosen, down = notes_and_lessons(view, asked.text if lessons is None and advised else None)
         context = assemble.for_turn(view, asked, layout, lessons=lessons or chosen, notes=notes, down=down)
     else:
         context = assemble.unreached(nobody, layout.floor, down)
-    scratch.keep(turn, "block", context.lines)
-    return context, view.owner if view else None
+    scratch.keep(turn, "block", (context.lines, forgotten))
+    return Recall(context, view.owner if view else None, forgotten)
 
 
-def fitted(turn: Turn, lines: list[dict[str, Any]], system: str | SystemMessage | None, trim: bool) -> Prompt:
+def fitted(
+    turn: Turn, lines: list[dict[str, Any]], forgotten: list[Entry], system: str | SystemMessage | None, trim: bool
+) -> Prompt:
     settings, count = turn.services.settings, counter(turn.services.model_name)
-    return build(turn.messages, system=system, lines=lines, settings=settings, count=count, trim=trim)
+    return build(mask(turn.messages, forgotten), system=system, lines=lines, settings=settings, count=count, trim=trim)
 
 
 def prompt(turn: Turn, query: Query | None, *, system: str | SystemMessage | None, trim: bool) -> list[BaseMessage]:
     """It reads no store when this run has recalled for the turn already."""
-    lines = scratch.kept(turn, "block")
-    return fitted(turn, recall(turn, query, trim=trim)[0].lines if lines is None else lines, system, trim).messages
+    if kept := scratch.kept(turn, "block"):
+        lines, forgotten = kept
+    else:
+        advised = turn.agent in turn.services.part(Advised).agents or bool(field(turn.state, "memory_lessons"))
+        context, _, forgotten = recall(turn, query, trim=trim, advised=advised)
+        lines = context.lines
+    return fitted(turn, lines, forgotten, system, trim).messages
 
 
-def _query(turn: Turn, query: Query | None) -> queries.Query:
+def _query(turn: Turn, query: Query | None, messages: Sequence[BaseMessage]) -> queries.Query:
     if query is None:
-        return queries.from_messages(turn.messages)
+        return queries.from_messages(messages)
     try:
         text = query(turn.state)
     except (KeyError, AttributeError) as error:

@@ -1,0 +1,87 @@
+"""The share of each LoCoMo question's evidence that reaches the context, with default settings and no chat model.
+
+    python benchmarks/recall_locomo.py locomo10.json [--budget 1000] [--store folder|memory] [--conversations 10]
+
+The file is data/locomo10.json of snap-research/locomo (Maharana et al., CC BY-NC 4.0). Categories 1 to 4 are asked.
+A message counts when all of its letters and digits are in the context, in order and unbroken.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import tempfile
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from langchain_core.messages import HumanMessage
+from langgraph.store.memory import InMemoryStore
+
+from langmem_nodes import LocalEmbeddings, Memory
+
+
+class Question(NamedTuple):
+    text: str
+    category: int
+    evidence: list[str]
+
+
+class Talk(NamedTuple):
+    threads: list[tuple[datetime, list[HumanMessage]]]
+    questions: list[Question]
+
+
+def read(path):
+    talks = []
+    for sample in json.loads(path.read_text(encoding="utf-8")):
+        conversation, threads, texts = sample["conversation"], [], {}
+        for number in sorted(int(key[8:]) for key in conversation if re.fullmatch(r"session_\d+", key)):
+            at = datetime.strptime(conversation[f"session_{number}_date_time"], "%I:%M %p on %d %B, %Y").replace(
+                tzinfo=UTC
+            )
+            threads.append((at, []))
+            for turn in conversation[f"session_{number}"]:
+                caption = f" [image: {turn['blip_caption']}]" if turn.get("blip_caption") else ""
+                texts[turn["dia_id"]] = turn["text"] + caption
+                threads[-1][1].append(HumanMessage(turn["text"] + caption, name=turn["speaker"]))
+        questions = []
+        for asked in sample["qa"]:
+            # A few entries hold several ids, or ids that name no message.
+            evidence = [texts[id] for id in re.findall(r"D\d+:\d+", " ".join(asked["evidence"])) if id in texts]
+            if evidence and asked["category"] != 5:
+                questions.append(Question(asked["question"], asked["category"], evidence))
+        talks.append(Talk(threads, questions))
+    return talks
+
+
+def letters(text):
+    return "".join(filter(str.isalnum, text)).casefold()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--budget", type=int, default=1000)
+    parser.add_argument("--store", choices=["folder", "memory"], default="folder")
+    parser.add_argument("--conversations", type=int)
+    options = parser.parse_args()
+    shares = defaultdict(list)
+    in_memory = InMemoryStore(index={"embed": LocalEmbeddings(), "dims": 384})
+    with tempfile.TemporaryDirectory() as folder, Memory(folder if options.store == "folder" else in_memory) as memory:
+        for user, talk in enumerate(read(options.path)[: options.conversations]):
+            scope = memory.user(user)
+            for thread, (at, messages) in enumerate(talk.threads):
+                scope.observe(messages, thread_id=str(thread), at=at)
+            for question in talk.questions:
+                shown = letters(scope.context(question.text, max_tokens=options.budget).text)
+                share = statistics.mean(letters(text) in shown for text in question.evidence)
+                for group in (f"category {question.category}", f"conversation {user + 1}", "overall"):
+                    shares[group].append(share)
+    for group, values in sorted(shares.items()):
+        print(f"{group:16} {100 * statistics.mean(values):5.1f}  n={len(values)}")
+
+
+if __name__ == "__main__":
+    main()
