@@ -9,7 +9,7 @@ from langmem_checkpointers.forms import children_of
 from langmem_checkpointers.packing import lengthen, namespace_key, short_key, to_bytes, to_text
 from langmem_checkpointers.records import DELTA_COUNTERS, CheckpointRecord, Write, channel_names, read_writes
 from langmem_checkpointers.retention import Key, Outline, needed_ancestors
-from langmem_checkpointers.sql import CHECKPOINTS, ITEMS, TRANSCRIPTS, WRITES, Row, Sql
+from langmem_checkpointers.sql import CHECKPOINTS, ITEMS, TRANSCRIPTS, WRITES, Row
 from langmem_checkpointers.storage import Storage, find_thread, thread_key
 from langmem_checkpointers.thread import ITEMS_PER_THREAD, Thread
 from langmem_checkpointers.transcripts import TranscriptRecord
@@ -23,7 +23,6 @@ _Place: TypeAlias = tuple[bytes, bytes]
 
 _ROUTING = ("branch:", "join:", "__")
 _AT = "WHERE thread = ? AND ns = ? AND checkpoint_id = ?"
-_LARGEST_REWRITE = 256 * 2**20
 
 
 class Removed(NamedTuple):
@@ -35,7 +34,6 @@ def delete_thread(storage: Storage, name: str, *, idle_since: int | None = None)
     """Delete a thread, even a damaged one, and give its size. None if it was active after `idle_since`."""
     key = thread_key(name)
     with storage.connect("write") as sql:
-        _overwrite_deleted(sql)
         row = find_thread(sql, name, lock=True)
         if idle_since is not None and (row is None or row.active_at >= idle_since):
             return None
@@ -99,7 +97,6 @@ def keep_only(thread: Thread, choose: Choice, *, dry_run: bool = False) -> Remov
         thread.inserts.clear()
         return Removed(len(removed), freed)
 
-    _overwrite_deleted(sql)
     sql.run_many(f"DELETE FROM {CHECKPOINTS} {_AT}", [(owner, *place) for place in gone])
     sql.run_many(f"UPDATE {CHECKPOINTS} SET listed = 0 {_AT}", [(owner, *place) for place in unlisted & rows.listed])
     sql.run_many(f"DELETE FROM {WRITES} {_AT}", [(owner, *place) for place in stale_writes])
@@ -117,28 +114,19 @@ def keep_only(thread: Thread, choose: Choice, *, dry_run: bool = False) -> Remov
     return Removed(len(removed), freed)
 
 
-def clean_files(storage: Storage) -> None:
-    """Leave nothing that was deleted in a SQLite folder, and give the space back once half the file is free."""
+def clean_files(storage: Storage, *, erased: bool = False) -> None:
+    """After a removal from SQLite, rewrite the file if half of it is free, or if `erased` text must leave no trace."""
     database = storage.shared.database
     if database.dialect != "sqlite":
         return
-    with storage.shared.writer:
+    with storage.shared.connections.writer:
         with storage.connect("statements") as sql:
-            pages, free, size = (sql.rows(f"PRAGMA {n}")[0][0] for n in ("page_count", "freelist_count", "page_size"))
-            # A rewrite keeps other writers waiting, so a large file only reuses its free pages.
-            if free * 2 > pages and (pages - free) * size < _LARGEST_REWRITE:
-                sql.run("VACUUM")
-        if not database.scrub():
+            pages, free = (sql.rows(f"PRAGMA {name}")[0][0] for name in ("page_count", "freelist_count"))
+        if (erased or free * 2 > pages) and not database.scrub() and erased:
             raise UnavailableError(
                 f"The rows were deleted from {database}, but a long read keeps their text in its write-ahead log. "
                 "Call again when that read has ended."
             )
-
-
-def _overwrite_deleted(sql: Sql) -> None:
-    # Our own connections have this set already; those of an engine that was passed in may not.
-    if sql.dialect == "sqlite":
-        sql.rows("PRAGMA secure_delete=ON")
 
 
 def _place(key: Key) -> _Place:

@@ -49,6 +49,8 @@ class CompactSaver(BaseCheckpointSaver[str]):
         self, database: "Location", *, serde: SerializerProtocol | None = None, cache_bytes: int = 128 * 2**20
     ) -> None:
         # Imported here, so that importing this package does not load SQLAlchemy.
+        from sqlalchemy import Engine
+
         from langmem_checkpointers.schema import MIGRATIONS
         from langmem_nodes.database import Database
 
@@ -57,7 +59,8 @@ class CompactSaver(BaseCheckpointSaver[str]):
         if serde is not None and not (hasattr(serde, "dumps_typed") or hasattr(serde, "dumps")):
             raise SetupError(f"serde is {serde!r}. Pass a serializer, with dumps_typed and loads_typed.")
         super().__init__(serde=serde)
-        self._shared = Shared(Database(database, component="checkpoints", migrations=MIGRATIONS), cache_bytes)
+        opened = Database(database, component="checkpoints", migrations=MIGRATIONS)
+        self._shared = Shared(opened, cache_bytes, own_pool=not isinstance(database, Engine))
         self._allowed: frozenset[tuple[str, ...]] = frozenset()
 
     def __repr__(self) -> str:
@@ -157,7 +160,10 @@ class CompactSaver(BaseCheckpointSaver[str]):
         return found
 
     def delete_thread(self, thread_id: str) -> None:
-        """Delete a thread. In a folder, none of its text is left in the files when this returns."""
+        """Delete a thread. In a folder, none of its text is left in the files when this returns.
+
+        That takes a rewrite of the SQLite file. `prune(thread_ids, strategy="delete")` deletes many for the same cost.
+        """
         upkeep.prune(self._storage, [str(thread_id)], "delete")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
@@ -216,8 +222,7 @@ class CompactSaver(BaseCheckpointSaver[str]):
 
     def close(self) -> None:
         """Close the connections and empty the cache. A later call opens them again."""
-        self._shared.cache.forget()
-        self._shared.database.close()
+        self._shared.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,11 @@
 """Statements on the driver's own cursor: a turn makes a dozen small ones, and SQLAlchemy would double their cost."""
 
+import select
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
@@ -28,6 +32,10 @@ _COLUMNS = {
     ITEMS: {"id": "bigint", "body": "bytea"},
     TRANSCRIPTS: {"thread": "int", "ns": "bytea", "transcript": "bytea", "body": "bytea"},
 }
+_INSERT = {
+    table: f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+    for table, columns in _COLUMNS.items()
+}
 _BEGIN = {
     ("sqlite", "snapshot"): ["BEGIN"],
     ("sqlite", "write"): ["BEGIN IMMEDIATE"],
@@ -37,6 +45,8 @@ _BEGIN = {
     ("mysql", "write"): ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"],
 }
 _ROWS_IN_ONE_STATEMENT = 32
+_HELD = 4
+_TRUSTED_SECONDS = 5
 
 
 class Sql:
@@ -64,63 +74,107 @@ class Sql:
 
     def insert(self, tables: Mapping[str, Sequence[Row]]) -> None:
         for table, rows in tables.items():
-            columns = _COLUMNS[table]
-            self.run_many(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", rows)
+            self.run_many(_INSERT[table], rows)
 
     def _native(self, statement: str) -> str:
         return statement if self.dialect == "sqlite" else statement.replace("?", "%s")
 
 
-@contextmanager
-def connect(database: "Database", mode: Mode) -> Iterator[Sql]:
-    """A pooled connection: for separate statements, for reads of one moment, or for one transaction."""
-    with database.translated_errors():
-        pooled = database.engine.raw_connection()
-        driver: Any = pooled.driver_connection
-        # psycopg would spend two round trips on a transaction of its own around each statement.
-        manual = database.dialect == "postgresql" and not driver.autocommit
-        try:
-            if manual:
-                driver.autocommit = True
-            cursor = driver.cursor(binary=True) if hasattr(driver, "pgconn") else driver.cursor()
+class Connections:
+    """One process's way into a database.
+
+    SQLAlchemy's pool pings the server at every checkout, which would double the round trips of a turn. So a few
+    PostgreSQL connections are held here between statements, and go back through the pool once they have been idle.
+    """
+
+    def __init__(self, database: "Database", *, hold: bool) -> None:
+        self._database = database
+        self._postgres = database.dialect == "postgresql"
+        self._room = _HELD if hold and self._postgres and hasattr(select, "poll") else 0
+        self._held: list[tuple[Any, float]] = []
+        self.writer: AbstractContextManager[object] = (
+            threading.RLock() if database.dialect == "sqlite" else nullcontext()
+        )
+        """SQLite makes a waiting writer sleep and poll; this process's writers queue here instead."""
+
+    @contextmanager
+    def open(self, mode: Mode) -> Iterator[Sql]:
+        """A connection: for separate statements, for reads of one moment, or for one transaction."""
+        database = self._database
+        with self.writer if mode == "write" else nullcontext(), database.translated_errors():
+            pooled = self._take()
             try:
-                begin = _BEGIN.get((database.dialect, mode), [])
-                for statement in begin:
-                    cursor.execute(statement)
-                yield Sql(cursor, database.dialect)
-                if begin:
-                    cursor.execute("COMMIT")
+                with closing(pooled.driver_connection.cursor()) as cursor:
+                    begin = _BEGIN.get((database.dialect, mode), ())
+                    for statement in begin:
+                        cursor.execute(statement)
+                    yield Sql(cursor, database.dialect)
+                    if begin:
+                        cursor.execute("COMMIT")
             except BaseException:
                 # Closing ends the transaction in whatever state the failure left it.
-                cursor.close()
                 pooled.invalidate()
                 raise
-            cursor.close()
-            if manual:
-                driver.autocommit = False
-        finally:
-            pooled.close()
+            if len(self._held) < self._room:
+                self._held.append((pooled, time.monotonic()))
+            else:
+                self._release(pooled)
 
-
-def insert_if_updated(database: "Database", update: str, parameters: Row, tables: Mapping[str, Sequence[Row]]) -> bool:
-    """Atomically run an update and insert rows. False, with nothing done, if it matches no row or a key is taken."""
-    try:
-        if database.dialect == "postgresql" and sum(map(len, tables.values())) <= _ROWS_IN_ONE_STATEMENT:
-            with connect(database, "statements") as sql:
+    def insert_if_updated(self, update: str, parameters: Row, tables: Mapping[str, Sequence[Row]]) -> bool:
+        """Atomically update a row and insert others. False, with nothing done, if none matches or a key is taken."""
+        try:
+            if self._postgres and sum(map(len, tables.values())) <= _ROWS_IN_ONE_STATEMENT:
+                statement = _one_statement(update, tuple((table, len(rows)) for table, rows in tables.items()))
                 values = [value for rows in tables.values() for row in rows for value in row]
-                return bool(sql.rows(_one_statement(update, tables), *parameters, *values))
-        with connect(database, "write") as sql:
-            if updated := sql.run(update, *parameters):
-                sql.insert(tables)
-            return bool(updated)
-    except database.engine.dialect.loaded_dbapi.IntegrityError:
-        return False
+                with self.open("statements") as sql:
+                    return bool(sql.run(statement, *parameters, *values))
+            with self.open("write") as sql:
+                if updated := sql.run(update, *parameters):
+                    sql.insert(tables)
+                return bool(updated)
+        except Exception as error:
+            # Each driver has a class of its own by this name.
+            if any(cls.__name__ == "IntegrityError" for cls in type(error).__mro__):
+                return False
+            raise
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._release(self._held.pop()[0])
+
+    def _take(self) -> Any:
+        with suppress(IndexError):
+            pooled: Any
+            pooled, since = self._held.pop()
+            if time.monotonic() - since < _TRUSTED_SECONDS and not _hung_up(pooled.driver_connection):
+                return pooled
+            self._release(pooled)
+        pooled = self._database.engine.raw_connection()
+        if self._postgres:
+            # psycopg would spend two round trips on a transaction of its own around each statement.
+            pooled.info["autocommit"] = pooled.driver_connection.autocommit
+            pooled.driver_connection.autocommit = True
+        return pooled
+
+    def _release(self, pooled: Any) -> None:
+        if self._postgres:
+            pooled.driver_connection.autocommit = pooled.info.pop("autocommit")
+        pooled.close()
 
 
-def _one_statement(update: str, tables: Mapping[str, Sequence[Row]]) -> str:
+def _hung_up(connection: Any) -> bool:
+    """An idle connection has something to read only when the server is ending it."""
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
+
+
+@lru_cache(maxsize=256)
+def _one_statement(update: str, tables: tuple[tuple[str, int], ...]) -> str:
     steps = [f"updated AS ({update} RETURNING 1)"]
-    for table, rows in tables.items():
+    for table, count in tables:
         row = f"({', '.join(f'?::{kind}' for kind in _COLUMNS[table].values())})"
-        source = f"SELECT new_rows.* FROM updated, (VALUES {', '.join([row] * len(rows))}) AS new_rows"
+        source = f"SELECT new_rows.* FROM updated, (VALUES {', '.join([row] * count)}) AS new_rows"
         steps.append(f"into_{table} AS (INSERT INTO {table} ({', '.join(_COLUMNS[table])}) {source})")
     return f"WITH {', '.join(steps)} SELECT 1 FROM updated"

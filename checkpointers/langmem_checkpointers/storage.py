@@ -1,16 +1,15 @@
 """Running an operation on one thread: the cache, the locks and the transaction around it."""
 
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from langmem_checkpointers.cache import Cache, Known, ThreadRow
 from langmem_checkpointers.forms import Codec
 from langmem_checkpointers.packing import DamageError, digest, to_bytes
-from langmem_checkpointers.sql import Mode, Sql, connect, insert_if_updated
+from langmem_checkpointers.sql import Connections, Mode, Sql
 from langmem_checkpointers.thread import NeedsLockError, Thread
 from langmem_nodes.errors import DamagedDataError
 
@@ -27,27 +26,31 @@ _INSERT = (
 
 
 class Shared:
-    """What a saver and its copies have in common. A forked child starts with its own cache and locks."""
+    """What a saver and its copies have in common. A forked child starts with its own cache and connections."""
 
-    def __init__(self, database: "Database", cache_bytes: int) -> None:
+    def __init__(self, database: "Database", cache_bytes: int, *, own_pool: bool) -> None:
         self.database = database
         self._cache_bytes = cache_bytes
-        self._processes: dict[int, tuple[Cache, AbstractContextManager[object]]] = {}
+        self._own_pool = own_pool
+        self._processes: dict[int, tuple[Cache, Connections]] = {}
 
     @property
     def cache(self) -> Cache:
         return self._own()[0]
 
     @property
-    def writer(self) -> AbstractContextManager[object]:
-        """SQLite makes a waiting writer sleep and poll; this process's writers queue here instead."""
+    def connections(self) -> Connections:
         return self._own()[1]
 
-    def _own(self) -> tuple[Cache, AbstractContextManager[object]]:
-        if own := self._processes.get(os.getpid()):
-            return own
-        writer = threading.RLock() if self.database.dialect == "sqlite" else nullcontext()
-        return self._processes.setdefault(os.getpid(), (Cache(self._cache_bytes), writer))
+    def close(self) -> None:
+        self.cache.forget()
+        self.connections.close()
+        self.database.close()
+
+    def _own(self) -> tuple[Cache, Connections]:
+        return self._processes.get(os.getpid()) or self._processes.setdefault(
+            os.getpid(), (Cache(self._cache_bytes), Connections(self.database, hold=self._own_pool))
+        )
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,8 @@ class Storage:
     codec: Codec
     view: Hashable
 
-    @contextmanager
-    def connect(self, mode: Mode) -> Iterator[Sql]:
-        with self.shared.writer if mode == "write" else nullcontext(), connect(self.shared.database, mode) as sql:
-            yield sql
+    def connect(self, mode: Mode) -> AbstractContextManager[Sql]:
+        return self.shared.connections.open(mode)
 
     def read(self, name: str, operation: Callable[[Thread], T], *, quick: bool = False) -> T | None:
         """Run `operation` on the thread as it was at one moment. None if there is no such thread.
@@ -115,8 +116,7 @@ class Storage:
         try:
             operation(thread)
             update, parameters = thread.stamp()
-            with self.shared.writer:
-                done = insert_if_updated(self.shared.database, update, parameters, thread.inserts)
+            done = self.shared.connections.insert_if_updated(update, parameters, thread.inserts)
         except NeedsLockError:
             pass
         finally:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from langmem_checkpointers.cache import STAMP_BYTES, Known, ThreadRow
+from langmem_checkpointers.collector import collector_paused
 from langmem_checkpointers.forms import Codec, children_of, is_branch
 from langmem_checkpointers.packing import DamageError, seal, unseal
 from langmem_checkpointers.sql import CHECKPOINTS, ITEMS, WRITES, Row, Sql
@@ -86,20 +87,26 @@ class Thread:
     def fetch(self, numbers: Iterable[int]) -> None:
         """Bring items, and all that they refer to, into the cache."""
         forms = self.known.forms
-        found: dict[int, tuple[bytes, bytes]] = {}
         wanted = {number for number in numbers if number not in forms}
+        if not wanted:
+            return
+        branches: dict[int, bytes] = {}
+        leaves: dict[int, bytes] = {}
         while wanted:
             beneath: set[int] = set()
             for number, payload in self.read_items(wanted):
-                if not is_branch(payload):
-                    self.fresh[number], form, key = self.codec.read(payload)
-                    found[number] = form, key
-                else:
+                if is_branch(payload):
+                    branches[number] = payload
                     beneath.update(children_of(payload))
-                    found[number] = payload, payload
-            wanted = {number for number in beneath if number not in forms and number not in found}
-        for number, (form, key) in found.items():
-            self.known.add(number, form, key)
+                else:
+                    leaves[number] = payload
+            wanted = {n for n in beneath if n not in forms and n not in branches and n not in leaves}
+        with collector_paused():
+            for number, payload in leaves.items():
+                self.fresh[number], form, key = self.codec.read(payload)
+                self.known.add(number, form, key)
+        for number, form in branches.items():
+            self.known.add(number, form, form)
 
     def read_items(self, numbers: Collection[int]) -> Iterator[tuple[int, bytes]]:
         first = self.item_range[0]

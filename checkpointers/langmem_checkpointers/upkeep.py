@@ -45,7 +45,8 @@ def prune(storage: Storage, names: list[str], strategy: str) -> None:
             storage.change(name, partial(removal.keep_only, choose=partial(retention.newest, count=1)))
         else:
             removal.delete_thread(storage, name)
-    removal.clean_files(storage)
+    # Also when nothing was there to delete, so that calling again finishes a deletion that was cut short.
+    removal.clean_files(storage, erased=bool(names) and strategy != "keep_latest")
 
 
 def delete_for_runs(storage: Storage, run_ids: list[str]) -> None:
@@ -103,7 +104,7 @@ def apply_retention(
                 checkpoints += removed.checkpoints
                 freed += removed.size
     if not dry_run:
-        removal.clean_files(storage)
+        removal.clean_files(storage, erased=bool(expired))
     if damaged:
         raise DamagedDataError("Retention was applied to all but these threads.\n" + "\n".join(damaged))
     return RetentionReport(tuple(expired), checkpoints, freed)

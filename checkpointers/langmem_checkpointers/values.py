@@ -9,6 +9,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Overwrite, Send
 from pydantic import BaseModel
 
+from langmem_checkpointers.collector import collector_paused
 from langmem_checkpointers.forms import (
     EXACT,
     PLAIN,
@@ -103,8 +104,11 @@ def numbers_in(nodes: Iterable[Node]) -> list[int]:
 
 def load(thread: Thread, nodes: list[Node]) -> list[Any]:
     """New objects for stored values. They share nothing with the cache or with each other."""
+    if not nodes:
+        return []
     thread.fetch(numbers_in(nodes))
-    return _build(thread, nodes)
+    with collector_paused():
+        return _build(thread, nodes)
 
 
 def _build(thread: Thread, nodes: list[Any]) -> list[Any]:

@@ -47,10 +47,11 @@ class Mirror(CompactSaver):
 
 
 def build(kind, nodes):
-    schema = TypedDict(
-        "State",
-        {"messages": Annotated[list, CHANNELS[kind]], "files": dict, "log": Annotated[list, operator.add]},
-    )
+    class State(TypedDict):
+        messages: Annotated[list, CHANNELS[kind]]
+        files: dict
+        log: Annotated[list, operator.add]
+
     ids = (f"id{number}" for number in itertools.count())
 
     def reply(state):
@@ -87,9 +88,9 @@ def build(kind, nodes):
     def worker(task):
         return {"log": [(task["n"], len(task["messages"]))]}
 
-    subgraph = StateGraph(schema).add_sequence([("inner", reply), ("asking", ask)]).add_edge(START, "inner").compile()
+    subgraph = StateGraph(State).add_sequence([("inner", reply), ("asking", ask)]).add_edge(START, "inner").compile()
     actions = locals()
-    builder = StateGraph(schema).add_node(worker)
+    builder = StateGraph(State).add_node(worker)
     builder.add_sequence([(f"{name}{position}", actions[name]) for position, name in enumerate(nodes)])
     return builder.add_edge(START, f"{nodes[0]}0"), ids
 

@@ -1,6 +1,4 @@
 import random
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -8,9 +6,9 @@ import pytest
 import sqlalchemy as sa
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.channels import EphemeralValue
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Overwrite, interrupt
 
 from langmem_checkpointers import RetentionReport
 from langmem_nodes.errors import InputError, RunError
@@ -171,30 +169,29 @@ def test_deleting_leaves_no_row_and_spares_a_copy(database, open_saver, kind):
 @pytest.mark.parametrize("own_engine", [False, True])
 def test_deleting_leaves_no_trace_in_the_files(tmp_path, open_saver, own_engine):
     engine = sa.create_engine(f"sqlite:///{tmp_path}/checkpoints.sqlite")
+    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=OFF"))
     saver = open_saver(engine if own_engine else tmp_path)
-    graph, chance = chat(saver), random.Random(0)
-    names = numbered(8, "thread-named-")
-    # Threads that grow side by side make SQLite move their rows between pages.
-    for _ in range(250):
-        say(graph, chance.randbytes(chance.choice([20, 100, 300, 3000])).hex(), thread=chance.choice(names))
-    for name in names[:4]:
-        [(number,)] = sql(saver, "SELECT id FROM langmem_threads WHERE name = ?", name.encode())
-        # Rows are compressed, so searching for the text itself would prove nothing.
-        rows = sql(saver, "SELECT body FROM langmem_checkpoint_items WHERE id >> 32 = ? AND LENGTH(body) > 90", number)
-        traces = [name.encode(), *(body[:12] for (body,) in rows)]
-        before = folder_bytes(tmp_path)
-        assert all(trace in before for trace in traces)
+    chance = random.Random(0)
+    traces = {name: [name.encode()] for name in numbered(90, "thread-named-")[10:]}
+    # Threads that grow side by side make SQLite move their rows between pages, and leave copies behind.
+    for _ in range(2500):
+        # Random bytes do not compress, so they can be searched for.
+        name, value = chance.choice(list(traces)), chance.randbytes(chance.choice([30, 60, 200, 400, 900]))
+        saver.put(config(name), empty_checkpoint() | {"channel_values": {"value": value}}, {}, {})
+        traces[name].append(value[-16:])
+    for name in chance.sample(list(traces), 30):
+        assert traces[name][-1] in folder_bytes(tmp_path)
         saver.delete_thread(name)
         after = folder_bytes(tmp_path)
-        assert [trace for trace in traces if trace in after] == []
+        assert [trace for trace in traces[name] if trace in after] == []
     engine.dispose()
 
 
 def test_the_file_shrinks_once_most_of_it_is_free(tmp_path, open_saver):
     saver = open_saver(tmp_path)
     say(chat(saver), random.Random(0).randbytes(500_000).hex())
-    with closing(sqlite3.connect(tmp_path / "checkpoints.sqlite")):
-        saver.delete_thread("t")
+    chat(saver).update_state(config(), {"messages": Overwrite([])})
+    saver.prune(["t"])
     assert file_size(tmp_path) < 100_000
 
 
