@@ -1,6 +1,5 @@
 """Checks on what callers pass in. Each returns the value to use, or raises an error that names it and the fix."""
 
-import json
 import math
 import re
 import reprlib
@@ -96,17 +95,16 @@ def metadata(value: object, limits: LimitSettings) -> dict[str, Any]:
         nonlocal room
         if depth > limits.metadata_depth:
             raise InputError(f"metadata is nested deeper than {limits.metadata_depth} levels. Flatten it.")
+        room -= len(part) + 2 if isinstance(part, str) else 2
+        if room < 0:
+            raise InputError(f"metadata is over {limits.metadata_chars:,} characters. Store a reference instead.")
         if isinstance(part, Mapping):
-            if (key := next((key for key in part if not isinstance(key, str)), "")) != "":
-                raise InputError(f"{path} has the key {show(key)}. Keys must be strings.")
+            if others := [key for key in part if not isinstance(key, str)]:
+                raise InputError(f"{path} has the key {show(others[0])}. Keys must be strings.")
             return {copy(key, path, depth): copy(item, f"{path}[{show(key)}]", depth + 1) for key, item in part.items()}
         if isinstance(part, list | tuple):
             return [copy(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(part)]
-        plain = _scalar(part, path)
-        room -= len(plain) + 2 if isinstance(plain, str) else len(json.dumps(plain))
-        if room < 0:
-            raise InputError(f"metadata is over {limits.metadata_chars:,} characters. Store a reference instead.")
-        return plain
+        return _scalar(part, path)
 
     copied: dict[str, Any] = copy(value, "metadata", 0)
     return copied

@@ -9,6 +9,6 @@ class LimitSettings(Group):
     record_chars: Positive = 20_000
     """The longest text for `remember`, `note`, `edit` and `learn`."""
     metadata_chars: Positive = 100_000
-    """The largest metadata, as JSON."""
+    """The largest metadata: the characters of its text, and two for each key and value."""
     metadata_depth: Positive = 32
     """The deepest nesting in metadata."""

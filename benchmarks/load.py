@@ -1,0 +1,175 @@
+"""Several worker processes serve many users while workers are killed. Exits 1 if anything is lost, doubled or leaked.
+
+    python -m benchmarks.load [--postgres] [--turns 20000]
+
+Each user's turns go to whichever worker is free, and alternate between two threads, so a turn can see the one
+before it only through memory. A turn whose worker was killed is sent again, as a web client would.
+"""
+
+import argparse
+import multiprocessing
+import random
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter, deque
+from contextlib import ExitStack
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from langchain_core.messages import HumanMessage
+
+from langmem_checkpointers import CompactSaver
+from langmem_nodes import Memory
+from tests.support.chat import Chat
+from tests.support.servers import Postgres, Redis
+
+TOPICS = [
+    "a late parcel",
+    "a broken hinge",
+    "a refund",
+    "a missing invoice",
+    "a new address",
+    "a noisy fan",
+    "a discount",
+]
+TICKET = re.compile(r"T(\d+)-(\d+)")
+
+
+def thread_of(user, n):
+    return f"{user}-{n // 20}-{n % 2}"
+
+
+def statement(user, n):
+    return f"ticket T{user}-{n} is about {TOPICS[(user + n) % len(TOPICS)]}"
+
+
+def serve(pipe, database, settings):
+    memory = Memory(database, settings=settings)
+    chat = Chat(memory, checkpointer=CompactSaver(database))
+    memory.user("warm-up").recall("anything")
+    pipe.send(None)
+    while task := pipe.recv():
+        user, n = task
+        text = f"Remember that {statement(user, n)}. Any news on T{user}-{max(n - 1, 0)}?"
+        start = time.perf_counter()
+        state = chat.say(HumanMessage(text, id=f"{user}-{n}"), user=f"u{user}", thread=thread_of(user, n))
+        seconds = time.perf_counter() - start
+        if n % 10 == 5:
+            memory.user(f"u{user}").note(f"Call back about T{user}-{n}")
+        prompt = "\n".join(message.text for message in chat.prompts[-1])
+        saved = state["memory_saved"]["default"]
+        faults = {
+            "did not see the turn before": n > 0 and statement(user, n - 1) not in chat.block,
+            "did not see a shared note": bool(settings) and n % 10 == 6 and f"back about T{user}-{n - 1}" not in prompt,
+            "saw another user": any(int(other) != user for other, _ in TICKET.findall(prompt)),
+            "failed to save": "error" in saved or any(r["action"] == "failed" for r in saved["receipts"]),
+        }
+        chat.prompts.clear()
+        pipe.send((seconds, resident_mb(), [fault for fault, happened in faults.items() if happened]))
+    memory.close()
+
+
+def resident_mb():
+    return int(re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def drive(database, settings, options):
+    """Runs every turn. Returns (seconds, MB of the worker that is never killed) for each, the faults and the kills."""
+    spawn, chance = multiprocessing.get_context("spawn"), random.Random(0)
+    workers, busy, idle = {}, {}, []
+
+    def start():
+        ours, theirs = spawn.Pipe()
+        workers[ours] = spawn.Process(target=serve, args=(theirs, database, settings), daemon=True)
+        workers[ours].start()
+        theirs.close()
+        return ours
+
+    survivor, *_ = [start() for _ in range(options.workers)]
+    waiting, each = deque((user, 0) for user in range(options.users)), options.turns // options.users
+    samples, faults, kills = [], Counter(), 0
+    while waiting or busy:
+        while waiting and idle:
+            pipe = idle.pop()
+            busy[pipe] = waiting.popleft()
+            pipe.send(busy[pipe])
+        victims = [pipe for pipe in busy if pipe is not survivor]
+        if victims and kills < options.kills and len(samples) > (kills + 1) * options.turns / (options.kills + 1):
+            time.sleep(chance.uniform(0, samples[-1][0]))
+            pipe = chance.choice(victims)
+            workers[pipe].kill()
+            workers.pop(pipe).join()
+            waiting.appendleft(busy.pop(pipe))
+            kills += 1
+            start()
+        for pipe in wait([pipe for pipe in workers if pipe not in idle]):
+            if result := pipe.recv():
+                user, n = busy.pop(pipe)
+                samples.append((result[0], result[1] if pipe is survivor else None))
+                faults.update(result[2])
+                waiting += [(user, n + 1)] if n + 1 < each else []
+            idle.append(pipe)
+    for pipe, process in workers.items():
+        pipe.send(None)
+        process.join()
+    return samples, faults, kills
+
+
+def audit(database, options):
+    """Every turn must be in the records, the message log and its thread exactly once."""
+    faults, each = Counter(), options.turns // options.users
+    with Memory(database) as memory, CompactSaver(database) as saver:
+        for user in range(options.users):
+            scope, threads = memory.user(f"u{user}"), {thread_of(user, n) for n in range(each)}
+            places = {
+                "record": [source.quote for r in scope.records(kinds=["fact"], status=None) for source in r.sources],
+                "logged message": [r.text for r in scope.records(kinds=["message"]) if r.source.role == "user"],
+                "checkpointed message": [
+                    message.text
+                    for thread in threads
+                    for message in saver.recent_messages(thread, limit=100)
+                    if message.type == "human"
+                ],
+            }
+            for place, texts in places.items():
+                found = Counter(tuple(map(int, TICKET.search(text).groups())) for text in texts)
+                faults[f"{place} lost"] += sum((user, n) not in found for n in range(each))
+                faults[f"{place} doubled"] += sum(count > 1 for count in found.values())
+                faults[f"{place} of another user"] += sum(owner != user for owner, _ in found)
+    return +faults
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--postgres", action="store_true", help="PostgreSQL and Redis in place of a folder")
+    for name, default in {"workers": 4, "users": 200, "turns": 20_000, "kills": 12}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args(arguments)
+    with ExitStack() as stack:
+        database, settings = stack.enter_context(tempfile.TemporaryDirectory()), {}
+        if options.postgres:
+            database = stack.enter_context(Postgres(durable=True)).fresh_url()
+            settings = {"tiers": {"redis_url": stack.enter_context(Redis()).fresh_url()}}
+        start = time.perf_counter()
+        samples, faults, kills = drive(database, settings, options)
+        seconds = time.perf_counter() - start
+        faults += audit(database, options)
+    where = "PostgreSQL and Redis" if options.postgres else "a folder"
+    print(
+        f"{len(samples):,} turns on {where} in {seconds:.0f} s, {kills} workers killed. Faults: {dict(faults) or 'none'}"
+    )
+    print("\n| Turns | Median ms | 95th percentile ms | MB, the worker never killed |\n|---|---|---|---|")
+    size = len(samples) // 5
+    for first in range(0, 5 * size, size):
+        times = [1e3 * seconds for seconds, _ in samples[first : first + size]]
+        resident = max((mb for _, mb in samples[first : first + size] if mb), default=0)
+        slow = statistics.quantiles(times, n=20)[-1]
+        print(f"| {first + 1:,} to {first + size:,} | {statistics.median(times):.0f} | {slow:.0f} | {resident:.0f} |")
+    return int(bool(faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
