@@ -1,7 +1,31 @@
 """Moving records out and in."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from langmem_nodes.records import Receipt
 from langmem_nodes.scope.base import ScopeBase
+from langmem_nodes.steps import threaded
+from langmem_nodes.transfer import entries, exporting, importing
 
 
 class Transfer(ScopeBase):
-    pass
+    def export(self) -> list[dict[str, Any]]:
+        """Everything stored for this user, as plain JSON: records of every status, and the message log.
+
+        What is private to each agent is included; an agent's scope gives only that. What the tenant shares is
+        exported from `memory.shared()`. Forgotten records are included, as forgotten, until they are purged.
+        """
+        return [line.to_json() for line in exporting.export(self._view)]
+
+    def import_records(self, records: Iterable[Any] | Mapping[str, Any]) -> list[Receipt]:
+        """Save an export, `Record`s, mem0's memories, LangMem's store items or chat transcripts, with no model call.
+
+        An item may also be a line of JSON, so an open JSON Lines file will do. Importing again changes nothing. An
+        item that cannot be read gets a "failed" receipt that names its place, and the others are saved.
+        """
+        view = self._view
+        return importing.run(view, entries.read(entries.numbered(records), view.settings))
+
+    aexport = threaded(export)
+    aimport_records = threaded(import_records)

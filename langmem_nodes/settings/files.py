@@ -73,7 +73,8 @@ def _yaml(text: str, path: Path) -> dict[str, Any]:
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
             return [plain(item) for item in node.value]
-        table, merged = Table(), []
+        table = Table()
+        merged: list[Any] = []
         for key, value in node.value:
             name, line = str(plain(key)), key.start_mark.line + 1
             if key.tag.endswith(":merge"):
@@ -90,7 +91,10 @@ def _yaml(text: str, path: Path) -> dict[str, Any]:
         return table
 
     try:
-        nodes = list(yaml.compose_all(_without_stray_tabs(text), yaml.SafeLoader))
+        try:
+            nodes = list(yaml.compose_all(text, yaml.SafeLoader))
+        except yaml.scanner.ScannerError:
+            nodes = list(yaml.compose_all(_without_stray_tabs(text), yaml.SafeLoader))
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
         hint = " Indent with spaces, not tabs." if "\\t" in str(problem) else ""
@@ -104,7 +108,7 @@ def _yaml(text: str, path: Path) -> dict[str, Any]:
 
 
 def _without_stray_tabs(text: str) -> str:
-    """YAML allows a tab anywhere but in indentation; PyYAML allows it nowhere. No setting holds one."""
+    """YAML allows a tab wherever a space may stand, except in indentation. PyYAML does not."""
     lines = []
     for line in text.split("\n"):
         body = line.lstrip(" \t").rstrip(" \t")

@@ -1,0 +1,162 @@
+"""Saving other products' memories and transcripts, in the order in which they were said, by rules alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from langchain_core.messages import AIMessage, HumanMessage
+
+from langmem_nodes.records import Action, Receipt, Record, Source, Status, digest
+from langmem_nodes.saving import gate, pipeline
+from langmem_nodes.saving.candidates import Candidate, Relation
+from langmem_nodes.saving.conversation import unsaved
+from langmem_nodes.saving.rules.relate import relate
+from langmem_nodes.saving.write import final, write
+from langmem_nodes.steps import run
+from langmem_nodes.tiers import erasure, log
+from langmem_nodes.tiers.caps import cap_events
+from langmem_nodes.tiers.space import Draft, indexed_text
+from langmem_nodes.tiers.view import View
+from langmem_nodes.transfer import ledger
+from langmem_nodes.transfer.statements import Statement
+from langmem_nodes.transfer.transcripts import Message
+
+_CONFIDENCE = 0.95
+"""That of the user's own plain statement, so that either can replace the other when it states a change."""
+
+
+def statements(view: View, given: Sequence[Statement]) -> Iterator[tuple[int, Receipt]]:
+    """Each statement's index and receipt, as they are written."""
+    now, epoch, size = view.now(), erasure.epoch(view), view.settings.saving.batch_messages
+    records = [_record(view, statement, now) for statement in given]
+    forgotten = ledger.Forgotten(view.own, view.settings.saving.max_sources)
+    order = sorted(range(len(given)), key=lambda index: records[index].created_at)
+    for start in range(0, len(order), size):
+        chosen = order[start : start + size]
+        namespace = view.owner.namespace(ledger.SECTION)
+        seen = view.backend.get([(namespace, given[index].key) for index in chosen])
+        if view.backend.extras:
+            view.backend.extras.encode(
+                [indexed_text(records[i]) for i in chosen if (namespace, given[i].key) not in seen]
+            )
+        with erasure.edit(view, epoch) as draft:
+            receipts = [_adopt(view, draft, given[index], records[index], forgotten) for index in chosen]
+            cap_events(view, draft)
+        yield from zip(chosen, (ledger.as_stored(draft, receipt) for receipt in receipts), strict=True)
+
+
+def _record(view: View, statement: Statement, now: datetime) -> Record:
+    confidence = _CONFIDENCE if statement.confidence is None else statement.confidence
+    candidate = Candidate(
+        text=statement.text,
+        kind=statement.kind,
+        confidence=confidence,
+        importance=statement.importance,
+        details={"imported": statement.origin} if statement.origin else {},
+    )
+    # Its text may have been rewritten, so it was said when it was last updated.
+    at = max(filter(None, (statement.created_at, statement.updated_at)), default=now)
+    source = Source(
+        at=at, role=statement.role, speaker=statement.speaker, thread_id=statement.thread_id, agent=view.owner.agent
+    )
+    record = gate.to_record(candidate, source, view.owner)
+    return replace(record, expires_at=statement.expires_at, tags=statement.tags, metadata=statement.metadata)
+
+
+def _adopt(view: View, draft: Draft, statement: Statement, new: Record, forgotten: ledger.Forgotten) -> Receipt:
+    entry = draft.value(ledger.SECTION, statement.key) or {}
+    before = draft.get([entry["id"]]).get(entry["id"]) if entry else None
+    if entry and (entry["text"] == digest(new.text) or entry["at"] > new.created_at.timestamp()):
+        return ledger.already(before, new.text)
+
+    def relation(earlier: str, later: str) -> tuple[Relation, str]:
+        found = relate(earlier, later)
+        if before and (earlier, later) == (before.text, new.text) and found[0] is not Relation.SAME:
+            return Relation.CHANGE, "It was updated in the product that it came from."
+        return found
+
+    if id := forgotten.takes(draft, new):
+        receipt = ledger.already(None, new.text)
+    else:
+        # What is in the draft is always compared.
+        draft.put(*([before] if before else []))
+        receipt = write(view, draft, new, relation)
+        saved = final(draft, receipt).record
+        if saved and statement.created_at and saved.sources == (new.source,):
+            draft.put(_backdated(saved, statement.created_at))
+        id = saved.id if saved else new.id
+    entry = {"id": id, "text": digest(new.text), "at": new.created_at.timestamp()}
+    draft.set_value(ledger.SECTION, statement.key, entry)
+    return receipt
+
+
+def _backdated(record: Record, created: datetime) -> Record:
+    """Both dates are kept: it was first said when it was created, and last said when it was updated."""
+    first = replace(record.source, at=created)
+    # A store sets the two times one after the other.
+    repeats = (record.source,) if (record.created_at - created).total_seconds() >= 1 else ()
+    return replace(record, created_at=created, source=first, repeats=repeats)
+
+
+def messages(view: View, given: Sequence[tuple[str, Message]]) -> Iterator[tuple[int, Receipt]]:
+    """A receipt for each message, and for what was extracted from it. Each comes with its conversation's place."""
+    threads: dict[tuple[str, str | None], list[tuple[int, Message]]] = defaultdict(list)
+    for index, (conversation, message) in enumerate(given):
+        if message.role and message.text.strip():
+            threads[conversation, message.thread_id].append((index, message))
+        else:
+            yield index, Receipt(Action.SKIPPED, None, "Only the words of the user and the assistant are kept.")
+    now = view.now()
+    dated = [_dated(thread, now) for thread in threads.values()]
+    for thread in sorted(dated, key=lambda thread: thread[0][2]):
+        yield from _thread(view, thread)
+
+
+def _dated(thread: Sequence[tuple[int, Message]], now: datetime) -> list[tuple[int, Message, datetime]]:
+    """Oldest first. A message with no time takes that of the one before it."""
+    times = [message.at for _, message in thread if message.at]
+    if len(times) > 1 and times[0] > times[-1] and times == sorted(times, reverse=True):
+        thread = thread[::-1]
+    at, dated = min(times, default=now), []
+    for index, message in thread:
+        dated.append((index, message, at := message.at or at))
+    return sorted(dated, key=lambda entry: entry[2])
+
+
+def _thread(view: View, thread: Sequence[tuple[int, Message, datetime]]) -> Iterator[tuple[int, Receipt]]:
+    # Ids that are left out follow from what was said so far, so a longer copy of a transcript adds only its end.
+    chain, by_id, thread_id = "", {}, thread[0][1].thread_id
+    for position, (index, message, at) in enumerate(thread):
+        chain = digest(chain, message.role, message.text.strip(), message.at and message.at.timestamp())
+        by_id[message.id if message.id and message.id not in by_id else f"imported-{chain}"] = (index, message, at)
+        if thread[0][1].thread_id is None and not position:
+            thread_id = f"imported-{chain}"
+    chat = [
+        (HumanMessage if message.role == "user" else AIMessage)(message.text, id=id, name=message.speaker)
+        for id, (_, message, _) in by_id.items()
+    ]
+    waiting = {index for index, _, _ in thread}
+    for batch in unsaved(view, chat, thread_id):
+        said = [replace(one, at=by_id[one.message_id or ""][2]) for one in batch.said]
+        previous = batch.previous and replace(batch.previous, at=by_id[batch.previous.message_id or ""][2])
+        extracted = run(pipeline.save(view, replace(batch, said=said, previous=previous))).receipts
+        origins = {one.id: by_id[one.message_id or ""] for one in said}
+        with erasure.edit(view, batch.epoch) as draft:
+            passages = log.parts_of(draft, origins)
+            labelled = [replace(part, metadata=origins[log.message_id(part)][1].metadata) for part in passages]
+            draft.put(*(part for part in labelled if part.metadata))
+        for logged in log.whole(labelled):
+            waiting.discard(index := origins[logged.id][0])
+            shown = logged if logged.status is Status.ACTIVE else None
+            yield index, Receipt(Action.SAVED, shown, "The message is in the log.", logged.text)
+        for receipt in extracted:
+            sources = receipt.record.sources if receipt.record else ()
+            index = next((origins[s.log_id][0] for s in reversed(sources) if s.log_id in origins), thread[0][0])
+            yield index, receipt
+    limit = view.settings.limits.message_chars
+    for index, message, _ in thread:
+        if index in waiting:
+            long = len(message.text) > limit
+            reason = "It is too long to log." if long else "It is in the log already, or the program wrote it."
+            yield index, Receipt(Action.FAILED if long else Action.SKIPPED, None, reason)

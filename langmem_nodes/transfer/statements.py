@@ -1,0 +1,155 @@
+"""Other products' memories as statements: mem0's `get_all`, LangMem's store items, and plain `{"text": ...}`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from langmem_nodes import inputs
+from langmem_nodes.errors import InputError
+from langmem_nodes.records import Kind, digest
+from langmem_nodes.saving.conversation import clean
+from langmem_nodes.settings import Settings
+from langmem_nodes.transfer import fields
+
+_KINDS = frozenset(Kind) - {Kind.MESSAGE, Kind.KNOWLEDGE, Kind.LESSON, Kind.NOTE}
+_SCHEMAS = {"preference": Kind.PREFERENCE, "episode": Kind.EVENT, "event": Kind.EVENT, "decision": Kind.DECISION}
+_CREATED = ("created_at", "createdAt", "at", "timestamp", "date")
+_UPDATED = ("updated_at", "updatedAt")
+_READ = {*_CREATED, *_UPDATED, "metadata", "user_id", "userId", "score"}
+_MEM0_READ = {*_READ, "id", "memory", "hash", "categories", "run_id", "actor_id", "expiration_date"}
+_PLAIN_READ = {*_READ, "text", "kind", "tags", "importance", "confidence", "expires_at"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Statement:
+    text: str
+    key: str = ""
+    """The same in every export of it from the other product, so that it is imported once."""
+    kind: Kind = Kind.FACT
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    expires_at: datetime | None = None
+    role: str = "app"
+    speaker: str | None = None
+    thread_id: str | None = None
+    confidence: float | None = None
+    importance: float = 0.5
+    tags: tuple[str, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)
+    """The product's name and those of its fields that a record has no place for."""
+    user: str | None = None
+    namespace: tuple[str, ...] = ()
+
+
+def read(data: Mapping[str, Any], settings: Settings) -> Statement | None:
+    """`None` when it has none of the three shapes."""
+    if "memory" in data:
+        statement = _mem0(data)
+    elif {"key", "value"} <= data.keys():
+        statement = _langmem(data, settings)
+    elif "text" in data:
+        statement = _plain(data)
+    else:
+        return None
+    tidy = partial(clean, settings=settings)
+    text = tidy(inputs.text(statement.text, "The memory's text", settings.limits.record_chars))
+    created = fields.time(data, *_CREATED)
+    return replace(
+        statement,
+        text=text,
+        key=statement.key or digest(text, created and created.timestamp()),
+        created_at=created,
+        updated_at=fields.time(data, *_UPDATED),
+        metadata=inputs.metadata(fields.scrubbed(statement.metadata, tidy), settings.limits),
+        origin=inputs.metadata(fields.scrubbed(statement.origin, tidy), settings.limits),
+        user=fields.label(data, "user_id", "userId"),
+    )
+
+
+def _mem0(data: Mapping[str, Any]) -> Statement:
+    id, expires = fields.label(data, "id"), fields.time(data, "expiration_date")
+    whole_day = expires and len(str(data["expiration_date"])) == len("2024-03-01")
+    return Statement(
+        text=data["memory"],
+        key=digest("mem0", id) if id else "",
+        # mem0 shows a memory through its last day.
+        expires_at=expires + timedelta(days=1) if expires and whole_day and expires.year < 9999 else expires,
+        role="assistant" if fields.first(data, "attributed_to", "role") == "assistant" else "app",
+        speaker=fields.label(data, "actor_id"),
+        thread_id=fields.label(data, "run_id"),
+        tags=inputs.tags(data.get("categories") or ()),
+        metadata=data.get("metadata") or {},
+        origin={"product": "mem0", **({"id": id} if id else {}), **_rest(data, _MEM0_READ)},
+    )
+
+
+def _langmem(data: Mapping[str, Any], settings: Settings) -> Statement:
+    """The tools store `{"content": text or fields}`, and the manager `{"kind": schema, "content": fields}`."""
+    labels = data.get("namespace") or data.get("prefix") or ()
+    labels = labels.split(".") if isinstance(labels, str) else labels
+    if not isinstance(labels, list | tuple):
+        raise InputError(f"namespace is {inputs.show(labels)}. Write it as a list of strings.")
+    namespace, key = tuple(map(str, labels)), inputs.identifier(data["key"], "key")
+    if namespace[:1] == ("langmem_nodes",):
+        raise InputError("It is a raw item of a langmem-nodes store. Move those with export().")
+    value = data["value"]
+    if not isinstance(value, Mapping):
+        raise InputError(f"value is {inputs.show(value)}. A store item's value is a JSON object.")
+    name = next((name for name in ("content", "text", "memory", "data") if name in value), None)
+    content = value[name] if name else value
+    if hasattr(content, "model_dump"):
+        content = content.model_dump(mode="json")
+    if isinstance(content, Mapping) and content.keys() == {"content"}:
+        content = content["content"]
+    content = fields.scrubbed(content, partial(clean, settings=settings))
+    schema = value.get("kind") if name and isinstance(value.get("kind"), str) else None
+    structure = {"schema": schema, "content": None if isinstance(content, str) else content}
+    return Statement(
+        text=_spelled(content),
+        key=digest("langmem", namespace, key),
+        kind=next((kind for word, kind in _SCHEMAS.items() if word in (schema or "").lower()), Kind.FACT),
+        metadata=_rest(value, {name, "kind"} if schema else {name}) if name else {},
+        origin={"product": "langmem", "namespace": list(namespace), "key": key, **_rest(structure, set())},
+        namespace=namespace,
+    )
+
+
+def _plain(data: Mapping[str, Any]) -> Statement:
+    kind = data.get("kind") or "fact"
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise InputError(f"kind is {inputs.show(kind)}. Choose from {', '.join(sorted(_KINDS))}.")
+    if data.get("status") not in (None, "active"):
+        raise InputError(f"status is {inputs.show(data['status'])}, which only a whole line of an export can have.")
+    if not isinstance(metadata := data.get("metadata") or {}, Mapping):
+        raise InputError(f"metadata is {inputs.show(metadata)}. Write it as a JSON object.")
+    return Statement(
+        text=data["text"],
+        kind=Kind(kind),
+        expires_at=fields.time(data, "expires_at"),
+        confidence=None if data.get("confidence") is None else inputs.share(data["confidence"], "confidence"),
+        importance=0.5 if data.get("importance") is None else inputs.share(data["importance"], "importance"),
+        tags=inputs.tags(data.get("tags") or ()),
+        metadata={**_rest(data, _PLAIN_READ), **metadata},
+    )
+
+
+def _rest(data: Mapping[str, Any], read: set[Any]) -> dict[str, Any]:
+    return {name: value for name, value in data.items() if name not in read and value is not None}
+
+
+def _spelled(content: Any) -> str:
+    """Structured content as one line of words."""
+    if isinstance(content, Mapping):
+        parts = {str(name): text for name, value in content.items() if (text := _spelled(value))}
+        triple = " ".join(parts.pop(name) for name in _TRIPLE) if parts.keys() >= set(_TRIPLE) else None
+        named = (f"{name.replace('_', ' ')}: {text}" for name, text in parts.items())
+        return "; ".join([triple, *named] if triple else named)
+    if isinstance(content, list):
+        return ", ".join(filter(None, map(_spelled, content)))
+    return "" if content is None else str(content)
+
+
+_TRIPLE = ("subject", "predicate", "object")
