@@ -1,0 +1,1 @@
+"""The `langmem-nodes` command."""

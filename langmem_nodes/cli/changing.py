@@ -1,0 +1,148 @@
+"""The commands that change records: review, forget, restore and erase."""
+
+from dataclasses import asdict
+
+from langmem_nodes.cli.looking import label
+from langmem_nodes.cli.output import counted, one_line, when
+from langmem_nodes.cli.session import Session, describe
+from langmem_nodes.errors import NotFoundError, UsageError
+from langmem_nodes.records import Kind, Record, Status
+from langmem_nodes.tiers import log
+from langmem_nodes.tiers.owner import Owner
+
+
+def review(session: Session) -> None:
+    options, out = session.options, session.out
+    if options.approve or options.reject or options.keep:
+        _decide(session)
+        return
+    owner = session.owner()
+    owners = [owner, *(o for o in session.owners() if o.user == owner.user and o.agent and not owner.agent)]
+    waiting = [
+        (one, record)
+        for one in owners
+        for record in session.view(one).own.records(set(Kind) - {Kind.MESSAGE}, None)
+        if record.status is Status.PENDING or (record.disputes and record.status is Status.ACTIVE)
+    ]
+    out.json([record.to_json() for _, record in waiting])
+    if out.as_json:
+        return
+    if not waiting:
+        out.note("Nothing waits for review.")
+    elif out.can_ask:
+        session.need_embedder()
+        _walk(session, waiting)
+    else:
+        rows = ((r.id, label(r) + (f" [against {', '.join(r.disputes)}]" if r.disputes else "")) for _, r in waiting)
+        out.table(("ID", "Text"), rows)
+        out.note("Decide with --approve, --reject or --keep, or run review in a terminal.")
+
+
+def _decide(session: Session) -> None:
+    asked = [(verb, id) for verb in ("approve", "reject", "keep") for id in getattr(session.options, verb)]
+    found = [(verb, *session.find(id)) for verb, id in asked]
+    session.need_embedder()
+    session.out.json([_apply(session, *decision).to_json() for decision in found])
+
+
+def _apply(session: Session, verb: str, owner: Owner, record: Record) -> Record:
+    scope = session.scope(owner)
+    if verb == "keep":
+        scope.resolve(keep=record.id)
+    else:
+        getattr(scope, verb)(record.id)
+    done = {"approve": "Approved", "reject": "Rejected", "keep": "Kept"}[verb]
+    session.out.say(f"{done}: {one_line(record.text)}")
+    return scope.get(record.id) or record
+
+
+def _walk(session: Session, waiting: list[tuple[Owner, Record]]) -> None:
+    out = session.out
+    seen: set[str] = set()
+    for owner, listed in waiting:
+        # An earlier answer, or the running app, may have settled it.
+        stored = session.view(owner).own.get([listed.id, *listed.disputes])
+        if not (record := stored.get(listed.id)) or record.id in seen:
+            continue
+        if record.status is Status.PENDING:
+            out.say(f"\nPending, said {when(record.created_at)}:\n  {one_line(record.text)}")
+            question, answers = "[a]pprove, [r]eject", {"a": ("approve", record), "r": ("reject", record)}
+        elif record.disputes:
+            rivals = [record, *(stored[id] for id in record.disputes if id in stored)]
+            seen.update(rival.id for rival in rivals)
+            out.say("\nThese conflict:")
+            for number, rival in enumerate(rivals, 1):
+                out.say(f"  {number}. {one_line(rival.text)}  (said {when(rival.said_at)})")
+            question = f"Keep [1] to [{len(rivals)}]"
+            answers = {str(number): ("keep", rival) for number, rival in enumerate(rivals, 1)}
+        else:
+            continue
+        answer: str | None = "?"
+        while answer not in (*answers, "", "s", "q", None):
+            answer = out.ask(f"{question}, [s]kip or [q]uit?")
+            answer = answer[0] if answer in ("approve", "reject", "skip", "quit") else answer
+        if answer in ("q", None):
+            return
+        if answer in answers:
+            _apply(session, answers[answer][0], owner, answers[answer][1])
+
+
+def _owned(session: Session) -> list[tuple[Owner, Record]]:
+    """All the ids are looked up before any record is changed."""
+    found = [session.find(id) for id in dict.fromkeys(session.options.ids)]
+    for owner, record in found:
+        if session.named and owner.user != session.named.user:
+            raise NotFoundError(f"{record.id} is shared, not this user's. Give --shared in place of --user.")
+    session.need_embedder()
+    return found
+
+
+def forget(session: Session) -> None:
+    out, dry_run, results = session.out, session.options.dry_run, []
+    for owner, record in _owned(session):
+        scope = session.scope(owner)
+        preview = scope.preview_forget(record.id)
+        results.append(preview.to_json() if dry_run else scope.forget(record.id).to_json())
+        out.say(f"{'Would forget' if dry_run else 'Forgot'}: {one_line(record.text)}")
+        if preview.related_ids:
+            out.say(f"  On the same subject, and kept: {', '.join(preview.related_ids)}")
+        out.say(f"  `langmem-nodes restore {record.id}` undoes it until {when(preview.restorable_until)[:10]}.")
+    out.json(results)
+
+
+def restore(session: Session) -> None:
+    restored = [session.scope(owner).restore(record.id) for owner, record in _owned(session)]
+    session.out.json([record.to_json() for record in restored])
+    for record in restored:
+        session.out.say(f"Restored: {one_line(label(record))}")
+
+
+def erase(session: Session) -> None:
+    options, out, named = session.options, session.out, session.named
+    # Whom to erase is never taken from the environment, nor guessed.
+    if options.whole_tenant:
+        if session.typed.tenant is None or session.typed.user or options.shared or options.agent or options.thread:
+            raise UsageError("--whole-tenant takes --tenant, and no --user, --shared, --agent or --thread.")
+        whose, owners = f"the whole tenant {options.tenant!r}", session.owners()
+    elif named and (session.typed.user or options.shared):
+        whose = describe(named)
+        owners = [o for o in session.owners() if o.user == named.user and named.agent in (None, o.agent)]
+    else:
+        raise UsageError("Say whom to erase: --user ID, --shared, or --tenant ID --whole-tenant.")
+    stored = [record for owner in owners for record in session.view(owner).own.records(Kind, None)]
+    messages = {log.message_id(record) for record in stored if record.kind is Kind.MESSAGE}
+    records = sum(record.kind is not Kind.MESSAGE for record in stored)
+    if not owners:
+        out.note(f"Nothing is stored for {whose}.{session.hint(options.user or '')}")
+    amount = f"{counted(records, 'record')}, {counted(len(messages), 'logged message')}"
+    out.confirm(f"This erases {whose} for good: {amount} and their threads.")
+    with out.progress("Erasing"):
+        if options.whole_tenant or not named:
+            report = session.memory.erase_tenant(options.tenant)
+        else:
+            report = session.scope(named).erase(thread_ids=options.thread)
+    out.json({**report.to_json(), "owner": asdict(named or Owner(options.tenant))})
+    amount = f"{counted(report.records, 'record')}, {counted(report.messages, 'message')}"
+    out.say(f"Erased {amount} and {counted(len(report.threads), 'thread')}.")
+    for place in report.not_reached:
+        out.problem(f"Not reached: {place}")

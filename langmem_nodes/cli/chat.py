@@ -1,0 +1,128 @@
+"""The chat command: the four nodes around a model, in a real graph."""
+
+import getpass
+import os
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langgraph.graph import START, StateGraph
+
+from langmem_nodes import llm
+from langmem_nodes.cli.output import Output, one_line
+from langmem_nodes.cli.session import Session
+from langmem_nodes.errors import ModelError, UsageError
+from langmem_nodes.nodes.advisory_inject import advisory_inject
+from langmem_nodes.nodes.auto_save import auto_save
+from langmem_nodes.nodes.context_assemble import context_assemble
+from langmem_nodes.nodes.extract_candidates import extract_candidates
+from langmem_nodes.nodes.state import MemoryContext, MemoryState
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+_DEFAULT_MODEL = "gpt-5-mini"
+_NO_MODEL = "No model is set (set OPENAI_API_KEY or OPENAI_BASE_URL, or give --model)."
+
+
+def chat(session: Session) -> None:
+    options, out, model = session.options, session.out, _model(session)
+    if options.shared:
+        raise UsageError("A chat belongs to a user. Give --user in place of --shared.")
+    if options.extract and not model:
+        raise UsageError(f"--extract needs a model. {_NO_MODEL}")
+    session.may_create, session.model = True, model if options.extract else None
+    with out.progress("Starting"):
+        session.need_embedder()
+        graph = _graph(session, model)
+    user, thread = options.user or _login(), options.thread or f"chat-{uuid.uuid4().hex[:8]}"
+    context = {"user_id": user} | ({"tenant_id": options.tenant} if options.tenant else {})
+    out.note(f"User {user}, thread {thread}. Ctrl-D or /quit ends the chat.")
+    if not model:
+        out.note(f"{_NO_MODEL} What you say is still remembered.", style="yellow")
+    for text in _typed(out):
+        try:
+            _turn(out, graph, text, {"config": {"configurable": {"thread_id": thread}}, "context": context})
+        except ModelError as error:
+            out.problem(str(error))
+
+
+def _model(session: Session) -> "BaseChatModel | None":
+    if session.options.model:
+        return llm.resolve(session.options.model)
+    if os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL"):
+        return llm.resolve(f"openai:{os.environ.get('OPENAI_MODEL') or _DEFAULT_MODEL}")
+    return None
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise UsageError("Say who is talking, with --user.") from None
+
+
+def _graph(session: Session, model: "BaseChatModel | None") -> Any:
+    memory, name = session.memory, session.options.agent
+
+    def agent(state: MemoryState) -> dict[str, Any]:
+        prompt = memory.prompt(state, system=session.options.system, agent=name)
+        if not model:
+            system = "\n\n".join(message.text for message in prompt if message.type == "system")
+            text = f"No model is set. One would have been given the conversation and this:\n\n{system}"
+            # `lc_source` marks it as the program's, so that it is not remembered as the assistant's words.
+            return {"messages": [AIMessage(text, additional_kwargs={"lc_source": "no_model"})]}
+        try:
+            return {"messages": [model.invoke(prompt)]}
+        except Exception as error:
+            raise ModelError(f"The model failed: {type(error).__name__}: {error}") from error
+
+    builder = StateGraph(MemoryState, context_schema=MemoryContext)
+    recalling = [node(memory, agent=name) for node in (advisory_inject, context_assemble)]
+    saving = [node(memory, agent=name) for node in (extract_candidates, auto_save)]
+    nodes: list[Any] = [*recalling, agent, *saving]
+    builder.add_sequence(nodes)
+    builder.add_edge(START, "advisory_inject")
+    return builder.compile(store=memory.store, checkpointer=session.saver)
+
+
+def _typed(out: Output) -> Iterator[str]:
+    asks = out.can_ask and sys.stdout.isatty()
+    if asks:
+        with suppress(ImportError):
+            import readline  # noqa: F401 - importing it gives input() line editing and history
+    while True:
+        try:
+            text = input("\nyou> " if asks else "").strip()
+        except EOFError:
+            return
+        if text in ("/quit", "/exit"):
+            return
+        if text:
+            yield text
+
+
+def _turn(out: Output, graph: Any, text: str, run: dict[str, Any]) -> None:
+    reply = ""
+    reports: dict[str, Any] = {}
+    for mode, event in graph.stream({"messages": [HumanMessage(text)]}, **run, stream_mode=["messages", "updates"]):
+        if mode == "messages" and isinstance(event[0], AIMessage | AIMessageChunk):
+            reply += event[0].text
+            out.say(event[0].text, end="")
+        elif mode == "updates":
+            for update in event.values():
+                keys = (key for key in ("memory_context", "memory_saved") if key in (update or {}))
+                reports |= {key: next(iter(update[key].values())) for key in keys}
+    out.say()
+    receipts = reports.get("memory_saved", {}).get("receipts", [])
+    if out.as_json:
+        out.json_lines([{"said": text, "reply": reply, "context": reports.get("memory_context"), "receipts": receipts}])
+        return
+    for receipt in receipts:
+        about = (
+            receipt.get("text") if receipt["action"] == "saved" else f"{receipt.get('text', '')} {receipt['reason']}"
+        )
+        out.say(one_line(f"[{receipt['action']}] {about}"), style="dim")

@@ -1,0 +1,134 @@
+"""The doctor command. It changes no record, creates no database and calls no chat model."""
+
+import os
+import platform
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from langmem_nodes.cli import opening
+from langmem_nodes.cli.output import counted
+from langmem_nodes.cli.session import Session
+from langmem_nodes.errors import LangmemNodesError
+from langmem_nodes.saving import jobs
+from langmem_nodes.settings import Settings, loading
+from langmem_nodes.store.embedder import Embedder
+from langmem_nodes.store.qdrant_store import QdrantStore
+from langmem_nodes.text import tokens
+from langmem_nodes.tiers.redis_link import RedisLink
+from langmem_nodes.tiers.view import Services
+
+OK, WARNING, FAILED, SKIPPED = "ok", "warning", "failed", "skipped"
+
+Finding = tuple[str, str]
+
+
+def doctor(session: Session) -> None:
+    out = session.out
+    results: dict[str, Finding] = {}
+    with out.progress("Checking") as advance:
+        for name, (check, needs) in _CHECKS.items():
+            if missing := next((need for need in needs if results[need][0] in (FAILED, SKIPPED)), None):
+                results[name] = (SKIPPED, f"It needs the {missing}.")
+                continue
+            try:
+                results[name] = check(session)
+            except (LangmemNodesError, OSError) as error:
+                results[name] = (FAILED, str(error))
+            advance(len(results), len(_CHECKS))
+    out.json([{"check": name, "result": result, "detail": detail} for name, (result, detail) in results.items()])
+    out.table(("Check", "Result", "Detail"), ((name, *finding) for name, finding in results.items()))
+    out.failed = any(result == FAILED for result, _ in results.values())
+
+
+def _versions(_: Session) -> Finding:
+    packages = ", ".join(f"{name} {version(name)}" for name in ("langmem-nodes", "langgraph"))
+    return OK, f"{packages}, Python {platform.python_version()}"
+
+
+def _settings(session: Session) -> Finding:
+    session.settings  # noqa: B018 - reading them is the check
+    if session.app and not session.options.settings:
+        return OK, "The app's own."
+    given = loading.gather(Settings, session.options.settings).values()
+    return OK, "; ".join(f"{one.name} from {one.origin}" for one in given) or "All are the defaults."
+
+
+def _database(session: Session) -> Finding:
+    users = {(owner.tenant, owner.user) for owner in session.owners(all_tenants=True) if owner.user is not None}
+    place = repr(session.store) if session.app else opening.shown(session.location)
+    return OK, f"{counted(len(users), 'user')} in {place}"
+
+
+def _embedder(session: Session) -> Finding:
+    index = opening.index(session.options.embedder)
+    if session.app or index is False:
+        return OK, "The app's own." if session.app else "None."
+    embedder = Embedder(index or {})
+    embedder.encode(["check"])
+    return OK, str(embedder.identity)
+
+
+def _index(session: Session) -> Finding:
+    store = session.store
+    if not isinstance(store, QdrantStore) or not store.embeddings:
+        return WARNING, "There is no Qdrant index, so recall has less to go by."
+    if not session.app and not opening.recorded_embedder(session.location):
+        return WARNING, "Nothing has been indexed yet. `reindex` indexes what is there."
+    session.need_embedder()
+    store.search(("langmem_nodes",), query="check", limit=1, refresh_ttl=False)
+    if outage := store.outage():
+        return FAILED, f"{outage} Searches come from SQL meanwhile."
+    return OK, "It answers" + (" from the Qdrant server." if session.options.qdrant else ".")
+
+
+def _queue(session: Session) -> Finding:
+    waiting = [
+        job for entry in jobs.entries(session.memory._backend()) for job in jobs.listed(session.view(entry.owner).own)
+    ]
+    if failed := [job for job in waiting if job.due is None]:
+        return FAILED, f"{counted(len(failed), 'queued save')} gave up. The last error: {failed[-1].error}"
+    return (WARNING, f"{counted(len(waiting), 'save')} queued, for the app to finish.") if waiting else (OK, "Empty.")
+
+
+def _threads(session: Session) -> Finding:
+    if not (list_threads := getattr(session.saver, "list_threads", None)):
+        return OK, "There is no CompactSaver here."
+    return OK, counted(len(list_threads()), "thread")
+
+
+def _redis(session: Session) -> Finding:
+    if not session.settings.tiers.redis_url:
+        return OK, "Not used: notes stay in each process."
+    link = RedisLink(Services(settings=session.settings, clock=lambda: datetime.now(UTC)))
+    try:
+        with link.client(insist=True) as client:
+            client.ping()
+    finally:
+        link.close()
+    return OK, "It answers."
+
+
+def _tokenizer(_: Session) -> Finding:
+    if tokens.counter() is tokens.estimate:
+        return WARNING, "Token counts are estimates. Set TIKTOKEN_CACHE_DIR to a folder with tiktoken's vocabulary."
+    return OK, f"tiktoken's {tokens.DEFAULT_ENCODING}"
+
+
+def _model(_: Session) -> Finding:
+    names = [name for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL") if os.environ.get(name)]
+    return OK, f"Set by {' and '.join(names)}; not called." if names else "None is set. Only `chat` needs one."
+
+
+_CHECKS: dict[str, tuple[Callable[[Session], Finding], tuple[str, ...]]] = {
+    "versions": (_versions, ()),
+    "settings": (_settings, ()),
+    "database": (_database, ("settings",)),
+    "embedder": (_embedder, ("settings",)),
+    "index": (_index, ("database", "embedder")),
+    "queue": (_queue, ("database",)),
+    "threads": (_threads, ("settings",)),
+    "redis": (_redis, ("settings",)),
+    "tokenizer": (_tokenizer, ()),
+    "model": (_model, ()),
+}

@@ -1,0 +1,170 @@
+"""The commands that only read: list, search, context, show and stats."""
+
+from dataclasses import asdict
+from typing import Any
+
+from langmem_nodes.cli.output import counted, dumps, when
+from langmem_nodes.cli.session import Session, describe
+from langmem_nodes.recall.results import ANSWERED, Recalled
+from langmem_nodes.records import Kind, Record, Source, Status
+from langmem_nodes.tiers import log
+from langmem_nodes.tiers.access import AccessCounts
+from langmem_nodes.tiers.owner import Owner
+
+TABLE_ROWS = 100
+
+
+def list_records(session: Session) -> None:
+    options, out, owner = session.options, session.out, session.owner()
+    records = session.scope(owner).records(
+        kinds=options.kind, status=None if options.status == "any" else options.status
+    )
+    records = [record for record in records if set(options.tag) <= set(record.tags)]
+    shown = records[-(options.limit or (len(records) if out.as_json else TABLE_ROWS)) :]
+    out.json([record.to_json() for record in shown])
+    if shown:
+        out.table(("ID", "Said", "Text"), ((record.id, when(record.created_at), label(record)) for record in shown))
+    if len(shown) < len(records):
+        out.note(f"The newest {len(shown):,} of {len(records):,}. Raise --limit for more.")
+    elif not shown and not out.as_json:
+        out.note("No records match.")
+    agents = [o.agent for o in session.owners() if o.user == owner.user and o.agent]
+    if agents and owner.agent is None:
+        out.note(f"Agents have private records too: {', '.join(agents)}. See them with --agent.")
+
+
+def label(record: Record) -> str:
+    """The text, after whatever a reader must know to take it rightly."""
+    marks = [] if record.status is Status.ACTIVE else [str(record.status)]
+    marks += ["disputed"] if record.disputes else []
+    marks += [record.source.speaker or record.source.role] if record.kind is Kind.MESSAGE else []
+    marks += [record.source.document] if record.source.document else []
+    marks += dict.fromkeys(f"partly {mark['state']}" for mark in record.details.get("marks", ()))
+    return f"({', '.join(marks)}) {record.text}" if marks else record.text
+
+
+def search(session: Session) -> None:
+    options, out, scope = session.options, session.out, session.scope(session.owner())
+    session.need_embedder()
+    query = " ".join(options.query)
+    found = scope.recall(query, kinds=options.kind, tags=options.tag, limit=options.limit, as_of=options.as_of)
+    _count_no_use(session)
+    out.json([_recalled(item) for item in found])
+    if found:
+        rows = []
+        for item in found:
+            why = ", ".join(f"{name} {value:.2f}" for name, value in item.why.items())
+            text = f"{label(item.record)}  [{why}]" if options.why else label(item.record)
+            rows.append((item.record.id, f"{item.score:.2f}", when(item.record.created_at)[:10], text))
+        out.table(("ID", "Score", "Said", "Text"), rows)
+    elif not out.as_json:
+        out.note("Nothing was found.")
+
+
+def context(session: Session) -> None:
+    options, out, scope = session.options, session.out, session.scope(session.owner())
+    session.need_embedder()
+    block = scope.context(" ".join(options.query), max_tokens=options.max_tokens)
+    _count_no_use(session)
+    items = [_recalled(item) for item in block.items]
+    out.json(
+        {"text": block.text, "tokens": block.tokens, "items": items, "sources": block.sources, "report": block.report}
+    )
+    if block.text:
+        out.say(block.text)
+    if not out.as_json:
+        out.note(f"{counted(block.tokens, 'token')}, {counted(len(block.items), 'item')}.")
+    for tier, state in block.report.get("tiers", {}).items():
+        if state not in (ANSWERED, "off"):
+            out.problem(f"The {tier} tier did not answer in full: {state}")
+
+
+def _recalled(item: Recalled) -> dict[str, Any]:
+    return {**item.record.to_json(), "score": item.score, "why": item.why}
+
+
+def _count_no_use(session: Session) -> None:
+    """Looking is not using: it must not keep a record from ageing."""
+    session.memory._services.part(AccessCounts).erase(lambda _: True)
+
+
+def show(session: Session) -> None:
+    out = session.out
+    owner, record = session.find(session.options.id)
+    history = session.scope(owner).history(record.id)
+    out.json({**record.to_json(), "owner": asdict(owner), "history": [change.to_json() for change in history]})
+    details = {name: value for name, value in record.details.items() if name != "marked"}
+    fields = {
+        "ID": record.id,
+        "Text": record.text,
+        "Belongs to": describe(owner),
+        "Status": record.status,
+        "Confidence": f"{record.confidence:.2f}",
+        "Importance": f"{record.importance:.2f}",
+        "Holds from": when(record.valid_from),
+        "Held until": when(record.valid_until),
+        "Expires": when(record.expires_at),
+        "Topic": record.topic,
+        "Tags": ", ".join(record.tags),
+        "Replaces": ", ".join(record.supersedes),
+        "Replaced by": record.replaced_by,
+        "Disputed by": ", ".join(record.disputes),
+        "Recalled": record.access_count and f"{counted(record.access_count, 'time')}, last {when(record.accessed_at)}",
+        "Metadata": record.metadata and dumps(record.metadata),
+        "Details": details and dumps(details),
+    }
+    out.table(("", ""), ((name, value) for name, value in fields.items() if value), header=False)
+    out.say("\nSources", style="bold")
+    out.table(("", ""), ((when(source.at), _source(source)) for source in record.sources), header=False)
+    if history:
+        out.say("\nHistory", style="bold")
+        rows = ((when(change.at), change.action, f"“{change.text}” {change.reason}") for change in history)
+        out.table(("", "", ""), rows, header=False)
+
+
+def _source(source: Source) -> str:
+    places = {"thread": source.thread_id, "agent": source.agent, "document": source.document}
+    where = ", ".join([source.speaker or source.role, *(f"{name} {id}" for name, id in places.items() if id)])
+    return f"{where}: “{source.quote}”" if source.quote else where
+
+
+def stats(session: Session) -> None:
+    out = session.out
+    if session.named:
+        counts = session.scope(session.owner()).stats()
+        out.json(counts)
+        rows = [
+            ("Active records", counts["records"]),
+            *((f"· {kind}", n) for kind, n in sorted(counts["kinds"].items())),
+        ]
+        rows += [(status.capitalize(), n) for status, n in sorted(counts["statuses"].items()) if status != "active"]
+        rows += [(name.capitalize(), counts[name]) for name in ("disputed", "messages", "threads")]
+        out.table(("", ""), ((name, f"{number:,}") for name, number in rows), header=False)
+        return
+    owners, scopes = session.owners(all_tenants=True), []
+    with out.progress("Counting") as advance:
+        for owner in owners:
+            scopes.append(asdict(owner) | own_counts(session, owner))
+            advance(len(scopes), len(owners))
+    out.json(scopes)
+    names = [name for name in ("tenant", "user", "agent") if name == "user" or any(scope[name] for scope in scopes)]
+    numbers = ("records", "pending", "disputed", "messages", "threads")
+    blank = {"tenant": "-", "user": "(shared)", "agent": "-"}
+    out.table(
+        [name.capitalize() for name in (*names, *numbers)],
+        ([*(s[name] or blank[name] for name in names), *(f"{s[name]:,}" for name in numbers)] for s in scopes),
+    )
+
+
+def own_counts(session: Session, owner: Owner) -> dict[str, int]:
+    """What is this owner's alone, without what it merely sees."""
+    found = session.view(owner).own.records(Kind, None)
+    messages = {log.message_id(r): r.source.thread_id for r in found if r.kind is Kind.MESSAGE and r.text}
+    active = [record for record in found if record.kind is not Kind.MESSAGE and record.status is Status.ACTIVE]
+    return {
+        "records": len(active),
+        "pending": sum(record.status is Status.PENDING for record in found),
+        "disputed": sum(bool(record.disputes) for record in active),
+        "messages": len(messages),
+        "threads": len(set(messages.values()) - {None}),
+    }

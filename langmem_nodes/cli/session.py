@@ -1,0 +1,188 @@
+"""What a command works with: its options, the memory, and whose part of it. Each is opened on first use."""
+
+import difflib
+import os
+from argparse import Namespace
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from langmem_nodes import inputs
+from langmem_nodes.cli import opening
+from langmem_nodes.cli.output import Output
+from langmem_nodes.errors import NotFoundError, SetupError, UsageError
+from langmem_nodes.memory import Memory
+from langmem_nodes.records import Record
+from langmem_nodes.scope import MemoryScope
+from langmem_nodes.settings import Settings
+from langmem_nodes.store.options import QdrantOptions
+from langmem_nodes.store.qdrant_store import QdrantStore
+from langmem_nodes.tiers.owner import ROOT, Owner, owners, tenant_root
+from langmem_nodes.tiers.view import View
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+    from langgraph.store.base import BaseStore
+
+_VARIABLES = {
+    "database": "LANGMEM_DATABASE",
+    "user": "LANGMEM_USER",
+    "tenant": "LANGMEM_TENANT",
+    "embedder": "LANGMEM_EMBEDDER",
+    "qdrant": "LANGMEM_QDRANT_URL",
+    "collection": "LANGMEM_QDRANT_COLLECTION",
+    "app": "LANGMEM_APP",
+}
+_NAMED_USERS = 8
+
+
+class Session:
+    def __init__(self, options: Namespace, out: Output) -> None:
+        if options.shared and options.user is not None:
+            raise UsageError("--shared and --user name two scopes. Give one.")
+        self.typed = Namespace(**vars(options))
+        """The options as they were typed, without what the environment adds."""
+        for name, variable in _VARIABLES.items():
+            if getattr(options, name) is None and not (name == "user" and options.shared):
+                setattr(options, name, os.environ.get(variable) or None)
+        for name in ("user", "tenant", "agent"):
+            if getattr(options, name) is not None:
+                inputs.identifier(getattr(options, name), f"--{name}")
+        self.options, self.out = options, out
+        self.location: str = ".memory" if options.database is None else options.database
+        self.may_create = False
+        """Set by the commands that add things. No other may make a folder or a table."""
+        self.model: Any = None
+        self._opened = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    @cached_property
+    def app(self) -> Memory | None:
+        if not self.options.app:
+            return None
+        found = opening.app_object(self.options.app)
+        if not isinstance(found, Memory):
+            raise SetupError(f"{self.options.app} is a {type(found).__name__}. Name the app's Memory.")
+        return self._opened.enter_context(found)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.app.settings if self.app and not self.options.settings else Settings.load(self.options.settings)
+
+    @cached_property
+    def store(self) -> "BaseStore":
+        if self.app and self.app._given:
+            return self.app.store
+        existing = opening.exists(self.location, opening.STORE)
+        if not existing and not self.may_create:
+            raise SetupError(
+                f"There is no memory at {opening.shown(self.location)}. Name yours with --database or LANGMEM_DATABASE."
+            )
+        if not existing:
+            self.out.note(f"Starting a new memory at {opening.shown(self.location)}.")
+        options = self.options
+        collection = {"collection": options.collection} if options.collection else {}
+        qdrant = QdrantOptions(options.qdrant, **collection) if options.qdrant else None
+        store = QdrantStore(self.location, qdrant=qdrant, index=opening.index(options.embedder))
+        return self._opened.enter_context(store)
+
+    @cached_property
+    def saver(self) -> "BaseCheckpointSaver[Any] | None":
+        """The app's checkpointer, or the one beside the store, if there is one."""
+        if self.app and self.app._services.checkpointer:
+            return self.app._services.checkpointer
+        if self.app and self.app._given and self.options.database is None:
+            return None
+        if not opening.exists(self.location, opening.CHECKPOINTS) and self.options.command != "chat":
+            return None
+        from langmem_checkpointers import CompactSaver
+
+        return self._opened.enter_context(CompactSaver(self.location))
+
+    @cached_property
+    def memory(self) -> Memory:
+        """One of the command's own, even with --app, so that the app's queue is left to the app and its model."""
+        settings, store = self.settings.model_copy(update={"save": "inline"}), self.store
+        saver = self.saver if self.options.command == "erase" else None
+        return self._opened.enter_context(Memory(store, settings=settings, model=self.model, checkpointer=saver))
+
+    def need_embedder(self) -> None:
+        """For commands that search or write. Without this check another embedder would fail them halfway."""
+        store = self.store
+        if not isinstance(store, QdrantStore):
+            return
+        try:
+            store.prepare()
+        except SetupError as error:
+            recorded = None if self.app or self.options.embedder else opening.recorded_embedder(self.location)
+            if recorded is None or "was indexed with" not in str(error):
+                raise
+            raise SetupError(
+                f"This memory was indexed with the embedder {recorded}, and {self.options.command} needs the same. "
+                "Name it with --embedder provider:model or --embedder package.module:object, or use --app."
+            ) from error
+
+    def owners(self, *, all_tenants: bool = False) -> list[Owner]:
+        """Everyone in the tenant who has something stored, agents included."""
+        everyone = all_tenants and self.options.tenant is None
+        return owners(self.memory._backend(), (ROOT,) if everyone else tenant_root(self.options.tenant))
+
+    @property
+    def named(self) -> Owner | None:
+        """The owner that the options name."""
+        options = self.options
+        return Owner(options.tenant, options.user, options.agent) if options.shared or options.user else None
+
+    def owner(self) -> Owner:
+        """The one that was named, or else the only one there is."""
+        users = self.memory.users(tenant=self.options.tenant)
+        if owner := self.named:
+            if owner.user is not None and owner.user not in users:
+                self.out.note(f"Nothing is stored for the user {owner.user!r}.{self.hint(owner.user)}")
+            return owner
+        if len(users) > 1:
+            names = ", ".join(users[:_NAMED_USERS]) + (", …" if users[_NAMED_USERS:] else "")
+            raise UsageError(f"Say whose memory with --user ({names}), or give --shared.")
+        if users:
+            self.out.note(f"User: {users[0]}")
+        elif hint := self.hint(""):
+            self.out.note(f"No user has anything stored here.{hint}")
+        return Owner(self.options.tenant, users[0] if users else None, self.options.agent)
+
+    def hint(self, user: str) -> str:
+        """Where a user who was not found may be."""
+        everyone = owners(self.memory._backend())
+        if tenants := {o.tenant for o in everyone if o.tenant != self.options.tenant and user in ("", o.user)}:
+            tenant = min(tenants, key=str)
+            return " Leave out --tenant?" if tenant is None else f" Try --tenant {tenant}."
+        close = difflib.get_close_matches(user, {o.user for o in everyone if o.user and o.user != user}, n=1)
+        return f" Did you mean {close[0]!r}?" if close else ""
+
+    def scope(self, owner: Owner) -> MemoryScope:
+        return MemoryScope(owner, self.memory._view)
+
+    def view(self, owner: Owner) -> View:
+        return self.memory._view(owner)
+
+    def find(self, id: str) -> tuple[Owner, Record]:
+        """A record and whose it is. With no user named, the id is enough: no two owners share one."""
+        named = self.named
+        everyone = self.owners(all_tenants=named is None)
+        if named:
+            everyone = [named, *(o for o in everyone if o.user == named.user and named.agent is None)]
+        for owner in everyone:
+            if (found := self.view(owner).find(id)) and (record := self.scope(owner).get(id)):
+                return found[0].owner, record
+        whose = "" if named is None else f" for {describe(named)}"
+        raise NotFoundError(f"There is no record {id!r}{whose}. Take an id from `list` or `search`.")
+
+
+def describe(owner: Owner) -> str:
+    parts = ["the shared memory" if owner.user is None else f"the user {owner.user!r}"]
+    parts += [] if owner.tenant is None else [f"of the tenant {owner.tenant!r}"]
+    return " ".join(parts if owner.agent is None else [*parts, f"(private to the agent {owner.agent!r})"])
