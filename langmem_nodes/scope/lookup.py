@@ -7,6 +7,7 @@ from typing import Any
 
 from langmem_nodes import inputs
 from langmem_nodes.records import Action, Change, Kind, Record, Status, kind_of
+from langmem_nodes.saving import jobs
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
 from langmem_nodes.tiers import log, notes
@@ -65,8 +66,9 @@ class Lookup(ScopeBase):
         return sorted(entries, key=lambda change: change.at)
 
     def stats(self) -> dict[str, Any]:
-        """Counts of what this scope sees: active records by kind, all records by status, and logged messages."""
-        found = [record for space in self._view.spaces for record in space.records(Kind, None)]
+        """Counts of what this scope sees: active records by kind, all records by status, messages, queued saves."""
+        view = self._view
+        found = [record for space in view.spaces for record in space.records(Kind, None)]
         messages = {log.message_id(r): r for r in found if r.kind is Kind.MESSAGE and r.status is Status.ACTIVE}
         records = [record for record in found if record.kind is not Kind.MESSAGE]
         active = [record for record in records if record.status is Status.ACTIVE]
@@ -77,6 +79,7 @@ class Lookup(ScopeBase):
             "disputed": sum(bool(record.disputes) for record in active),
             "messages": len(messages),
             "threads": len({message.source.thread_id for message in messages.values()} - {None}),
+            "queue": jobs.stats(view),
         }
 
     aget = threaded(get)

@@ -17,8 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 def to_item(record: Record) -> dict[str, Any]:
-    """A record as it is stored. `role` and `time` repeat what not every store can filter on where it stands."""
+    """A record as it is stored. `role`, `time` and `disputed` repeat what not every store could filter on."""
     item = {**record.to_json(), "role": record.source.role, "time": record.created_at.timestamp()}
+    item |= {"disputed": True} if record.disputes else {}
     return item | {"indexed": text} if (text := indexed_text(record)) != record.text else item
 
 
@@ -37,6 +38,7 @@ def from_item(namespace: Namespace, key: str, value: Mapping[str, Any]) -> Recor
         fields = dict(value)
         del fields["role"], fields["time"]
         fields.pop("indexed", None)
+        fields.pop("disputed", None)
         record = Record.from_json(fields)
         if record.id == key and section_of(record.kind) == namespace[-1]:
             return record
