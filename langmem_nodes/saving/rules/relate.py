@@ -7,6 +7,7 @@ from langmem_nodes.saving.candidates import Relation
 from langmem_nodes.saving.rules.claims import Claim, Words, claims, is_number, words
 from langmem_nodes.saving.rules.grammar import grammar
 from langmem_nodes.saving.rules.wording import differences, mentions
+from langmem_nodes.text.language import detect
 from langmem_nodes.text.terms import stop_words
 
 __all__ = ["differences", "mentions", "relate", "slot_of"]
@@ -41,7 +42,7 @@ def relate(earlier: str, later: str) -> tuple[Relation, str]:
     # What the earlier statement itself already says is no news: "I like tea, but not in the evening".
     clashes = [clash for clash in clashes if not any(_repeats(old, clash[1]) for old in olds)]
     if not clashes:
-        if news and all(any(_repeats(old, new) for old in olds) for new in news):
+        if news and all(any(_repeats(old, new) for old in olds) for new in news) and _adds_nothing(earlier, later):
             return Relation.SAME, "It says the same in other words."
         return Relation.COMPATIBLE, "Both can be true."
     reason = clashes[0][2]
@@ -52,6 +53,13 @@ def relate(earlier: str, later: str) -> tuple[Relation, str]:
     if ended and all(any(_repeats(old, new) for new in news) for old in rest):
         return Relation.CHANGE, f"It {reason}, and states a change."
     return Relation.CONFLICT, f"It {reason}, but the rest of the earlier statement may still hold."
+
+
+def _adds_nothing(earlier: str, later: str) -> bool:
+    """A repeat is not stored, so whatever the analysis passed over must be in the earlier statement too."""
+    paraphrase = grammar(detect(later)).cue("paraphrase")
+    new_words = set(words(later)) - set(words(earlier)) - stop_words()
+    return all(map(paraphrase.fullmatch, new_words)) and not differences(earlier, later)
 
 
 def _is_history(claim: Claim) -> bool:
@@ -73,7 +81,12 @@ def _repeats(old: Claim, new: Claim) -> bool:
 
 def _clash(old: Claim, new: Claim) -> str | None:
     """Why the two cannot both hold now, if they cannot."""
-    if old.subject != new.subject or old.has(*_NOT_NOW) or _is_history(old):
+    if (
+        old.subject != new.subject
+        or old.has(*_NOT_NOW)
+        or _is_history(old)
+        or "conditional" in old.features | new.features
+    ):
         return None
     if new.dropped and not old.has("negative") and not new.has("negative", *_NOT_NOW):
         comparable = old.attribute == new.attribute or (new.has("change") and old.has("listable", "habit", "option"))
