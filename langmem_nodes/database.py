@@ -1,12 +1,13 @@
 """Opening and migrating SQL: SQLite in a folder, or PostgreSQL or MySQL/MariaDB by URL."""
 
+import inspect
 import os
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -29,6 +30,9 @@ _DIALECTS: dict[str, Dialect] = {
 _DRIVERS = {"postgresql": ("postgresql+psycopg", "postgres"), "mysql": ("mysql+pymysql", "mysql")}
 _LOCK_SECONDS = 30
 _CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 35
+"""A server that is silent for longer than any wait for a lock has hung."""
+_FORK_SECONDS = 2
 _MIGRATION_LOCK = 0x6C616E676D656D
 
 _versions = sa.Table(
@@ -51,11 +55,15 @@ class Database:
         self._owned = not isinstance(location, sa.Engine)
         self._engine = location if isinstance(location, sa.Engine) else _create_engine(_url(location, component))
         self.dialect: Dialect = _dialect(self._engine.url)
+        if not self._owned and self.dialect != "sqlite":
+            # The same pool, but never autocommit, nor MySQL's default of a snapshot that goes stale.
+            self._engine = self._engine.execution_options(isolation_level="READ COMMITTED")
         self.path: Path | None = _sqlite_path(self._engine.url) if self.dialect == "sqlite" else None
         """The SQLite file, or `None` for a server."""
         self._ready = False
         self._lock_engine: sa.Engine | None = None
         self._setup_lock = threading.Lock()
+        self._write_turn = threading.RLock()
         _open_databases.add(self)
 
     def __str__(self) -> str:
@@ -64,6 +72,9 @@ class Database:
     @property
     def engine(self) -> sa.Engine:
         """The engine, with the schema up to date."""
+        if _forking.locked():
+            with _forking:
+                pass
         if not self._ready:
             with self._setup_lock, self.translated_errors():
                 if not self._ready:
@@ -90,7 +101,8 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """One transaction. On SQLite it takes the write lock first, so it never fails halfway for a lock."""
-        with self.translated_errors(), self.engine.begin() as connection:
+        turn = self._turn() if self.dialect == "sqlite" else nullcontext()
+        with turn, self.translated_errors(), self.engine.begin() as connection:
             self._begin(connection)
             yield connection
 
@@ -123,6 +135,17 @@ class Database:
             self._engine.dispose()
         if self._lock_engine:
             self._lock_engine.dispose()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        # SQLite's own waiting sleeps for up to 0.1 s at a time, and in no order.
+        turn = self._write_turn
+        if not turn.acquire(timeout=_LOCK_SECONDS):
+            raise UnavailableError(f"Another thread has been writing to {self} for {_LOCK_SECONDS} s. Try again.")
+        try:
+            yield
+        finally:
+            turn.release()
 
     def _begin(self, connection: sa.Connection) -> None:
         raw: Any = connection.connection.driver_connection
@@ -217,6 +240,8 @@ def _create_engine(url: sa.URL) -> sa.Engine:
             url.set(drivername="sqlite", database=str(_sqlite_path(url))),
             connect_args={"timeout": _LOCK_SECONDS, "isolation_level": None},
             max_overflow=-1,
+            # The connection that was used last has the warm cache.
+            pool_use_lifo=True,
             hide_parameters=True,
         )
         sa.event.listen(engine, "connect", _configure_sqlite)
@@ -226,8 +251,10 @@ def _create_engine(url: sa.URL) -> sa.Engine:
     if "+" not in url.drivername or url.get_driver_name() in {"asyncpg", "psycopg_async", "aiomysql", "asyncmy"}:
         url = url.set(drivername=driver)
     defaults = {"connect_timeout": str(_CONNECT_SECONDS)} | ({"charset": "utf8mb4"} if dialect == "mysql" else {})
+    if url.get_driver_name() in {"pymysql", "mysqldb"}:
+        defaults |= dict.fromkeys(["read_timeout", "write_timeout"], str(_ANSWER_SECONDS))
     try:
-        return sa.create_engine(
+        engine = sa.create_engine(
             url.set(query={**defaults, **url.query}),
             isolation_level="READ COMMITTED",
             pool_pre_ping=True,
@@ -236,6 +263,30 @@ def _create_engine(url: sa.URL) -> sa.Engine:
         )
     except (ImportError, sa.exc.NoSuchModuleError) as error:
         raise SetupError(f"{url.drivername}:// needs a driver. Install the extra: langmem-nodes[{extra}].") from error
+    if engine.driver == "psycopg":
+        sa.event.listen(engine, "connect", _limit_waits)
+    return engine
+
+
+def _limit_waits(connection: Any, _record: object) -> None:
+    """libpq has no time-out for an answer, so a server that hangs would hold its callers for ever."""
+    import psycopg
+
+    wait, held = type(connection).wait, weakref.proxy(connection)
+    if "timeout" not in inspect.signature(wait).parameters:
+        return
+
+    def limited(*arguments: Any, **options: Any) -> Any:
+        start = time.monotonic()
+        try:
+            return wait(held, *arguments, **{"timeout": _ANSWER_SECONDS, **options})
+        except Exception as error:
+            if time.monotonic() - start < _ANSWER_SECONDS:
+                raise
+            held.pgconn.finish()
+            raise psycopg.OperationalError(f"no answer in {_ANSWER_SECONDS} s") from error
+
+    connection.wait = limited
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
@@ -253,25 +304,36 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
             time.sleep(0.01)
     # A commit survives a killed process. A power cut can lose the last commits, but not damage the file.
     connection.execute("PRAGMA synchronous=NORMAL")
+    connection.execute("PRAGMA cache_size=-16000")
+    # Otherwise the log stays as large as the largest transaction ever was.
+    connection.execute("PRAGMA journal_size_limit=4194304")
 
 
 _open_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking = threading.Lock()
 
 
 def _before_fork() -> None:
     # A child that inherits an open SQLite connection believes that it holds the parent's file locks.
+    # So other threads finish with theirs, and take no more until the fork is over.
+    _forking.acquire()
+    deadline = time.monotonic() + _FORK_SECONDS
     for database in list(_open_databases):
         if database.dialect == "sqlite":
+            pool = database._engine.pool
+            while isinstance(pool, sa.QueuePool) and pool.checkedout() and time.monotonic() < deadline:
+                time.sleep(0.001)
             database._engine.dispose()
 
 
 def _after_fork() -> None:
+    _forking.release()
     for database in list(_open_databases):
-        database._setup_lock = threading.Lock()
+        database._setup_lock, database._write_turn = threading.Lock(), threading.RLock()
         database._engine.dispose(close=False)
         if database._lock_engine:
             database._lock_engine.dispose(close=False)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=_forking.release, after_in_child=_after_fork)

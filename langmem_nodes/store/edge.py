@@ -111,6 +111,7 @@ class EdgeIndex:
     def reset(self, sql: Sql) -> None:
         self.position(sql)
         self._discard()
+        remove_idle(self._root)
 
     def rest(self) -> None:
         if self._shard is not None and not self._sealed and self.count() >= SMALL:

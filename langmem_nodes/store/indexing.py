@@ -59,8 +59,15 @@ class Indexing:
 
     def written(self) -> None:
         """A server is told of a write at once, in the background. An index in the process learns when it is asked."""
-        if self._options and self._process.tender:
-            self._process.tender.wake()
+        if not self._options:
+            return
+        if not self._process.follower:
+            # Deletes need no embedder, and must still reach the server.
+            with self._process.guard:
+                if not self._process.follower and (layout := self._stored_layout()):
+                    self._process.follow(self._follower(layout))
+        if tender := self._process.tender:
+            tender.wake()
 
     def reindex(self, embedder: Embedder, progress: generations.Progress | None) -> int:
         with self._process.locks.hold(b"reindex", own_file=True):
@@ -92,22 +99,25 @@ class Indexing:
     def scrub(self) -> bool:
         """Needs no embedder, so that a store opened without one, or with the wrong one, can still erase."""
         follower = self._process.follower
-        with reading(self._database) as sql:
-            state = sql.state()
-            if not state.generation:
-                return True
-            layout = Layout(state.database_id, state.generation, generations.identities(sql)[state.generation].dims)
+        if not (layout := self._stored_layout()):
+            return True
         if not follower or follower.index.layout != layout:
             follower = self._follower(layout)
         try:
             with reading(self._database) as sql:
-                follower.scrub(sql, state)
+                follower.scrub(sql, sql.state())
         except IndexDownError:
             return False
         finally:
             if follower is not self._process.follower:
                 follower.close()
         return True
+
+    def _stored_layout(self) -> Layout | None:
+        with reading(self._database) as sql:
+            state = sql.state()
+            identity = generations.identities(sql).get(state.generation)
+        return Layout(state.database_id, state.generation, identity.dims) if identity else None
 
     def _serve(self, embedder: Embedder, follower: Follower) -> Serving:
         if follower is not self._process.follower:

@@ -305,7 +305,8 @@ class QdrantStore(BaseStore):
                     continue
                 writes.refresh(sql, refreshed)
                 writes.apply(sql, state, puts, encoded)
-            self._indexing.written()
+            if puts:
+                self._indexing.written()
             return
 
 

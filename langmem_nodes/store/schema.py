@@ -130,9 +130,23 @@ class Sql:
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
         self.sqlite = connection.dialect.name == "sqlite"
+        self._raw: Any = connection.connection.dbapi_connection
+        self._gives_bytes = connection.dialect.driver not in ("psycopg2", "mysqlconnector")
 
     def rows(self, statement: str, *parameters: Any) -> Sequence[Any]:
-        return self._connection.exec_driver_sql(self._marked(statement), parameters).all()
+        # Through the driver's cursor: SQLAlchemy's rows would cost more than the query does.
+        cursor = self._raw.cursor()
+        try:
+            cursor.execute(self._marked(statement), parameters)
+            rows: Sequence[Any] = cursor.fetchall()
+        except Exception as error:
+            if self._connection.dialect.is_disconnect(error, self._raw, cursor):  # type: ignore[arg-type]
+                self._connection.invalidate()
+            raise
+        cursor.close()
+        if self._gives_bytes:
+            return rows
+        return [tuple(bytes(v) if isinstance(v, memoryview | bytearray) else v for v in row) for row in rows]
 
     def rows_in(self, statement: str, values: Sequence[Any], *before: Any) -> list[Any]:
         """Run a query whose `{}` stands for the list `values`, which follows the other parameters."""

@@ -108,9 +108,9 @@ def reusable(sql: Sql, puts: Sequence[Put], generation: int) -> tuple[dict[str, 
     """Of the texts that these puts will store vectors for: those whose vectors SQL has, and those to embed."""
     query = (
         "SELECT i.address, v.digests, v.vectors, v.token_bits FROM langmem_items i "
-        "JOIN langmem_vectors v ON v.item = i.id AND v.generation = ? WHERE i.address IN ({})"
+        "LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = ? WHERE i.address IN ({})"
     )
-    stored = {row[0]: row for row in sql.rows_in(query, [put.address for put in puts], generation)}
+    stored = {row[0]: row for row in sql.rows_in(query, [put.address for put in puts], generation) if row[1]}
     known: dict[str, Encoded] = {}
     firsts = {put.texts[0] for put in puts}
     for put in puts:
