@@ -31,8 +31,8 @@ class Filter:
         if spec is not None and not isinstance(spec, Mapping):
             raise InputError(f"filter={spec!r} is not a dict. Write it as {{'field': value}}.")
         spec = spec or {}
-        self.key = repr(dict(spec)) if spec else ""
         self._tests = [(field, _compile(wanted, 0)) for field, wanted in spec.items()]
+        self.key = repr(dict(spec)) if spec else ""
         self.spans: list[tuple[bytes, bytes]] = []
         """For each, a match has an entry in `langmem_fields` between these two, inclusive."""
         self.labels: list[str] = []

@@ -168,8 +168,11 @@ class Sql:
 
     def state(self, *, lock: bool = False) -> State:
         """With `lock`, other writers wait for this transaction, so change numbers commit in order."""
-        locking = " FOR UPDATE" if lock and not self.sqlite else ""
-        return State(*self.rows(f"SELECT database_id, head, trimmed, generation FROM langmem_store{locking}")[0])
+        columns, locking = "database_id, head, trimmed, generation", " FOR UPDATE" if lock and not self.sqlite else ""
+        if lock and self._connection.dialect.name == "postgresql":
+            # A writer whose machine vanishes must not hold up the others until TCP notices.
+            columns += ", set_config('idle_in_transaction_session_timeout', '60s', true)"
+        return State(*self.rows(f"SELECT {columns} FROM langmem_store{locking}")[0][:4])
 
     def _marked(self, statement: str) -> str:
         return statement if self.sqlite else statement.replace("?", "%s")

@@ -225,7 +225,9 @@ def test_a_lock_excludes_threads_and_other_stores(open_each, monkeypatch):
     assert stores[0].get(NS, "count").value == {"n": 30}
 
     monkeypatch.setattr(locks, "WAIT_SECONDS", 0.05)
-    with stores[0].lock(NS), stores[1].lock(("users", "bo")):
+    with stores[0].lock(NS):
+        with stores[1].lock(("users", "bo")):
+            assert stores[1].get(NS, "count")
         with pytest.raises(UnavailableError, match="held a lock"), stores[1].lock(NS):
             pytest.fail("both hold it")
 

@@ -1,0 +1,113 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+from langmem_nodes import database as module
+from langmem_nodes.database import Database
+from langmem_nodes.errors import DamagedDataError, SetupError, UnavailableError
+
+
+def create(connection):
+    connection.exec_driver_sql("CREATE TABLE IF NOT EXISTS numbers (n INTEGER)")
+
+
+def add_one(connection):
+    connection.exec_driver_sql("INSERT INTO numbers VALUES (1)")
+
+
+def opened(location, *migrations):
+    return closing(Database(location, component="test", migrations=migrations))
+
+
+def numbers(database):
+    with database.read() as connection:
+        return connection.exec_driver_sql("SELECT n FROM numbers").scalars().all()
+
+
+def test_each_migration_runs_once_however_many_start_together(database):
+    def start(_):
+        with opened(database, create, add_one) as each:
+            return numbers(each)
+
+    with opened(database, create) as old:
+        assert numbers(old) == []
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(start, range(4))) == [[1]] * 4
+
+
+def test_a_newer_database_is_left_alone(database):
+    with opened(database, create, add_one) as new, opened(database, create) as old:
+        assert numbers(new) == [1]
+        with pytest.raises(SetupError, match=r"newer.*schema 2.*Upgrade"):
+            numbers(old)
+
+
+def test_a_failed_transaction_leaves_nothing(database):
+    with opened(database, create) as each:
+        with pytest.raises(KeyError), each.write() as connection:
+            add_one(connection)
+            raise KeyError
+        assert numbers(each) == []
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_a_server_that_hangs_is_given_up_on(request, kind, monkeypatch):
+    url = request.getfixturevalue(f"{kind}_url")
+    with opened(url, create) as patient:
+        numbers(patient)
+    monkeypatch.setattr(module, "_ANSWER_SECONDS", 1)
+    with opened(url, create) as each:
+        with pytest.raises(UnavailableError), each.read() as connection:  # noqa: SIM117
+            with request.getfixturevalue(f"{kind}_server").paused():
+                connection.exec_driver_sql("SELECT 1")
+        assert numbers(each) == []
+
+
+def test_a_full_disk_is_an_outage(tmp_path):
+    with opened(tmp_path, create) as each:
+        with pytest.raises(UnavailableError, match="full"), each.write() as connection:
+            connection.exec_driver_sql("PRAGMA max_page_count=10")
+            connection.exec_driver_sql("INSERT INTO numbers VALUES (zeroblob(1000000))")
+        assert numbers(each) == []
+
+
+def test_a_file_that_is_no_database(tmp_path):
+    (tmp_path / "test.sqlite").write_text("not a database " * 100)
+    with opened(tmp_path, create) as each, pytest.raises(DamagedDataError, match=r"test\.sqlite"):
+        numbers(each)
+
+
+def test_scrub_says_when_a_reader_is_in_the_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "_LOCK_SECONDS", 0.05)
+    with opened(tmp_path, create, add_one) as each, closing(sqlite3.connect(each.engine.url.database)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM numbers").fetchall()
+        assert not each.scrub()
+        reader.rollback()
+        assert each.scrub()
+
+
+@pytest.mark.parametrize(
+    ("location", "message"),
+    [
+        (None, "None is not a database"),
+        (" ", "not a database"),
+        (":memory:", "temporary"),
+        (__file__, "is a file"),
+        ("oracle://host/name", "not supported"),
+        ("postgresql://ada:hunter2@host:port/name", "scheme://user"),
+        ("mysql+nothing://ada:hunter2@host/name", r"langmem-nodes\[mysql\]"),
+    ],
+)
+def test_a_wrong_location_is_named_without_its_password(location, message):
+    with pytest.raises(SetupError, match=message) as caught:
+        Database(location, component="test", migrations=[])
+    assert "hunter2" not in str(caught.value)
+
+
+def test_an_async_drivers_url_works(postgres_url):
+    with opened(sa.make_url(postgres_url).set(drivername="postgresql+asyncpg"), create, add_one) as each:
+        assert numbers(each) == [1]
