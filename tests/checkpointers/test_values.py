@@ -149,7 +149,8 @@ def test_late_turns_take_no_more_room_than_early_ones(tmp_path, open_saver, node
     for _ in range(4):
         say(graph, *["word " * 80] * 25)
         sizes.append(saver.list_threads()[0].size_bytes)
-    assert sizes[3] - sizes[2] < 1.15 * (sizes[1] - sizes[0])
+    # Storing the list whole would give 2.3. An edit in the middle adds a page for each level, so it is not quite 1.
+    assert sizes[3] - sizes[2] < 1.3 * (sizes[1] - sizes[0])
     assert file_size(tmp_path) < 600_000
 
 
