@@ -26,7 +26,7 @@ def says(name: str, text: str) -> bool:
 
 def meaning(text: str) -> list[str]:
     """The terms that carry a strategy, in order, with one term for each group of synonyms."""
-    return [_synonyms().get(term, term) for term in terms(text) if term not in _filler()]
+    return [_synonyms().get(term, term) for term in terms(text) if term and term not in _filler()]
 
 
 @cache

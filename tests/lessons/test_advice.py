@@ -62,7 +62,7 @@ TOPICS = [
     (
         "The weather API returned 429",
         "When rate limited, retry with exponential backoff",
-        "I keep getting too many requests errors from the API",
+        "The service is throttling us",
     ),
     ("A schema change broke production", "Take a backup before running a migration", "Drop the legacy tables"),
     (

@@ -118,6 +118,8 @@ Whitelist fields explicitly when serialising models
 Sandbox untrusted code before running it.
 In monorepos, scope the search to one package.
 When unsure, ask.
+This kind of error is best handled by refreshing the token.
+Rate limits call for backoff, not more workers.
 When the user is frustrated, acknowledge the problem before offering a fix.
 When the project uses Go, run go test with the race flag.
 Check whether the project has a Makefile before inventing build commands.

@@ -84,3 +84,7 @@ _TEXTS = st.sampled_from([text for pair in (*SAME, *CONFLICT, *UNRELATED) for te
 @given(_TEXTS, _TEXTS)
 def test_the_order_does_not_matter(one, other):
     assert compare(one, other) is compare(other, one)
+
+
+def test_a_path_longer_than_any_word_is_only_text():
+    assert compare("Open " + "a/" * 100, "Keep replies short") is Stance.UNRELATED
