@@ -1,8 +1,10 @@
 """The `extract_candidates` node."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
+from langmem_nodes.errors import RunError
 from langmem_nodes.llm import Usage
 from langmem_nodes.memory import Memory
 from langmem_nodes.nodes.node import Node, Update
@@ -17,6 +19,8 @@ from langmem_nodes.text.messages import tool_calls_open
 from langmem_nodes.turns import scratch
 from langmem_nodes.turns.identity import field
 from langmem_nodes.turns.turn import Turn
+
+logger = logging.getLogger(__name__)
 
 KEY = "memory_candidates"
 WAITING = "A tool call has no result yet."
@@ -60,9 +64,14 @@ def _extract(turn: Turn) -> Steps[Update]:
         return {KEY: {"candidates": [], "waiting": "Extraction happens in the background."}}
     try:
         return {KEY: (yield from in_time(turn.services, _read(turn)))}
-    except StoreHangsError as error:
-        scratch.keep(turn, StoreHangsError, str(error))
-        raise
+    except RunError as error:
+        if turn.services.settings.strict:
+            raise
+        why = clean(str(error), turn.services.settings)[:400]
+        logger.warning("Nothing was extracted, and the turn goes on: %s", why)
+        if isinstance(error, StoreHangsError):
+            scratch.keep(turn, StoreHangsError, why)
+        return {KEY: {"candidates": [], "error": why}}
 
 
 def _read(turn: Turn) -> Steps[dict[str, Any]]:

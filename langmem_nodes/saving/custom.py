@@ -87,8 +87,8 @@ def _listed(result: object) -> Sequence[object]:
 
 def _tied(candidate: Candidate, batch: Batch) -> Candidate:
     """The app's code is trusted, so it need not quote. A quote that it does give is still checked."""
-    saids = [said for said in batch.said if candidate.said_id in (None, said.id)]
-    latest_first = sorted(saids[::-1], key=lambda said: said.role != "user")
+    saids = [said for said in reversed(batch.said) if candidate.said_id in (None, said.id)]
+    latest_first = sorted(saids, key=lambda said: said.role != "user")
     if candidate.quote:
         return replace(candidate, said_id=next((s.id for s in latest_first if candidate.quote in s.text), None))
     if support := find_support(candidate.text, None, saids, None):

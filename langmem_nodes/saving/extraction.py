@@ -85,7 +85,10 @@ def _by_model(view: View, batch: Batch, ruled: Sequence[Candidate]) -> Steps[Ext
     prompt, shown = by_model.user_prompt(batch, settings.saving.prompt_chars)
     schema, system = by_model.answer_schema(tuple(services.schemas)), by_model.system_prompt(settings)
     answer = yield from llm.ask(services.model, schema, system=system, user=prompt, settings=settings.saving.model)
-    items = list(by_model.read(answer.value.memories, batch, services.schemas, settings))
+    listed = answer.value.memories
+    if answer.cut and listed and isinstance(listed[-1], dict) and "confidence" not in listed[-1]:
+        listed = listed[:-1]  # What is missing of it might have said that it is only a guess.
+    items = list(by_model.read(listed, batch, services.schemas, settings))
     found = [_with_rules(item, ruled) for item in items if isinstance(item, Candidate)]
     note = ""
     if answer.cut:

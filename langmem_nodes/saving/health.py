@@ -54,7 +54,7 @@ class ModelHealth:
             self._failures += 1
             self._hangs = self._hangs + 1 if now - start >= 0.9 * limit else 0
             rest = min(self._settings.queue.retry_seconds * 2 ** min(self._failures - _FAILURES, 16), _LONGEST_REST)
-            self._until = now + (limit if self._hangs else rest)
+            self._until = now + (max(limit, rest) if self._hangs else rest)
             raise
         self.reset()
 

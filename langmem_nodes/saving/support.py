@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from langmem_nodes.saving.candidates import Said
 from langmem_nodes.saving.rules.relate import differences
-from langmem_nodes.text.dates import date_spans
+from langmem_nodes.text.dates import find_dates
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import terms
 
@@ -36,13 +37,15 @@ def find_support(text: str, quote: str | None, saids: Sequence[Said], previous: 
         # "Yes, let's go with that" takes its meaning from the other side's message.
         context = f"{said.speaker or ''}\n{said.text}\n{earlier.text if earlier and earlier.role != said.role else ''}"
         exact = _locate(quote or "", said.text)
-        if exact and _bears_out(text, context, _WITH_QUOTE) and not _flipped(text, exact, said.text):
+        if exact and _bears_out(text, context, _WITH_QUOTE, said.at) and not _flipped(text, exact, said.text):
             return Support(said, exact)
+    wanted = _terms(text)
     found = [
         Support(said, sentence)
         for said in ordered
         for sentence in _statements(said.text)
-        if _bears_out(text, f"{said.speaker or ''}\n{sentence}", _WITHOUT_QUOTE)
+        if not wanted.isdisjoint(terms(sentence))
+        if _bears_out(text, f"{said.speaker or ''}\n{sentence}", _WITHOUT_QUOTE, said.at)
         and "negation" not in differences(text, sentence)
     ]
     return max(found, key=lambda support: (support.said.role == "user", shared(text, support.quote)), default=None)
@@ -81,12 +84,14 @@ def _plain(text: str) -> str:
     return text.translate(_PLAIN).replace("İ", "i").lower()
 
 
-def _bears_out(text: str, source: str, share: float) -> bool:
+def _bears_out(text: str, source: str, share: float, at: datetime) -> bool:
+    # A model may write out the date that "yesterday" stands for.
+    for date in find_dates(text, at):
+        told = (other for ahead in (False, True) for other in find_dates(source, at, ahead=ahead))
+        if any(date.start <= other.start and other.end <= date.end for other in told):
+            text = text[: date.span[0]].ljust(date.span[1]) + text[date.span[1] :]
     if shared(text, source) < share:
         return False
-    # A model may write out the date that "yesterday" stands for.
-    for start, end in date_spans(text) if date_spans(source) else ():
-        text = text[:start] + " " * (end - start) + text[end:]
     numbers = set(_NUMBER.findall(source)) | set(_NUMBER.findall(re.sub(r"(?<=\d)[, ](?=\d{3})", "", source)))
     names = _terms(" ".join(_NAME.findall(text)))
     heard = set(terms(source))

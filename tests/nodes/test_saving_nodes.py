@@ -62,7 +62,7 @@ class Faulty(InMemoryStore):
 def test_the_model_is_asked_once_and_reports_are_small_json(make_memory, scripted, nodes):
     memory = make_memory(InMemoryStore(), model=(model := scripted(TEA)))
     state = say(build(memory, *nodes), "I like tea")
-    reports = [state[key]["default"] for key in state if key != "messages"]
+    reports = [state[key]["default"] for key in state if key != "messages" and state[key]]
     assert (actions(state), len(model.prompts)) == (["saved"], 1)
     assert sum(report.get("usage", {}).get("calls", 0) for report in reports) == 1
     assert len(json.dumps(reports)) < 600

@@ -23,7 +23,7 @@ def options(save="background", strict=False, model=None, **queue):
 
 
 def texts(scope):
-    return sorted(record.text for record in scope.records())
+    return sorted(record.text.rstrip(".") for record in scope.records())
 
 
 def queue(scope):
