@@ -123,7 +123,9 @@ def main():
     parser.add_argument("--messages", type=int, default=600)
     parser.add_argument("--large", type=int, default=60_000, help="0 leaves the large store out")
     parser.add_argument("--queries", type=int, default=100)
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, for a machine that is busy")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu else time.perf_counter
     said, questions = material(options.locomo)
     embedder, few = RememberingEmbeddings(), said[: options.messages]
     with tempfile.TemporaryDirectory() as temporary:
@@ -141,9 +143,9 @@ def main():
         times = {name: [] for name in contenders}
         for query in questions[: options.queries + 1]:
             for name, ask in contenders.items():
-                start = time.perf_counter()
+                start = clock()
                 ask(query)
-                times[name].append(time.perf_counter() - start)
+                times[name].append(clock() - start)
         for memory in memories.values():
             memory.close()
     medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}

@@ -23,6 +23,7 @@ from langmem_nodes.tiers.view import View
 
 if TYPE_CHECKING:
     from langmem_nodes.recall.gather import Gathered
+    from langmem_nodes.recall.rank import Ranking
 
 _FOR_PROMPT = Wanted(kinds=frozenset(Kind) - {Kind.LESSON})
 _DROPPED_LISTED = 20
@@ -31,11 +32,12 @@ _DROPPED_LISTED = 20
 def search(view: View, query: Query, wanted: Wanted, limit: int, *, notes: Sequence[Record] = ()) -> Found:
     """The best `limit` records, each counted as used. Lessons come last, since they never outrank another kind."""
     now = view.now()
-    found, ranked = _ranked(view, query, wanted, now, notes, limit=limit)
+    found, (ranked, explain) = _ranked(view, query, wanted, now, notes, limit=limit)
     distinct = _distinct(ranked, wanted.as_of)
     firm = {item.record.id for item in distinct if item.relevant and item.record.known}
     items = sorted(distinct, key=lambda item: item.record.kind is Kind.LESSON and bool(firm))[:limit]
     items.sort(key=lambda item: item.record.kind is Kind.LESSON)
+    items = [explain(item) for item in items]
     return Found(items, found.tiers, _touch(view, found.hits, items, now))
 
 
@@ -51,7 +53,7 @@ def for_query(
 ) -> Context:
     """The memory block. `down` names the tiers that failed to give the lessons or the notes, and why."""
     now, count = view.now(), counter(view.services.model_name)
-    found, ranked = _ranked(view, query, _FOR_PROMPT, now, notes, room=budget)
+    found, (ranked, explain) = _ranked(view, query, _FOR_PROMPT, now, notes, room=budget)
     tiers = {tier: ANSWERED if getattr(view.settings.tiers, tier) else OFF for tier in (WORKING, SESSION, LONG_TERM)}
     tiers |= {**found.tiers, **(down or {})}
     advice = [Recalled(lesson, 0.0, {"confidence": lesson.confidence}) for lesson in lessons]
@@ -71,7 +73,7 @@ def for_query(
     needed = [line for line in packed.lines if not visible(line)]
     lines, text, tokens = render.fit(needed, budget, count)
     by_id = {item.record.id: item for item in (*ranked, *advice)}
-    items = [by_id[id] for line in lines for id in line.ids]
+    items = [explain(by_id[id]) for line in lines for id in line.ids]
     dropped = [by_id[id] for line in needed[len(lines) :] for id in line.ids] + packed.dropped
     # A lesson does not say whose it is; a count for a space that does not hold it is dropped on writing.
     _touch(view, [*found.hits, *(Hit(space, lesson) for space in view.spaces for lesson in lessons)], items, now)
@@ -109,7 +111,7 @@ def _report(
         "budget": budget,
         "tokens": tokens,
         "tiers": dict(tiers),
-        "items": [_entry(item) | {"why": {name: round(v, 3) for name, v in item.why.items()}} for item in items],
+        "items": [_entry(item) | {"why": item.why} for item in items],
         "dropped": {
             "reason": "budget",
             "count": len(dropped),
@@ -121,7 +123,7 @@ def _report(
 
 def _ranked(
     view: View, query: Query, wanted: Wanted, now: datetime, notes: Sequence[Record], *, limit: int = 0, room: int = 0
-) -> tuple["Gathered", list[Recalled]]:
+) -> tuple["Gathered", "Ranking"]:
     # These two load numpy, which importing the package must not.
     from langmem_nodes.recall.gather import gather
     from langmem_nodes.recall.rank import rank
@@ -165,7 +167,7 @@ def _without_forgotten(hit: Hit) -> Hit:
         return hit
     details = {name: value for name, value in details.items() if name != "original"}
     details["marks"] = [mark for mark in details["marks"] if mark["state"] != "forgotten"]
-    return replace(hit, record=replace(hit.record, details=details))
+    return hit._replace(record=replace(hit.record, details=details))
 
 
 def _touch(

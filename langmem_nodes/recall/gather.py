@@ -30,6 +30,7 @@ from langmem_nodes.tiers.view import Services, View
 
 EMBEDDER, INDEX = "embedder", "index"
 
+_CRITICAL = {"status": str(Status.ACTIVE), "importance": PRIORITIES["critical"]}
 _WIDEN = 8
 _SUSPECT_FLOOR = 0.5
 _BLIND_GAP = 0.15
@@ -85,18 +86,16 @@ def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: in
 def _plan(view: View, query: Query, wanted: Wanted, now: datetime, limit: int, room: int) -> dict[str, list[Draw]]:
     """Separate pools, so that long replies cannot crowd out the user's words, nor messages the records."""
     size = view.settings.recall.candidates
-    many, few = max(size, limit, room // 40), max(size // 6, limit, room // 200, 1)
+    many, few = max(size, limit, room // 40), max(size // 8, limit, room // 200, 1)
     records: list[Draw] = []
     for section in (Section.KNOWN, Section.BACKGROUND, Section.KNOWLEDGE, Section.LESSONS):
         held = {kind for kind in Kind if section_of(kind) is section} - {Kind.NOTE}
         kinds = sorted(held & wanted.kinds)
         by_kind: list[dict[str, Any]] = [{}] if len(kinds) == len(held) else [{"kind": str(kind)} for kind in kinds]
-        count = max(size // 2, limit, room // 12) if section is Section.KNOWN and room > 1000 else few
-        count = max(count, size // 2) if section is Section.KNOWN else count
+        count = max(size // 4, limit, room // 40) if section is Section.KNOWN else few
         records += [Draw(section, count, {"status": str(s), **kind}) for s in wanted.statuses for kind in by_kind]
         if room and section in (Section.KNOWN, Section.BACKGROUND):
-            critical = {"status": str(Status.ACTIVE), "importance": PRIORITIES["critical"]}
-            records.append(Draw(section, max(size, room // 4), critical))
+            records.append(Draw(section, max(size, room // 4), _CRITICAL))
     messages: list[Draw] = []
     if Kind.MESSAGE in wanted.kinds and not (wanted.tags or wanted.topic or wanted.metadata):
         end = min((moment for moment in (wanted.until, wanted.as_of) if moment), default=None)

@@ -1,7 +1,7 @@
 """Choosing the lines of the memory block, so that it fits its budget and says nothing twice."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from langmem_nodes.recall import render
@@ -14,10 +14,12 @@ from langmem_nodes.text.tokens import Counter
 
 _MISSES = 12
 """After this many lines in a row that do not fit, the rest are not tried."""
-_BREVITY = 0.04
+_MOST_LETTERS_A_TOKEN = 6
+_BREVITY = 0.03
 """Of two equally good texts the shorter is the better buy: value is score / length ** this."""
 _FAR_BEHIND = 0.5
 """What scores less than this share of the best is padding."""
+_USUAL = 0.7
 _FILLER = 12
 """A message with no more letters than this outside its records says nothing else."""
 
@@ -57,7 +59,10 @@ def pack(
     notes = [item for item in ranked if item.record.kind is Kind.NOTE or item.record.id in promoted]
     best = max((item.score for item in ranked if item.relevant), default=0)
     earned = [item for item in ranked if item.relevant and item.score >= _FAR_BEHIND * best]
-    earned.sort(key=lambda item: -item.score / max(len(item.record.text), 40) ** _BREVITY)
+    # A record is a part of its message, and would otherwise give that message a second try.
+    quoted = {item.record.id for item in earned}
+    contest = [item for item in earned if item.record.source.log_id not in quoted or item.record.importance > _USUAL]
+    contest.sort(key=lambda item: -item.score / max(len(item.record.text), 40) ** _BREVITY)
 
     block.fill(critical, budget)
     share = max(settings.known_tokens, int(settings.known_share * budget))
@@ -67,7 +72,7 @@ def pack(
         share = max(settings.known_tokens, share // 2) if request else 0
     block.fill(known, min(budget, block.used + share))
     block.fill(notes, budget)
-    block.fill(earned, budget, prefer_messages=True)
+    block.fill(contest, budget, prefer_messages=True)
     if all_known and block.has_room_for(known, budget - block.used):
         block.fill(known, budget)
     block.add_lessons(lessons, int(settings.lesson_share * budget))
@@ -102,7 +107,9 @@ class _Block:
             if record.id in self.served:
                 continue
             message = self.records.get(record.source.log_id or "") if prefer_messages else None
-            if record.kind is Kind.MESSAGE:
+            if self._hopeless(record, limit):
+                added = False
+            elif record.kind is Kind.MESSAGE:
                 added = self._add_message(record, limit)
             elif message and _repeats(record, message) and message.id not in self.served:
                 added = self._add_message(message, limit) and record.id in self.served
@@ -138,6 +145,8 @@ class _Block:
     def put(self, key: str, line: Line, limit: int) -> bool:
         """Add a line, or replace the one with that key, if the block then stays within the limit."""
         old = self.lines.get(key)
+        if old and old.text == line.text and old.said == line.said:
+            limit = max(limit, self.used)
         self._charge(line, 1)
         if old:
             self._charge(old, -1)
@@ -150,16 +159,21 @@ class _Block:
         self.served |= dict.fromkeys(line.ids, key)
         return True
 
+    def _hopeless(self, record: Record, limit: int) -> bool:
+        """A message that plainly has no room and shares no line, which is not worth counting."""
+        alone = record.kind is Kind.MESSAGE and record.id not in self._drawn_from
+        return alone and len(record.text) // _MOST_LETTERS_A_TOKEN + 4 > limit - self.used
+
     def _add_record(self, record: Record, limit: int) -> bool:
         message = self.records.get(record.source.log_id or "")
         if message and (key := self.served.get(message.id)) and _repeats(record, message):
-            return self.put(key, replace(self.lines[key], ids=(*self.lines[key].ids, record.id)), limit)
+            return self.put(key, self.lines[key]._replace(ids=(*self.lines[key].ids, record.id)), limit)
         # Both sides of a dispute go together, the more confident first.
         sides = [record, *(self.records[id] for id in record.disputes if id in self.records and id not in self.served)]
         place = len(self.lines)
         for side in sorted(sides, key=lambda side: -side.confidence):
             line = render.record_line(side, self.now, place)
-            self._put_once(side, replace(line, said=self._said(side)), limit)
+            self._put_once(side, line._replace(said=self._said(side)), limit)
         return record.id in self.served
 
     def _add_message(self, message: Record, limit: int) -> bool:
@@ -170,7 +184,7 @@ class _Block:
         if not shown:
             line = render.excerpt_line(message)
             ids = (message.id, *(record.id for record, _ in drawn if _repeats(record, message)))
-            return self._put_once(message, replace(line, ids=ids, said=said), limit)
+            return self._put_once(message, line._replace(ids=ids, said=said), limit)
         shown.sort(key=lambda pair: not pair[0].known)
         first, key = shown[0][0], self.served[shown[0][0].id]
         rest = _without(message.text, [words for _, words in shown])
@@ -182,15 +196,15 @@ class _Block:
             ids = (*(id for record, _ in shown for id in self.lines[record.id].ids), message.id)
             others = [self.lines[record.id] for record, _ in shown[1:]]
             freed = sum(self._cost(other.text) for other in others if not self.visible(other))
-            line = replace(line, order=self.lines[key].order, ids=ids, said=self.lines[key].said and said)
+            line = line._replace(order=self.lines[key].order, ids=ids, said=self.lines[key].said and said)
             if not self.put(key, line, limit + freed):
                 return False
             for record, _ in shown[1:]:
                 self._charge(self.lines.pop(record.id), -1)
             return True
         if len(letters(rest)) <= _FILLER:
-            return self.put(key, replace(self.lines[key], ids=(*self.lines[key].ids, message.id)), limit)
-        return self._put_once(message, replace(render.excerpt_line(message, rest), said=said), limit)
+            return self.put(key, self.lines[key]._replace(ids=(*self.lines[key].ids, message.id)), limit)
+        return self._put_once(message, render.excerpt_line(message, rest)._replace(said=said), limit)
 
     def _can_widen(self, message: Record, shown: Sequence[Record]) -> bool:
         """Whether the records' lines can become one that quotes the whole message, and lose nothing by it."""

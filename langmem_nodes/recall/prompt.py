@@ -91,7 +91,7 @@ def build(
 ) -> Prompt:
     """The messages for the model. `lines` is `Context.lines`, which may have been packed for more room than is left."""
     layout = Layout(messages, system, settings, count, trim)
-    offered = [Line.from_json(line) for line in lines]
+    offered = [Line(**line) for line in lines]
     shown, most = layout.conversation(0), layout.memory_room(layout.current)
     # History gives way to memory, and what it then no longer shows is memory's to say, which may take more room.
     while True:

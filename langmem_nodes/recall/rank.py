@@ -1,7 +1,10 @@
 """From evidence to an order: relevance × decay × importance."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,27 +22,41 @@ _KEYWORDS_ALONE = 0.4
 """With no similarity to go by, keywords need only this share of theirs."""
 
 
-def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> list[Recalled]:
-    """Best first. With an empty query, everything is fully relevant."""
-    if not hits:
-        return []
+class Ranking(NamedTuple):
+    items: list[Recalled]
+    """Best first, and without their reasons: few of them are ever shown."""
+    explain: Callable[[Recalled], Recalled]
+    """An item as a caller gets it: with its reasons, and with a record that is the caller's own."""
+
+
+def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:
+    """With an empty query, everything is fully relevant."""
     names: list[str] = []
-    shares: list[list[float]] = [[] for _ in hits]
+    table = np.zeros((len(hits), 0))
     relevance, relevant = [1.0] * len(hits), [False] * len(hits)
-    if probe.query.text:
+    if hits and probe.query.text:
         evidence = weigh(hits, probe, now)
         names = list(evidence.signals)
         weights = np.array([getattr(settings.weights, name) for name in names])
         table = np.array(list(evidence.signals.values())).T * weights / weights.sum()
-        shares, relevance = table.round(3).tolist(), table.sum(axis=1).round(6).tolist()
-        relevant = _relevant(evidence, settings).tolist()
-    ranked = []
-    for hit, parts, value, earned in zip(hits, shares, relevance, relevant, strict=True):
-        decay, importance = factors(hit.record, settings, now)
-        why = {name: part for name, part in zip(names, parts, strict=True) if part}
-        why |= {"relevance": value, "decay": decay, "importance": importance}
-        ranked.append(Recalled(hit.record, value * decay * importance, why, earned))
-    return sorted(ranked, key=_order, reverse=True)
+        relevance, relevant = table.sum(axis=1).round(6).tolist(), _relevant(evidence, settings).tolist()
+    rows = {hit.record.id: row for row, hit in enumerate(hits)}
+
+    def explain(item: Recalled) -> Recalled:
+        record, row = item.record, rows.get(item.record.id)
+        if row is None:
+            return item
+        why = {name: part for name, part in zip(names, table[row].round(3).tolist(), strict=True) if part}
+        decay, importance = factors(record, settings, now)
+        why |= {"relevance": relevance[row], "decay": round(decay, 6), "importance": round(importance, 6)}
+        own = replace(record, metadata=dict(record.metadata), details=dict(record.details))
+        return Recalled(own, item.score, why, item.relevant)
+
+    items = [
+        Recalled(hit.record, value * math.prod(factors(hit.record, settings, now)), {}, earned)
+        for hit, value, earned in zip(hits, relevance, relevant, strict=True)
+    ]
+    return Ranking(sorted(items, key=_order, reverse=True), explain)
 
 
 def factors(record: Record, settings: RecallSettings, now: datetime) -> tuple[float, float]:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.tokens import Counter
@@ -37,8 +37,7 @@ _NOT_IN_NAMES = re.compile(r"[^\w .@'-]")
 _LONGEST_LABEL = 120
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Line:
+class Line(NamedTuple):
     """One item of the block."""
 
     section: str
@@ -54,12 +53,8 @@ class Line:
     bold: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        values = self._asdict()
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items() if value}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data)
 
 
 def render(lines: Iterable[Line]) -> str:
@@ -148,6 +143,7 @@ def excerpt_line(passage: Record, words: str | None = None) -> Line:
     )
 
 
+@lru_cache(maxsize=4096)
 def quote(text: str) -> str:
     """One line, inside quotation marks that the text cannot close."""
     rows = (" ".join(_CONTROLS.sub(" ", row).split()) for row in text.translate(_QUOTES).splitlines())

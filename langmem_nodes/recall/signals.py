@@ -13,24 +13,24 @@ from numpy.typing import NDArray
 
 from langmem_nodes.recall.cues import ABOUT_ASSISTANT, FIRST_PERSON, LOOKS_BACK
 from langmem_nodes.recall.query import Query
+from langmem_nodes.recall.render import quote
 from langmem_nodes.recall.wanted import moments
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.dates import asks_when, has_time_words
 from langmem_nodes.text.embeddings import Encoded, token_rows, unit
 from langmem_nodes.text.terms import terms
-from langmem_nodes.tiers.search import Hit
+from langmem_nodes.tiers.search import Hit, parsed
 
 Values = NDArray[np.float64]
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.75, 25
 """BM25's k1, b and mean length."""
 _SMALLEST_CORPUS = 50
-_SIGN_AGREEMENT = 0.8
-"""The cosine of a vector and its own signs."""
 _COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
 """Vocabularies list punctuation, single letters and function words first."""
 _BLIND_TRUST = 0.25
 _WINDOW = 2
+_MESSAGE = Kind.MESSAGE
 _CLEAR_LEAD = 1.4
 _FEW, _USUAL_SPREAD, _EVEN_SPREAD = 20, 0.1, 0.05
 
@@ -74,7 +74,7 @@ def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
     found, lengths, rarity = _term_table(records, query, named)
     meaning, keywords = _meaning(hits, probe), _bm25(found, lengths) @ rarity
     threads, turns, previous = _places(records)
-    is_message = np.array([record.kind is Kind.MESSAGE for record in records])
+    is_message = np.array([record.kind is _MESSAGE for record in records])
     signals = {"meaning": meaning, "keywords": keywords}
     match = [meaning, keywords]
     if (table := _token_table(hits, probe)) is not None:
@@ -87,16 +87,20 @@ def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
     asked_in = np.where(asks[previous], previous, index)
     signals["answer"] = np.where(asked_in != index, own[asked_in], 0)
     # A record stands where its message does, so only one of the two may count towards a window.
-    near = (threads[:, None] == threads) & (np.abs(turns[:, None] - turns) <= _WINDOW) & is_message
-    in_window = np.maximum(near.astype(np.float32) @ found.astype(np.float32), found)
+    spots = threads * (turns.max() + 2 * _WINDOW + 1) + turns
+    order = np.argsort(spots, kind="stable")
+    totals = np.vstack([np.zeros(found.shape[1]), np.cumsum((found * is_message[:, None])[order], axis=0)])
+    first, last = np.searchsorted(spots[order], [spots - _WINDOW, spots + _WINDOW + 1])
+    in_window = np.maximum(totals[last] - totals[first], found)
     signals["window"] = in_window / (in_window + _SATURATION) @ rarity
     best = np.zeros(len(hits))
     np.maximum.at(best, threads, own)
     signals["thread"] = best[threads]
     if vectors := [hit.vector for hit in hits if hit.vector is not None]:
         # A text that resembles every candidate is near many queries, and says little about this one.
-        centre = unit(np.mean(vectors, axis=0))
-        signals["distinct"] = 1 - np.clip([1 if hit.vector is None else hit.vector @ centre for hit in hits], 0, 1)
+        stack, typical = np.array(vectors), np.ones(len(hits))
+        typical[[hit.vector is not None for hit in hits]] = np.einsum("ij,j", stack, unit(stack.sum(axis=0)))
+        signals["distinct"] = 1 - np.clip(typical, 0, 1)
     signals = {name: _evened(values) for name, values in signals.items()}
     signals |= _circumstances(records, turns, query, named, now)
     # A part of a long text that matches far better than anything whole is the answer, whoever wrote it.
@@ -135,6 +139,8 @@ def forget_texts() -> None:
     """Drop what was worked out from texts, for when some have been erased."""
     _traits.cache_clear()
     _has_time.cache_clear()
+    quote.cache_clear()
+    parsed.clear()
 
 
 def is_request(records: Sequence[Record], query: Query) -> bool:
@@ -194,36 +200,46 @@ def _token_table(hits: Sequence[Hit], probe: Probe) -> tuple[Values, Values] | N
         return None
     rows = np.frombuffer(b"".join(hit.token_bits or b"" for hit in hits), layout)
     starts = (np.cumsum(sizes) - sizes)[sizes > 0]
-    bits = np.unpackbits(rows["signs"], axis=1, count=dims).astype(np.float32)
-    best = np.maximum.reduceat(bits @ encoded.tokens.T, starts)
+    # Counting the signs that differ on each query token's larger half is as good as a dot product, and far cheaper.
+    size = np.abs(encoded.tokens)
+    larger = _words(np.packbits(size >= np.partition(size, dims // 2, axis=1)[:, dims // 2, None], axis=1))
+    asked, held = _words(np.packbits(encoded.tokens > 0, axis=1)), _words(rows["signs"])
+    differing = np.zeros((len(encoded.tokens), len(rows)), dtype=np.uint16)
+    for word in range(len(held)):
+        differing += np.bitwise_count((asked[word, :, None] ^ held[word]) & larger[word, :, None])
     matches = np.zeros((len(hits), len(encoded.tokens)))
-    # A bit b stands for the sign 2b - 1.
-    matches[sizes > 0] = (2 * best - encoded.tokens.sum(axis=1)) / (_SIGN_AGREEMENT * dims**0.5)
+    matches[sizes > 0] = 1 - np.minimum.reduceat(differing, starts, axis=1).T * (4 / dims)
     ids = np.frombuffer(encoded.token_bits, layout)["id"]
     holders = (ids[:, None] == np.ascontiguousarray(rows["id"])).sum(axis=1)
     return np.clip(matches, 0, 1), _rarity(holders, len(hits), np.where(ids < _COMMON_TOKENS, _COMMON_WEIGHT, 1))
 
 
+def _words(signs: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """Rows of bytes as columns of 64-bit words."""
+    padded = np.zeros((len(signs), -(-signs.shape[1] // 8) * 8), dtype=np.uint8)
+    padded[:, : signs.shape[1]] = signs
+    return np.ascontiguousarray(padded.view(np.uint64).T)
+
+
 def _places(records: Sequence[Record]) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
     """Each candidate's thread and turn, and the passage that ends the turn before. A record is where it was said."""
-    messages = {record.id: record for record in records if record.kind is Kind.MESSAGE}
+    messages = {record.id: record for record in records if record.kind is _MESSAGE}
     numbers: dict[str, int] = {}
-    places = []
-    for record in records:
-        said = record if record.kind is Kind.MESSAGE else messages.get(record.source.log_id or "")
+    places, ends, silent = [], {}, []
+    for index, record in enumerate(records):
+        is_message = record.kind is _MESSAGE
+        said = record if is_message else messages.get(record.source.log_id or "")
         details = said.details if said else {}
         thread = details.get("page", "").rpartition("-")[0] or record.id
         places.append((numbers.setdefault(thread, len(numbers)), details.get("turn", 0)))
-    ends = {
-        places[index]: index
-        for index, record in enumerate(records)
-        if record.kind is Kind.MESSAGE and record.details.get("part", 0) + 1 == record.details.get("parts", 1)
-    }
-    previous = [
+        if is_message and ("parts" not in details or details["part"] + 1 == details["parts"]):
+            ends[places[-1]] = index
         # The assistant's "Noted." follows a question without answering it.
-        index if r.source.role == "assistant" and _traits(r.text).length < 3 else ends.get((thread, turn - 1), index)
-        for index, (r, (thread, turn)) in enumerate(zip(records, places, strict=True))
-    ]
+        if record.source.role == "assistant" and _traits(record.text).length < 3:
+            silent.append(index)
+    previous = [ends.get((thread, turn - 1), index) for index, (thread, turn) in enumerate(places)]
+    for index in silent:
+        previous[index] = index
     threads, turns = np.array(places, dtype=np.intp).T
     return threads, turns, np.array(previous, dtype=np.intp)
 
@@ -234,12 +250,12 @@ def _circumstances(
     """Who said it, when, and what sort of statement it is."""
     about_assistant = bool(ABOUT_ASSISTANT.search(query.asked))
     preferred = {source.log_id for record in records if record.kind is Kind.PREFERENCE for source in record.sources}
-    replies = [record.kind is Kind.MESSAGE and record.source.role == "assistant" for record in records]
-    pieces = [record.kind is Kind.MESSAGE and "parts" in record.details for record in records]
+    replies = [record.kind is _MESSAGE and record.source.role == "assistant" for record in records]
+    pieces = [record.kind is _MESSAGE and "parts" in record.details for record in records]
     flags = {
         "role": [reply == about_assistant for reply in replies],
         "whole": [not piece or (reply and about_assistant) for piece, reply in zip(pieces, replies, strict=True)],
-        "personal": [r.kind is not Kind.MESSAGE or _traits(r.text).personal for r in records],
+        "personal": [r.kind is not _MESSAGE or _traits(r.text).personal for r in records],
         "opening": [turn == 0 for turn in turns.tolist()],
     }
     if is_request(records, query):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Status
@@ -24,7 +25,7 @@ TIERS = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Wanted:
     """The filters of `MemoryScope.recall`, checked."""
 
@@ -38,7 +39,7 @@ class Wanted:
     as_of: datetime | None = None
     status: Status = Status.ACTIVE
 
-    @property
+    @cached_property
     def statuses(self) -> tuple[Status, ...]:
         """What a record may be now, and still have held at the time asked about."""
         if self.as_of and self.status is Status.ACTIVE:
@@ -46,9 +47,9 @@ class Wanted:
         return (self.status,)
 
     def accepts(self, record: Record, now: datetime) -> bool:
-        if record.kind not in self.kinds or record.status not in self.statuses or not record.text.strip():
+        if record.kind not in self.kinds or record.status not in self.statuses or not record.text:
             return False
-        if self.status is Status.ACTIVE and record.expires_at and record.expires_at <= (self.as_of or now):
+        if record.expires_at and self.status is Status.ACTIVE and record.expires_at <= (self.as_of or now):
             return False
         if self.as_of and not _held(record, self.as_of):
             return False
@@ -61,7 +62,7 @@ class Wanted:
                 self.topic is None
                 or (bool(record.topic) and f"{record.topic}/".casefold().startswith(f"{self.topic}/".casefold()))
             )
-            and _holds(record.metadata, self.metadata)
+            and (not self.metadata or _holds(record.metadata, self.metadata))
         )
 
     def _in_range(self, moment: datetime) -> bool:

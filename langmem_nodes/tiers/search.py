@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langgraph.store.base import SearchItem, SearchOp
 
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 _WIDER = 8
 """A store without keyword search is asked for this many times more, and keyword hits are picked from those."""
 _NEIGHBOURS = (-1, 1, 2)
+_MOST_PARSED = 8192
+
+parsed: dict[Address, tuple[dict[str, Any], Record]] = {}
+"""Items as last read, with their records. Comparing an item costs a tenth of parsing it, and is never stale."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +43,7 @@ class Draw:
     filter: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Hit:
+class Hit(NamedTuple):
     """A candidate, with what the store knows about its likeness to the query."""
 
     space: Space
@@ -126,9 +129,19 @@ def _fetch(backend: Backend, addresses: Sequence[Address]) -> list[Stored]:
 
 
 def _hit(space: Space, item: Stored, encoded: Encoded | None) -> Hit | None:
-    record = from_item(item.namespace, item.key, item.value)
+    record = _record(item)
     similarity = float(item.vector.dot(encoded.vector)) if encoded and item.vector is not None else None
     return record and Hit(space, record, similarity, item.token_bits, item.vector)
+
+
+def _record(item: Stored) -> Record | None:
+    value, record = parsed.get(address := (item.namespace, item.key), (None, None))
+    if value != item.value and (record := from_item(item.namespace, item.key, item.value)):
+        if len(parsed) >= _MOST_PARSED:
+            parsed.clear()
+        if not record.metadata:
+            parsed[address] = (dict(item.value), record)
+    return record
 
 
 def _read(spaces: Sequence[Space], text: str, draws: Sequence[Draw], limit: int | None, ask: bool) -> list[list[Hit]]:
