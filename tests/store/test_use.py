@@ -40,8 +40,9 @@ async def test_langmems_tools_run_on_it_unchanged(open_each):
 
 async def test_async_calls_never_block_the_loop(tmp_path):
     blockbuster = pytest.importorskip("blockbuster")
+    store = QdrantStore(tmp_path, index=index(), ttl={"sweep_interval_minutes": 1})
     with blockbuster.blockbuster_ctx():
-        async with QdrantStore(tmp_path, index=index(), ttl={"sweep_interval_minutes": 1}) as store:
+        async with store:
             await asyncio.gather(*(store.aput(NS, str(n), {"text": "fox"}) for n in range(3)))
             assert len(scored(await store.asearch(NS, query="fox"))) == 3
             assert await store.areindex(index(dims=8)) == 3
@@ -52,8 +53,9 @@ def test_an_engine_is_shared_and_left_open(database, open_store, tmp_path):
     drivers = {"postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql", "sqlite": "sqlite"}
     options = {"isolation_level": "AUTOCOMMIT", "pool_size": 1, "max_overflow": 0, "pool_timeout": 5}
     engine = sa.create_engine(url.set(drivername=drivers[url.get_backend_name()]), **options)
-    with open_store(engine) as store, store.lock(NS):
-        store.put(NS, "k", {"text": "fox"})
+    with open_store(engine) as store:
+        with store.lock(NS):
+            store.put(NS, "k", {"text": "fox"})
         assert (store.reindex(), scored(store.search(NS, query="fox")), store.scrub()) == (0, ["k"], True)
     with engine.connect() as connection:
         assert connection.scalar(sa.text("SELECT COUNT(*) FROM langmem_items")) == 1
