@@ -2,7 +2,7 @@ import json
 import threading
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage
@@ -169,6 +169,7 @@ ADVICE = [
 
 
 @settings(max_examples=25, deadline=None)
+@example(known=[(KNOWN[1], 1), (KNOWN[2], 1)], advice=[(ADVICE[0], 1), (ADVICE[1], 1)], question="peanuts", budget=0)
 @given(
     known=st.lists(st.tuples(st.sampled_from(KNOWN), st.floats(0.1, 1)), min_size=1, unique_by=lambda pair: pair[0]),
     advice=st.lists(st.tuples(st.sampled_from(ADVICE), st.floats(0.7, 1)), min_size=1, max_size=6),
@@ -185,10 +186,11 @@ def test_a_lesson_never_changes_or_outranks_what_is_known(known, advice, questio
                 learn(ada, text, confidence=confidence, situation="An evening meal")
             records = ada.records(kinds=["fact", "preference", "decision"], status=None)
             block = ada.context(question, max_tokens=budget)
-            ranked = [item.record for item in ada.recall(question, limit=3)]
-            assert ranked == sorted(ranked, key=lambda record: record.kind == "lesson")
+            ranked = ada.recall(question, limit=3)
+            assert ranked == sorted(ranked, key=lambda item: item.record.kind == "lesson")
             above = block.text.partition("\n## Lessons")[0] if any(i.record.known for i in block.items) else ""
-            return records, above, [record.id for record in ranked if record.known]
+            # `recall` fills up its limit with records that do not match, and those may give way to a lesson that does.
+            return records, above, [item.record.id for item in ranked if item.record.known and item.relevant]
 
     assert outcome(advice) == outcome([])
 
