@@ -98,7 +98,7 @@ def _pieces(sentence: str, rules: Grammar) -> Iterator[_Piece]:
 def _read(sentence: str, piece: _Piece, rules: Grammar, before: Clause | None) -> Clause:
     start, end, link, may_share = piece
     asked = end == len(sentence) and link != "because" and _QUESTION_MARK.search(sentence[-20:])
-    features = {"subordinate"} if link == "because" else set()
+    features = {"subordinate", "follows"} if link == "because" else {"follows"} if link else set()
     text = _open(_tidy(sentence[start:end][:_LONGEST_CLAUSE], rules), rules, features)
     if "order" not in features and (asked or rules.cue("question").search(mask_quotes(text))):
         features.add("question")
