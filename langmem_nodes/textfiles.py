@@ -44,6 +44,6 @@ def undecoded(text: str) -> tuple[int, str] | None:
 def _unmarked(sample: bytes) -> str:
     # In UTF-16, every ASCII character has a zero byte, always on the same side.
     even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 8 and min(even, odd) * 8 < max(even, odd):
+    if max(even, odd) > max(1, len(sample) / 8) and min(even, odd) * 8 < max(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
     return "utf-8"

@@ -122,7 +122,6 @@ def _turn(out: Output, graph: Any, text: str, run: dict[str, Any]) -> None:
         out.json_lines([{"said": text, "reply": reply, "context": reports.get("memory_context"), "receipts": receipts}])
         return
     for receipt in receipts:
-        about = (
-            receipt.get("text") if receipt["action"] == "saved" else f"{receipt.get('text', '')} {receipt['reason']}"
-        )
-        out.say(one_line(f"[{receipt['action']}] {about}"), style="dim")
+        text = f"“{receipt['text']}”" if receipt.get("text") else ""
+        why = "" if receipt["action"] == "saved" else receipt["reason"]
+        out.say(one_line(f"[{receipt['action']}] {text} {why}"), style="dim")

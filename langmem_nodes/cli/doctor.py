@@ -72,7 +72,10 @@ def _embedder(session: Session) -> Finding:
 def _index(session: Session) -> Finding:
     store = session.store
     if not isinstance(store, QdrantStore) or not store.embeddings:
-        return WARNING, "There is no Qdrant index, so recall has less to go by."
+        return (
+            WARNING,
+            "There is no Qdrant index, so recall has less to go by. For a folder or URL, `reindex` makes one.",
+        )
     if not session.app and not opening.recorded_embedder(session.location):
         return WARNING, "Nothing has been indexed yet. `reindex` indexes what is there."
     session.need_embedder()

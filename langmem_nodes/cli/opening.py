@@ -52,6 +52,16 @@ def recorded_embedder(location: str) -> Identity | None:
         database.close()
 
 
+def is_unindexed(location: str) -> bool:
+    """Whether items were stored with no embedder, as by an app that has `index=False`."""
+    database = open_database(location)
+    try:
+        with reading(database) as sql:
+            return not sql.state().generation and bool(sql.state().head)
+    finally:
+        database.close()
+
+
 def index(name: str | None) -> "IndexConfig | Literal[False] | None":
     """The `index` argument for the store."""
     if name is None or name == "local":

@@ -88,7 +88,10 @@ class Session:
         options = self.options
         collection = {"collection": options.collection} if options.collection else {}
         qdrant = QdrantOptions(options.qdrant, **collection) if options.qdrant else None
-        store = QdrantStore(self.location, qdrant=qdrant, index=opening.index(options.embedder))
+        index = opening.index(options.embedder)
+        if existing and not options.embedder and options.command != "reindex" and opening.is_unindexed(self.location):
+            index = False
+        store = QdrantStore(self.location, qdrant=qdrant, index=index)
         return self._opened.enter_context(store)
 
     @cached_property

@@ -34,7 +34,11 @@ def read(location: str | os.PathLike[str]) -> dict[str, Any]:
     if bad := textfiles.undecoded(text):
         raise SetupError(f"{path}, line {bad[0]}: {bad[1]} Save the file as UTF-8.")
     try:
-        return parse(text, path)
+        try:
+            return parse(text, path)
+        except SetupError:
+            # Text copied from a web page may have no-break spaces where the syntax needs plain ones.
+            return parse(text.replace("\xa0", " "), path)
     except RecursionError:
         raise SetupError(f"{path} is nested too deeply, or refers to itself. Write each setting out.") from None
 

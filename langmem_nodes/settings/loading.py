@@ -99,6 +99,8 @@ def _typed(value: Any, annotation: Any, origin: str) -> Any:
     if not isinstance(value, str):
         return value
     types, text = types_in(annotation), value.strip()
+    if text.lower() in types:  # one of a Literal's choices
+        return text.lower()
     listed = types & {tuple, list, set, frozenset}
     if (listed or types & {dict, Mapping}) and text.startswith(("[", "{")):
         try:

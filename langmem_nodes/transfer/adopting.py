@@ -11,6 +11,7 @@ from langmem_nodes.records import Action, Receipt, Record, Source, Status, diges
 from langmem_nodes.saving import gate, pipeline
 from langmem_nodes.saving.candidates import Candidate, Relation
 from langmem_nodes.saving.conversation import unsaved
+from langmem_nodes.saving.extraction import extract
 from langmem_nodes.saving.rules.relate import relate
 from langmem_nodes.saving.write import final, write
 from langmem_nodes.steps import run
@@ -140,7 +141,8 @@ def _thread(view: View, thread: Sequence[tuple[int, Message, datetime]]) -> Iter
     for batch in unsaved(view, chat, thread_id):
         said = [replace(one, at=by_id[one.message_id or ""][2]) for one in batch.said]
         previous = batch.previous and replace(batch.previous, at=by_id[batch.previous.message_id or ""][2])
-        extracted = run(pipeline.save(view, replace(batch, said=said, previous=previous))).receipts
+        dated = replace(batch, said=said, previous=previous)
+        extracted = run(pipeline.save(view, dated, run(extract(view, dated)))).receipts
         origins = {one.id: by_id[one.message_id or ""] for one in said}
         with erasure.edit(view, batch.epoch) as draft:
             passages = log.parts_of(draft, origins)

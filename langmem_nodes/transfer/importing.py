@@ -92,10 +92,13 @@ def _others(owner: Owner, entries: Sequence[Entry]) -> dict[int, Receipt]:
         return {}
     own = {whose for whose in everyone if whose[1] == owner.user}
     own = own if len(own) == 1 else own & {(owner.tenant, owner.user)}
-    names = inputs.show(sorted({user or "shared" for _, user in everyone}))
+    # Ids that only look alike are spelled out.
+    names = inputs.show(sorted({user or "shared" for _, user in everyone})).encode("ascii", "backslashreplace").decode()
     advice = f"The import holds several people's memories ({names}), and none is this scope's. Import each apart."
     return {
-        index: Receipt(Action.SKIPPED, None, "It is someone else's.") if own else Receipt(Action.FAILED, None, advice)
+        index: Receipt(Action.SKIPPED, None, f"It is someone else's: {whose[1] or 'shared'!a}.")
+        if own
+        else Receipt(Action.FAILED, None, advice)
         for index, whose in people.items()
         if whose not in own
     }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -67,7 +67,7 @@ def read(data: Mapping[str, Any], limits: LimitSettings) -> Line:
         _check(record, limits)
     ids = {name: inputs.identifier(id, name) for name, id in checked.owner or () if id is not None}
     return Line(
-        record, Owner(**ids) if checked.owner else None, checked.thread or {}, checked.forgotten, checked.topics
+        record, Owner(**ids) if checked.owner else None, checked.thread or {}, checked.forgotten, extras["topics"]
     )
 
 
@@ -113,7 +113,7 @@ class _Extras(BaseModel, defer_build=True):
     owner: _Owner | None
     thread: dict[Annotated[str, AfterValidator(_noted)], Any] | None
     forgotten: Entry | None
-    topics: dict[str, Any] | None
+    topics: dict[Literal["topics"], list[Annotated[list[str], Field(min_length=2, max_length=2)]]] | None
 
 
 class _Mark(_Strict):

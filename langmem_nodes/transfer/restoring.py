@@ -16,6 +16,7 @@ from langmem_nodes.saving.reconcile import reconcile
 from langmem_nodes.saving.rules.relate import relate
 from langmem_nodes.saving.write import nominate, settle
 from langmem_nodes.tiers import erasure, forgotten, log
+from langmem_nodes.tiers.access import AccessCounts
 from langmem_nodes.tiers.owner import Owner, Section
 from langmem_nodes.tiers.space import Draft, indexed_text, oldest_first
 from langmem_nodes.tiers.view import View
@@ -34,6 +35,7 @@ _LIVE = (Status.ACTIVE, Status.PENDING)
 
 def restore(view: View, lines: Sequence[Line], origin: Owner | None) -> Iterator[tuple[int, Receipt]]:
     """Each line's index and receipt, as they are written. All of the lines come from `origin`."""
+    view.services.part(AccessCounts).flush()
     records = [line.record for line in lines if line.record]
     rename = ids.renamer(records, origin or (view.owner if _are_own(view, records) else None), view.owner)
     moved = {index: _moved(line, rename) for index, line in enumerate(lines)}

@@ -44,6 +44,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, text, name, end, encod
         f"---\n{YAML}...\n",
         f"{YAML}---\n",
         YAML.replace(": ", ":\t"),
+        YAML.replace(": ", ":\xa0") + "save: Inline",
         YAML.replace("8000", '"8000"').replace("true", "Yes").replace("0.8", "8e-1"),
         YAML.replace("8000", "8_000").replace("[bot, señor]", "bot, señor"),
         YAML.replace("8000", "08000") + "recall:\n",

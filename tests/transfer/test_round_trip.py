@@ -66,7 +66,7 @@ def other(make_memory, tmp_path):
     return make_memory(tmp_path / "other")
 
 
-def test_a_round_trip_loses_nothing_and_a_second_import_changes_nothing(full, other, make_memory, database, scripted):
+def test_a_round_trip_loses_nothing_and_a_second_import_changes_nothing(database, full, other, make_memory, scripted):
     lines = json.loads(json.dumps(full.export()))
     assert {line.get("status") for line in lines} >= {"active", "pending", "superseded", "forgotten"}
     assert {line.get("kind") for line in lines} >= {"message", "lesson", "knowledge", "summary", "event"}
@@ -100,7 +100,7 @@ def test_the_new_owner_can_carry_on(full, memory):
     bo = memory.user("bo")
     bo.import_records(full.export())
     before = bo.stats()
-    assert bo.observe(THREAD, thread_id="t") == bo.observe("I moved to Lima", thread_id="u") == []
+    assert actions(bo.observe(THREAD, thread_id="t") + bo.observe("I moved to Lima", thread_id="u")) <= {"skipped"}
     bo.add_documents([Document(LONG, id="manual", metadata={"source": "manual.md"})])
     bo.end_thread("t")
     assert bo.stats() == before

@@ -1,0 +1,91 @@
+"""Rewrite the tables in docs/settings.md and docs/cli.md from the code: `python scripts/reference.py`."""
+
+import argparse
+import ast
+import inspect
+import json
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from langmem_nodes.cli.parser import build
+from langmem_nodes.settings import Settings
+from langmem_nodes.settings.group import Group
+
+DOCS = Path(__file__).parent.parent / "docs"
+MARK = "<!-- Everything below is written by scripts/reference.py. -->"
+
+_TYPES = {"integer": "whole number", "boolean": "true or false", "string": "text", "array": "list", "null": "null"}
+_BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+
+
+def pages() -> dict[Path, str]:
+    """Each page as it should be."""
+    tables = {DOCS / "settings.md": _settings(Settings, ""), DOCS / "cli.md": _commands()}
+    return {
+        page: "\n".join([page.read_text(encoding="utf-8").partition(MARK)[0] + MARK, *lines, ""])
+        for page, lines in tables.items()
+    }
+
+
+def docstrings(group: type[Group]) -> dict[str, str]:
+    body = ast.parse(inspect.getsource(group)).body[0].body  # type: ignore[attr-defined]
+    return {
+        ast.unparse(field.target): " ".join(ast.literal_eval(below.value).split())
+        for field, below in pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
+
+
+def _settings(group: type[Group], prefix: str) -> Iterator[str]:
+    meanings, schemas = docstrings(group), group.model_json_schema()["properties"]
+    defaults = group().model_dump(mode="json")
+    yield from ("", f"### `{prefix[:-1]}`" if prefix else "### Top level", "")
+    yield from ("| Name | Default | Takes | Meaning |", "|---|---|---|---|")
+    for name in (name for name in group.model_fields if name not in group.groups()):
+        if name not in meanings:
+            raise SystemExit(f"The setting {prefix}{name} has no docstring.")
+        default = json.dumps(defaults[name], ensure_ascii=False).removesuffix(".0")
+        yield _row(f"`{name}`", f"`{default}`", _takes(schemas[name]), meanings[name])
+    for name, inner in group.groups().items():
+        yield from _settings(inner, f"{prefix}{name}.")
+
+
+def _takes(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        return ", or ".join(map(_takes, schema["anyOf"]))
+    if "enum" in schema:
+        return " or ".join(f"`{choice}`" for choice in schema["enum"])
+    kind = schema.get("type", "text")
+    bounds = ", ".join(f"{sign} {schema[name]:g}" for name, sign in _BOUNDS.items() if name in schema)
+    return f"{_TYPES.get(kind, kind)} {bounds}".strip()
+
+
+def _commands() -> Iterator[str]:
+    parser = build()
+    (commands,) = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
+    common = [action for action in parser._actions if action is not commands]
+    yield from ("", "### Options of every command", "", "They may stand before or after the command's name.")
+    yield from _options([action for action in common if action.dest not in ("help", "version")])
+    for name, command in commands.choices.items():
+        yield from ("", f"### `{name}`", "", command.description)
+        yield from _options([action for action in command._actions if action.dest not in {one.dest for one in common}])
+
+
+def _options(actions: list[argparse.Action]) -> Iterator[str]:
+    yield from ("", "| Argument | Meaning |", "|---|---|") if actions else ()
+    for action in actions:
+        value = str(action.metavar or action.dest).upper()
+        value = {0: "", "+": f"{value}...", "?": f"[{value}]"}.get(action.nargs, value)  # type: ignore[arg-type]
+        meaning = (action.help or "").replace("$", "")
+        yield _row(f"`{' '.join([', '.join(action.option_strings), value]).strip()}`", meaning[0].upper() + meaning[1:])
+
+
+def _row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
