@@ -1,7 +1,7 @@
 """`Memory`: the one object that an app holds."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from types import TracebackType
@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import inputs, llm
-from langmem_nodes.errors import SetupError
+from langmem_nodes.errors import InputError, SetupError
+from langmem_nodes.saving import custom, worker
 from langmem_nodes.scope import MemoryScope
 from langmem_nodes.settings import Settings
-from langmem_nodes.steps import threaded
+from langmem_nodes.steps import Steps, awaited, blocking, threaded
+from langmem_nodes.tiers import embedding_cache
 from langmem_nodes.tiers.backend import Backend
 from langmem_nodes.tiers.owner import Owner, owners, tenant_root
 from langmem_nodes.tiers.redis_link import check_installed
@@ -22,6 +25,8 @@ from langmem_nodes.tiers.view import Services, View
 from langmem_nodes.turns import prompting
 from langmem_nodes.turns.identity import Id, Identity, IdSource, current_run, field
 from langmem_nodes.turns.turn import Turn
+from langmem_nodes.upkeep import erasing, maintaining
+from langmem_nodes.upkeep.reports import EraseReport, UpkeepReport
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -59,6 +64,9 @@ class Memory:
     ) -> None:
         if clock is not None and not callable(clock):
             raise SetupError(f"clock is {inputs.show(clock)}. Pass a function that returns an aware datetime.")
+        if checkpointer is not None and not callable(getattr(checkpointer, "delete_thread", None)):
+            raise SetupError(f"checkpointer is {inputs.show(checkpointer)}. Pass the saver that the graph runs with.")
+        extractor, schemas = custom.checked(extractor, schemas, model)
         self._identity = Identity(user_id, tenant_id)
         self._services = Services(
             settings=_settings(settings),
@@ -76,7 +84,7 @@ class Memory:
 
             store = QdrantStore(store)
             self._close_store = store.close
-        self._given = None if store is None else Backend(store)
+        self._given = None if store is None else self._serve(store)
         self._recall_nodes: dict[str | None, dict[str, prompting.Query | None]] = {}
         """By agent and messages key, the `query` of each recalling node, so that `prompt` can do what it would."""
 
@@ -102,7 +110,12 @@ class Memory:
 
     def users(self, *, tenant: Id | None = None) -> list[str]:
         """The ids of the tenant's users who have anything stored, in order."""
-        found = owners(self._backend(), tenant_root(self._identity.tenant(tenant)))
+        backend, root = self._backend(), tenant_root(self._identity.tenant(tenant))
+        found = owners(backend, root)
+        if isinstance(backend.store, InMemoryStore):
+            # It goes on listing a namespace that has been emptied, or only read.
+            held = {item.namespace[: len(root) + 1] for item in backend.scan(root)}
+            found = [owner for owner in found if owner.root in held]
         return sorted({owner.user for owner in found if owner.user is not None})
 
     def prompt(
@@ -121,6 +134,22 @@ class Memory:
             turn = replace(turn, identity=Identity(report["user"], report.get("tenant")))
         return prompting.prompt(turn, nodes.get(key), system=system, trim=trim)
 
+    def erase_tenant(self, id: Id, *, thread_ids: Iterable[str] = ()) -> EraseReport:
+        """Erase every user of a tenant, as `MemoryScope.erase` does, and what they share. Check `.complete`."""
+        tenant = inputs.identifier(id, "The tenant id")
+        return erasing.erase_tenant(self._services, self._backend(), tenant, erasing.thread_list(thread_ids))
+
+    def _maintain(
+        self, *, dry_run: bool = False, progress: Callable[[int, int], object] | None = None
+    ) -> Steps[UpkeepReport]:
+        """Purge, file, archive, flag, merge and digest, in every scope. Run it daily or so, beside live traffic.
+
+        A dry run reports the same without writing or calling the model. `progress` is told `(done, total)` scopes.
+        """
+        if progress is not None and not callable(progress):
+            raise InputError(f"progress is {inputs.show(progress)}. Pass a function of (done, total).")
+        return (yield from maintaining.maintain(self._services, self._backend(), dry_run=dry_run, progress=progress))
+
     def flush(self) -> None:
         """Wait for queued saves, and write the access counts."""
         self._services.flush()
@@ -134,6 +163,8 @@ class Memory:
                 self._close_store()
 
     aprompt = threaded(prompt)
+    maintain, amaintain = blocking(_maintain), awaited(_maintain)
+    aerase_tenant = threaded(erase_tenant)
     aflush = threaded(flush)
     aclose = threaded(close)
 
@@ -157,7 +188,13 @@ class Memory:
             raise SetupError('This Memory has no store, and no graph is running. Give it one: Memory(".memory").')
         if run.runtime.store is None:
             raise SetupError('Neither Memory nor the graph has a store. Use Memory(".memory") or compile(store=...).')
-        return Backend(run.runtime.store)
+        return self._serve(run.runtime.store)
+
+    def _serve(self, store: BaseStore) -> Backend:
+        backend = Backend(store)
+        embedding_cache.install(self._services, store)
+        worker.watch(self._services, backend)
+        return backend
 
     def _view(self, owner: Owner) -> View:
         return View(self._services, self._backend(), owner)

@@ -8,7 +8,6 @@ uncut text for `restore`. Marking at write time means that recall needs no extra
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +16,7 @@ from langmem_nodes.saving.rules.relate import mentions
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers import log, summaries
+from langmem_nodes.tiers.caps import moved
 from langmem_nodes.tiers.forgotten import Entry
 from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.search import similar
@@ -24,6 +24,8 @@ from langmem_nodes.tiers.space import Draft
 from langmem_nodes.tiers.summaries import with_details
 
 FORGOTTEN = "forgotten"
+EDITED = "It was edited."
+"""How the history of a record's earlier wording ends."""
 
 _ECHOES = 50
 # Stemming leaves "allergic" and "allergy" apart; their first letters do not.
@@ -33,9 +35,11 @@ Found = tuple[Record, str]
 """A passage, and the words of it to mark."""
 
 
-def update(draft: Draft, record: Record, also: Iterable[Found] = ()) -> None:
+def update(draft: Draft, record: Record) -> None:
     """Put the record, and mark or unmark the sentences that it came from and the assistant's repeats of it."""
-    found = [*_sources(draft, record), *_echoes(draft, record), *also] if _state(record) else []
+    if summaries.purpose(record) == summaries.Purpose.MERGE and (edited := _edited_merge(draft, record)):
+        record = edited
+    found = [*_sources(draft, record), *_echoes(draft, record)] if _state(record) else []
     ids, changed = mark(draft, record, found)
     elsewhere = [id for id in record.details.get("marked", ()) if found and not draft.get([id])]
     draft.put(with_details(record, marked=sorted({*ids, *elsewhere})))
@@ -59,12 +63,11 @@ def mark(draft: Draft, record: Record, found: Iterable[Found]) -> tuple[list[str
     return list(quotes), changed
 
 
-def cut(draft: Draft, passage: Record, entry: Entry, quotes: Sequence[str]) -> None:
-    """Take forgotten words out of one passage: until `restore`, or for good if they have been purged."""
+def cut(passage: Record, entry: Entry, quotes: Sequence[str]) -> Record:
+    """The passage with forgotten words taken out."""
     at = datetime.fromtimestamp(entry.at, UTC).isoformat()
     marks = [{"record": entry.id, "quote": quote, "state": FORGOTTEN, "at": at} for quote in quotes]
-    passage = _with_marks(passage, [*passage.details.get("marks", ()), *marks])
-    draft.put(passage if entry.text else purged(passage, entry.id))
+    return _with_marks(passage, [*passage.details.get("marks", ()), *marks])
 
 
 def unmarked(passage: Record, id: str) -> Record:
@@ -85,19 +88,21 @@ def original(passage: Record) -> str:
     return text
 
 
-def repeats(sentence: str, statement: str, role: str) -> bool:
-    """Whether a sentence gives a forgotten statement away. The user's own words must say all of it."""
-    wanted, said = roots(statement), {term[:_ROOT] for term in terms(sentence)}
+def repeats(sentence: str, statement: str, *, loosely: bool = False) -> bool:
+    """Whether a sentence has every term of a statement or, `loosely`, just its value, as an assistant's echo does."""
+    wanted, said = roots(statement), roots(sentence)
     if not wanted & said:
         return False
-    if role == "user":
-        return wanted <= said
-    return wanted <= said or mentions(sentence, statement)
+    return wanted <= said or (loosely and mentions(sentence, statement))
 
 
-@lru_cache(maxsize=256)
-def roots(statement: str) -> frozenset[str]:
-    return frozenset(term[:_ROOT] for term in terms(statement)) - {"user"}
+def shares_terms(text: str, statement: str) -> bool:
+    return not roots(statement).isdisjoint(roots(text))
+
+
+def roots(text: str) -> set[str]:
+    """The starts of a text's search terms. A model writes "The user ...", which says nothing of the subject."""
+    return {term[:_ROOT] if term.isalpha() else term for term in terms(text)} - {"user"}
 
 
 def whole_sentences(parts: Sequence[Record], quotes: Iterable[str]) -> Iterator[tuple[str, list[Found]]]:
@@ -112,6 +117,20 @@ def whole_sentences(parts: Sequence[Record], quotes: Iterable[str]) -> Iterator[
                     pieces.append((part, piece))
                 offset += len(original(part))
             yield text[start:end], pieces
+
+
+def _edited_merge(draft: Draft, merge: Record) -> Record | None:
+    """An edit makes a merge a record in its own right, which replaces its sources."""
+    edited = any(change.action == "edited" for change in merge.changes)
+    if not edited and merge.status is not Status.SUPERSEDED:
+        return None
+    sources = [r for r in draft.get(merge.details["sources"]).values() if edited and r.status is Status.MERGED]
+    for source in sources:
+        source = moved(source, Status.SUPERSEDED, merge.changes[-1].at, EDITED)
+        others = [id for id in source.details.get("summaries", ()) if id != merge.id]
+        update(draft, with_details(replace(source, valid_until=source.created_at), summaries=others))
+    merge = replace(merge, supersedes=(*merge.supersedes, *(source.id for source in sources)))
+    return with_details(merge, summary=None, sources=None, basis=None, by=None, limit=None)
 
 
 def _places(text: str, quote: str) -> Iterator[int]:
@@ -146,7 +165,7 @@ def _sources(draft: Draft, record: Record) -> Iterator[Found]:
 
 
 def _echoes(draft: Draft, record: Record) -> Iterator[Found]:
-    if record.status is Status.ACTIVE or record.kind in (Kind.SUMMARY, Kind.KNOWLEDGE):
+    if record.status is Status.ACTIVE or record.kind in (Kind.SUMMARY, Kind.KNOWLEDGE) or summaries.purpose(record):
         return
     outdated = record.status is Status.SUPERSEDED
     successor = draft.get([record.replaced_by or ""]).get(record.replaced_by or "")
@@ -157,7 +176,7 @@ def _echoes(draft: Draft, record: Record) -> Iterator[Found]:
         text = original(passage) if passage.created_at >= record.created_at else ""
         for sentence in (text[start:end] for start, end in sentences(text)):
             if not outdated:
-                if repeats(sentence, record.text, "assistant"):
+                if repeats(sentence, record.text, loosely=True):
                     yield passage, sentence
             # "You moved from Oslo to Lima" names the old value, but is not outdated.
             elif mentions(sentence, record.text) and not (successor and mentions(sentence, successor.text)):

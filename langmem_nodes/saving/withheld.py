@@ -39,21 +39,30 @@ def _screen(
     latest = next((log.message_id(p) for p in reversed(passages) if p.source.role == "user"), None)
 
     def is_old(said: Record) -> bool:
-        return digest(said.source.message_id) in entry.messages or said.source.at.timestamp() < entry.at
+        source = said.source
+        # In a graph, a message before the latest is being caught up on: it was said earlier than its date shows.
+        behind = (
+            source.message_id and source.role == "user" and latest not in (None, source.log_id or log.message_id(said))
+        )
+        return bool(behind) or digest(source.message_id) in entry.messages or source.at.timestamp() < entry.at
 
     def hidden(passage: Record, sentence: str) -> bool:
         user, old = passage.source.role == "user", is_old(passage)
         if digest(sentence) in entry.sentences:
             return old or not (retold or (user and log.message_id(passage) == latest))
-        return (old or not (user or retold)) and marks.repeats(sentence, entry.text, passage.source.role)
+        wary = not user and (asked or passage.created_at.timestamp() < entry.wary_until)
+        return (old or not (user or retold)) and marks.repeats(sentence, entry.text, loosely=wary)
 
+    asked = any(digest(passage.source.message_id) == entry.asked for passage in passages)
     retold = entry.retold or any(_retells(offer, entry) for offer in offers if not is_old(offer))
+    refused += (offer for offer in offers if is_old(offer) and not retold and _retells(offer, entry))
     cuts = {}
     for passage in passages:
         text = marks.original(passage)
         if found := [text[start:end] for start, end in sentences(text) if hidden(passage, text[start:end])]:
             cuts[passage.id] = found
-            marks.cut(draft, passage, entry, found)
+            passage = marks.cut(passage, entry, found)
+            draft.put(passage if entry.text else marks.purged(passage, entry.id))
             refused += (offer for offer in offers if _rests_on(offer, passage, found))
     entry = replace(entry, retold=retold)
     if not cuts:

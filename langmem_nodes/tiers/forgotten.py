@@ -29,6 +29,10 @@ class Entry:
     """The digests of the sentences to hide."""
     messages: list[str] = field(default_factory=list)
     """The digests of the ids of the messages that hold those sentences."""
+    wary_until: float = 0
+    """Until then a reply may come from a turn that had recalled it, so a mere hint at it is cut too."""
+    asked: str = ""
+    """The digest of the id of the message that asked for it to be forgotten."""
     retold: bool = False
     """The user has since said it again, so only those very messages are affected."""
 

@@ -21,13 +21,14 @@ logger = logging.getLogger(__name__)
 _MOST_GAINED = PRIORITIES["critical"] - 0.05
 
 
-def fresh(view: View) -> list[Record]:
-    """The notes that the scope sees now: the most important first, then the newest.
+def fresh(view: View, *, own: bool = False) -> list[Record]:
+    """The notes that the scope sees now: the most important first, then the newest. `own` omits the tenant's.
 
     Raises `UnavailableError` when Redis is down.
     """
     now, limit = view.now(), view.settings.tiers.max_notes
-    return [note for shelf in visible(view) for note in kept(shelf.notes, now, limit)]
+    found = (shelf for shelf in visible(view) if not own or shelf.owner.user == view.owner.user)
+    return [note for shelf in found for note in kept(shelf.notes, now, limit)]
 
 
 def visible(view: View) -> list[Shelf]:

@@ -45,8 +45,8 @@ class Shelves(Protocol):
 
     def owners(self) -> list[Owner]: ...
 
-    def clear(self, keys: Sequence[str]) -> None:
-        """Drop the shelves whose `erasure.keys` start with these."""
+    def clear(self, keys: Sequence[str]) -> int:
+        """Drop the shelves whose `erasure.keys` start with these, and count their notes."""
 
 
 def shelves(services: Services) -> Shelves:
@@ -78,10 +78,10 @@ class _InProcess:
         with self._lock:
             return list(self._shelves)
 
-    def clear(self, keys: Sequence[str]) -> None:
+    def clear(self, keys: Sequence[str]) -> int:
         with self._lock:
-            for owner in [owner for owner in self._shelves if keys[-1] in erasure.keys(owner)]:
-                del self._shelves[owner]
+            covered = [owner for owner in self._shelves if keys[-1] in erasure.keys(owner)]
+            return sum(len(self._shelves.pop(owner).notes) for owner in covered)
 
     def _sweep(self) -> None:
         """Let go of users who have not come back."""
@@ -123,8 +123,11 @@ class _InRedis:
     def owners(self) -> list[Owner]:
         return [shelf.owner for shelf in self._read(self._link.keys(self._link.key("notes", "")))]
 
-    def clear(self, keys: Sequence[str]) -> None:
-        self._link.delete(self._link.key("notes", *keys))
+    def clear(self, keys: Sequence[str]) -> int:
+        start = self._link.key("notes", *keys)
+        count = sum(len(shelf.notes) for shelf in self._read(self._link.keys(start)))
+        self._link.delete(start)
+        return count
 
     def _read(self, keys: Sequence[str | bytes]) -> list[Shelf]:
         with self._link.client() as client:

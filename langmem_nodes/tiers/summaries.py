@@ -73,7 +73,9 @@ def redo(draft: Draft, summary: Record) -> None:
     It is extractive until the model is next asked, because this runs under the user's lock.
     """
     sources = list(draft.get(summary.details["sources"]).values())
-    if purpose(summary) == Purpose.MERGE and summary.status is not Status.FORGOTTEN:
+    if purpose(summary) == Purpose.MERGE:
+        if summary.status is Status.FORGOTTEN:
+            return  # Its sources were forgotten with it.
         sources = [source for source in sources if source.status is Status.MERGED and source.replaced_by == summary.id]
         if len(sources) < 2:
             dissolve(draft, summary, sources)
@@ -119,6 +121,8 @@ def lines(sources: Iterable[Record]) -> list[tuple[str, float]]:
     found: dict[str, float] = {}
     for source in sources:
         if source.status in (Status.FORGOTTEN, Status.SUPERSEDED, Status.PENDING) or source.disputes:
+            continue
+        if source.status is Status.ARCHIVED and any(change.action == "expired" for change in source.changes[-1:]):
             continue
         if source.kind is not Kind.MESSAGE:
             found.setdefault(source.text, 0.5 + source.importance)

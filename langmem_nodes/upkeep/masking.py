@@ -27,8 +27,13 @@ def mask(messages: Sequence[BaseMessage], entries: Sequence[Entry]) -> list[Base
     start = turn_start(messages)
     listed = {message for entry in entries for message in entry.messages}
     standing = _Hider([entry for entry in entries if not entry.retold])
+    # The model has to see a request to forget until it has answered it.
+    asking = start is not None and any(entry.asked == digest(messages[start].id) for entry in entries)
     masked = []
     for index, message in enumerate(messages):
+        if asking and start is not None and index >= start:
+            masked.append(message)
+            continue
         if (key := digest(message.id)) in listed:
             hider = _Hider([entry for entry in entries if not entry.retold or key in entry.messages])
         elif start is not None and index >= start and (index == start or message.type == "tool"):
@@ -68,19 +73,30 @@ class _Hider:
             return text
         # The log holds sentences as they were after redaction.
         for form in dict.fromkeys((redact(inputs.storable(text)), text)):
-            spans = [span for span in sentences(form) if self._hides(form[span[0] : span[1]], logged)]
-            for start, end in reversed(spans):
-                form = f"{form[:start]}{MASK}{form[end:]}"
-            if spans:
-                return form
+            hidden = form if logged else "\n".join(map(self._line, form.split("\n")))
+            pieces, done = [], 0
+            for start, end in sentences(hidden):
+                if self._hides(hidden[start:end], logged):
+                    pieces += [hidden[done:start], MASK]
+                    done = end
+            if (hidden := "".join(pieces) + hidden[done:]) != form:
+                return hidden
         _clean.put(key, True)
         return text
+
+    def _line(self, line: str) -> str:
+        """The memory tools give each record a line with its id."""
+        if any(entry.id in line for entry in self._entries):
+            return MASK
+        for entry in self._entries:
+            line = line.replace(entry.text, MASK) if len(sentences(entry.text)) > 1 else line
+        return line
 
     def _hides(self, sentence: str, logged: bool) -> bool:
         if digest(sentence) in self._sentences:
             return True
         # Tool calls, their results and a summariser's text are not in the log, so no digest lists them.
-        return not logged and any(e.id in sentence or repeats(sentence, e.text, "user") for e in self._entries)
+        return not logged and any(repeats(sentence, entry.text) for entry in self._entries)
 
 
 def _content(content: Any, hide: Callable[[str], str], hide_loosely: Callable[[str], str]) -> Any:

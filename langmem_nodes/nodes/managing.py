@@ -1,0 +1,164 @@
+"""What `manage_memory` and the memory tools share: doing a request, and asking the person before a forget."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from langgraph.types import interrupt
+
+from langmem_nodes.errors import NotFoundError, SetupError
+from langmem_nodes.records import Kind, Record, Status, digest
+from langmem_nodes.saving.marks import roots
+from langmem_nodes.scope import MemoryScope
+from langmem_nodes.text.messages import turn_start
+from langmem_nodes.tiers import erasure
+from langmem_nodes.turns.turn import Turn
+from langmem_nodes.upkeep import forgetting, requests, restoring
+from langmem_nodes.upkeep.finding import Wish
+
+Outcome = dict[str, Any]
+"""Plain JSON. It always has `reply`, in words for the person."""
+
+FORGETTABLE = (Status.ACTIVE, Status.PENDING, Status.ARCHIVED, Status.SUPERSEDED)
+
+STATED = 0.95
+"""The confidence of what is saved on request: that of the rules, so that either can replace the other's records."""
+
+_ASKED = "asked"
+_SHOWN_CHARS = 300
+_UNCHANGED = "Nothing was changed."
+
+
+def scope_of(turn: Turn) -> MemoryScope:
+    return MemoryScope(turn.view.owner, lambda _: turn.view)
+
+
+def brief(record: Record) -> dict[str, str]:
+    date = (record.valid_from or record.created_at).date().isoformat()
+    return {"id": record.id, "kind": str(record.kind), "date": date, "text": record.text}
+
+
+def line(record: Record) -> str:
+    """One line, with the id by which it is hidden from later prompts if the record is forgotten."""
+    text = " ".join(record.text.split())
+    text = text if len(text) <= _SHOWN_CHARS else f"{text[: _SHOWN_CHARS - 1]}…"
+    notes = [str(record.kind), brief(record)["date"], *(["disputed"] if record.disputes else [])]
+    notes += [] if record.status in (Status.ACTIVE, Status.FORGOTTEN) else [str(record.status)]
+    notes += ["said by the assistant"] if record.source.role == "assistant" and not record.known else []
+    return f"“{text}” ({', '.join(notes)}; {record.id})"
+
+
+def counted(counts: "Counter[str] | dict[str, int]") -> str:
+    plural = {"summary": "summaries", "knowledge": "passages of knowledge"}
+    return ", ".join(f"{n} {kind if n == 1 else plural.get(kind, f'{kind}s')}" for kind, n in sorted(counts.items()))
+
+
+def search(turn: Turn, about: str, limit: int) -> list[Record]:
+    """What is recalled for the words, without lessons, outdated quotes and earlier requests."""
+    wish = Wish.read(about, turn.view.now())
+    query = wish.words if roots(wish.words) else None
+    kinds = wish.kinds or set(Kind) - {Kind.LESSON} - (set() if query else {Kind.MESSAGE, Kind.KNOWLEDGE})
+    since, until = (wish.periods[0].start, wish.periods[0].end) if wish.periods else (None, None)
+    found = scope_of(turn).recall(query, kinds=kinds, limit=3 * limit, since=since, until=until)
+    records = [item.record for item in found if item.relevant or not query]
+    quoted = {source.log_id for record in records for source in record.sources}
+    return [
+        record
+        for record in records
+        if record.kind is not Kind.MESSAGE
+        or not (record.id in quoted or record.details.get("marks") or requests.by_rules(record.text))
+    ][:limit]
+
+
+class Dialogue:
+    """The questions of one node or tool call.
+
+    On a resume the caller runs again from its start. The records first found are kept in the store by id, so that
+    "yes" and "2" mean what was shown, whatever has been saved since.
+    """
+
+    def __init__(self, turn: Turn, call: str = "") -> None:
+        self._turn, self._view = turn, turn.view
+        self._key = digest("manage", turn.thread_id, turn.agent)
+        self._task = digest(turn.run and turn.run.configurable.get("checkpoint_ns"), call)
+        kept = self._view.backend.get_one(self._view.owner.namespace(_ASKED), self._key)
+        self._kept = kept if kept and kept["task"] == self._task else None
+
+    @property
+    def resumed(self) -> str | None:
+        """The action that was waiting for an answer, if one was."""
+        return self._kept["action"] if self._kept else None
+
+    def forget(self, found: Callable[[], Sequence[Record]]) -> Outcome:
+        """Ask which, if there are several; show it; and forget it only on a yes."""
+        ids = self._choose("forget", found)
+        if not ids:
+            return self._done(ids, _UNCHANGED if self._kept else "I found nothing like that to forget.")
+        previews = [forgetting.preview(self._view, record.id) for record in self._records(ids)]
+        related = Counter(id.partition("-")[0] for id in {id for p in previews for id in p.related_ids} - set(ids))
+        lines = [f"Forget {line(preview.record)}?" for preview in previews]
+        lines += [f"Related, and kept: {counted(related)}." if related else "Nothing else is related."]
+        question = {"type": "confirm_forget", "question": "\n".join(lines), "how": 'Answer "yes" or "no".'}
+        if not requests.is_yes(interrupt(question | {"records": [preview.to_json() for preview in previews]})):
+            return self._done([], _UNCHANGED)
+        start = turn_start(self._turn.messages)
+        asked = None if start is None else self._turn.messages[start]
+        done = [forgetting.forget(self._view, r.id, asked).id for r in self._records(ids) if self._as_shown(r)]
+        days = self._view.settings.upkeep.restore_days
+        kept = any(not id.startswith(Kind.NOTE) for id in done)
+        reply = f"Forgotten.{f' It can be restored for {days:g} days.' * kept}"
+        return self._done(done, reply if done else "It has changed since I asked, so I left it as it is.")
+
+    def restore(self, found: Callable[[], Sequence[Record]]) -> Outcome:
+        ids = self._choose("restore", found)
+        if not ids:
+            return self._done(ids, _UNCHANGED if self._kept else "I found nothing like that to restore.")
+        try:
+            done = [restoring.restore(self._view, record.id) for record in self._records(ids)]
+        except NotFoundError as error:
+            return self._done([], str(error))
+        return self._done([record.id for record in done], "\n".join(f"Restored {line(record)}." for record in done))
+
+    def _choose(self, action: str, found: Callable[[], Sequence[Record]]) -> list[str]:
+        if not self._kept:
+            records = found()
+            if not records or (len(records) == 1 and action == "restore"):
+                return [record.id for record in records]
+            shown = [[record.id, digest(record.text)] for record in records[: self._view.settings.upkeep.choices]]
+            self._keep({"task": self._task, "action": action, "shown": shown, "matches": len(records)})
+        kept = self._kept or {}
+        ids = [id for id, _ in kept["shown"]]
+        if kept["matches"] == 1:
+            return ids
+        records = {record.id: record for record in self._records(ids)}
+        options = [(number, records[id]) for number, id in enumerate(ids, 1) if id in records]
+        more = f" These are the latest {len(ids)} of {kept['matches']}." * (kept["matches"] > len(ids))
+        question = {
+            "type": "choose_memory",
+            "question": "\n".join([f"Which one should I {action}?{more}", *(f"{n}. {line(r)}" for n, r in options)]),
+            "options": [{"number": number, **brief(record)} for number, record in options],
+            "how": 'Answer with a number, an id, "all" or "none".',
+        }
+        while not (picked := requests.chosen(answer := interrupt(question), ids)) and requests.is_yes(answer):
+            question = {**question, "error": "A yes does not say which."}
+        return picked
+
+    def _records(self, ids: Sequence[str]) -> list[Record]:
+        scope = scope_of(self._turn)
+        return [record for id in ids if (record := scope.get(id))]
+
+    def _as_shown(self, record: Record) -> bool:
+        return [record.id, digest(record.text)] in (self._kept or {})["shown"]
+
+    def _keep(self, value: dict[str, Any] | None) -> None:
+        if value and not (self._turn.run and self._turn.run.resumable):
+            raise SetupError("Memory pauses the graph to ask the person, which needs compile(checkpointer=...).")
+        with erasure.edit(self._view, erasure.epoch(self._view)) as draft:
+            draft.set_value(_ASKED, self._key, value)
+        self._kept = value
+
+    def _done(self, ids: Sequence[str], reply: str) -> Outcome:
+        found = self._kept is not None or bool(ids)
+        if self._kept:
+            self._keep(None)
+        return {"ids": list(ids), "found": found, "reply": reply}

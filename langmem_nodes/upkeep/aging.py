@@ -1,0 +1,137 @@
+"""What time does to records: the purge, expiry, archiving and the caps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from langmem_nodes.records import Kind, Record, Status, record_id
+from langmem_nodes.saving.write import settle
+from langmem_nodes.settings.upkeep import UpkeepSettings
+from langmem_nodes.steps import Steps
+from langmem_nodes.tiers import caps, log, summaries
+from langmem_nodes.tiers.access import AccessCounts
+from langmem_nodes.tiers.owner import Section
+from langmem_nodes.tiers.summaries import Purpose
+from langmem_nodes.upkeep import restoring, wording
+from langmem_nodes.upkeep.forgetting import editing
+from langmem_nodes.upkeep.sweep import Sweep
+
+_STANDING = (Kind.FACT, Kind.PREFERENCE)
+
+
+def is_old(record: Record, now: datetime, settings: UpkeepSettings) -> bool:
+    """Older than `archive_days` and little used. Age alone never archives a fact or a preference."""
+    if record.kind in _STANDING or record.access_count >= settings.archive_uses:
+        return False
+    return _may_age(record) and now - _last_news(record) > timedelta(days=settings.archive_days)
+
+
+def is_idle(record: Record, now: datetime, settings: UpkeepSettings) -> bool:
+    """Of low importance, and not recalled for `idle_days`."""
+    since = max(_last_news(record), record.accessed_at or record.created_at)
+    low = record.importance < settings.low_importance
+    return low and _may_age(record) and now - since > timedelta(days=settings.idle_days)
+
+
+def _may_age(record: Record) -> bool:
+    derived = record.kind is Kind.SUMMARY and summaries.purpose(record) != Purpose.MERGE
+    return not (record.critical or record.disputes or derived)
+
+
+def _last_news(record: Record) -> datetime:
+    """A plan ages from the day that it is for, and a restored, edited or approved record from that step."""
+    steps = (change.at for change in record.changes if change.action in (restoring.RESTORED, "edited", "approved"))
+    return max((record.said_at, record.valid_from or record.said_at, *steps))
+
+
+def purge(sweep: Sweep) -> None:
+    view, forgotten = sweep.view, {"status": str(Status.FORGOTTEN)}
+    others = (
+        r for section in (Section.KNOWLEDGE, Section.LESSONS, Section.LOG) for r in view.own.scan(section, forgotten)
+    )
+    due = [r for r in (*sweep.having(Status.FORGOTTEN), *others) if restoring.overdue(view, r)]
+    for batch in sweep.batches([record for record in due if not record.details.get("part")]):
+        if not sweep.report.dry_run:
+            with editing(view.own) as drafts:
+                batch = [r for r in drafts[0].get(r.id for r in batch).values() if restoring.overdue(view, r)]
+                for record in batch:
+                    restoring.purge(drafts, record)
+        for record in batch:
+            sweep.records.pop(record.id, None)
+        if batch:
+            reason = f"Forgotten over {sweep.settings.restore_days:g} days ago."
+            sweep.report.actions.append(sweep.action("purged", (record.id for record in batch), reason))
+
+
+def expire(sweep: Sweep) -> None:
+    """Recall already leaves these out. Archiving them also takes them out of listings, caps and summaries."""
+    due = [record for record in sweep.having(Status.ACTIVE) if record.expires_at and record.expires_at <= sweep.now]
+    _archive(sweep, due, "It is past its expires_at.", "expired")
+
+
+def archive(sweep: Sweep) -> Steps[None]:
+    settings, now = sweep.settings, sweep.now
+    yield from _with_summaries(sweep, _matching(sweep, lambda record: is_old(record, now, settings)))
+    idle = _matching(sweep, lambda record: is_idle(record, now, settings))
+    _archive(sweep, idle, f"Of low importance, and not recalled for {settings.idle_days:g} days.")
+
+
+def cap(sweep: Sweep) -> None:
+    tiers = sweep.view.settings.tiers
+    if tiers.max_events:
+        surplus = caps.surplus(list(sweep.records.values()), tiers.max_events, sweep.now)
+        _archive(sweep, surplus, caps.cap_reason(tiers.max_events))
+    if tiers.max_messages:
+        passages = sweep.view.own.scan(Section.LOG, {"status": str(Status.ACTIVE)})
+        for batch in sweep.batches(list(dict.fromkeys(map(log.message_id, passages)))[: -tiers.max_messages]):
+            with sweep.edit() as draft:
+                parts = [part for part in log.parts_of(draft, batch) if part.status is Status.ACTIVE]
+                draft.put(*(replace(part, status=Status.ARCHIVED) for part in parts))
+                reason = f"The oldest of more than {tiers.max_messages} messages (tiers.max_messages)."
+                sweep.note("archived", log.whole(parts), reason)
+
+
+def _matching(sweep: Sweep, due: Callable[[Record], bool]) -> list[Record]:
+    # Use only ever saves a record, so counts are read just for those that are due without any.
+    suspects = [record for record in sweep.having(Status.ACTIVE) if due(record)]
+    counted = sweep.view.services.part(AccessCounts).fill(sweep.view.own, suspects)
+    return [record for record, used in zip(suspects, counted, strict=True) if due(used)]
+
+
+def _archive(sweep: Sweep, records: Sequence[Record], reason: str, action: str = "archived") -> None:
+    for batch in sweep.batches(records):
+        with sweep.edit() as draft:
+            sweep.note(action, current := sweep.unchanged(draft, batch), reason)
+            for record in current:
+                draft.put(caps.moved(draft.get([record.id])[record.id], Status.ARCHIVED, sweep.now, reason, action))
+                if record.disputes or "summaries" in record.details:
+                    settle(draft, record.id)
+
+
+def _with_summaries(sweep: Sweep, records: Sequence[Record]) -> Steps[None]:
+    """One summary for each topic and month, in parts when there is much."""
+    settings = sweep.settings
+    reason = f"Older than {settings.archive_days:g} days, and used fewer than {settings.archive_uses} times."
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        groups.setdefault((record.topic or "", f"{record.said_at.astimezone(UTC):%Y-%m}"), []).append(record)
+    for (topic, month), waiting in groups.items():
+        for part in count():
+            id = record_id(Kind.SUMMARY, sweep.view.owner.key, str(Purpose.ARCHIVE), topic, month, part)
+            old = sweep.records.get(id)
+            covered = old.details["sources"] if old else []
+            room = settings.batch_records - len(covered) if not old or old.status is Status.ACTIVE else 0
+            if room <= 0:
+                continue
+            batch, waiting = waiting[:room], waiting[room:]
+            sources = list({record.id: record for record in (*sweep.get(covered), *batch)}.values())
+            heading = f"Archived from {month}{f', on {topic}' if topic else ''}:"
+            new = wording.blank(sweep.view, id, Purpose.ARCHIVE, sources, heading, sweep.now)
+            summary = yield from sweep.writer.write(wording.extended(old, sources) if old else new, sources)
+            with sweep.edit() as draft:
+                if sweep.unchanged(draft, sources) == sources and draft.get([id]).get(id) == old:
+                    wording.link(draft, summary, [caps.moved(r, Status.ARCHIVED, sweep.now, reason) for r in batch])
+                    sweep.note("archived", batch, reason, summary)
+            if not waiting:
+                break

@@ -1,0 +1,101 @@
+"""A digest for each week in which much was saved on one topic."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, timedelta
+
+from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Status, record_id
+from langmem_nodes.steps import Steps
+from langmem_nodes.tiers import summaries
+from langmem_nodes.tiers.space import oldest_first
+from langmem_nodes.tiers.summaries import Purpose
+from langmem_nodes.upkeep import wording
+from langmem_nodes.upkeep.sweep import Sweep
+
+_KINDS = (*KNOWN_KINDS, Kind.INSIGHT, Kind.TASK, Kind.EVENT)
+_OPEN_GROUPS = 256
+
+
+def digest(sweep: Sweep) -> Steps[None]:
+    settings = sweep.settings
+    records = [r for r in sweep.having(Status.ACTIVE, Status.MERGED) if r.kind in _KINDS and not summaries.purpose(r)]
+    records.sort(key=oldest_first)
+    period = timedelta(days=settings.digest_days)
+    busy = [record for week in weeks(records, period, settings.digest_records, overlap=True) for record in week]
+    for name, group in _topics(sweep, list({record.id: record for record in busy}.values()), period):
+        for week in weeks(group, period, settings.digest_records):
+            yield from _write(sweep, name, week)
+
+
+def weeks(
+    records: Sequence[Record], period: timedelta, most: int, *, overlap: bool = False
+) -> Iterator[Sequence[Record]]:
+    """Runs of more than `most` records within one period, from records in order of time.
+
+    A period starts on any day. With `overlap`, runs are short and cover every record that any period could.
+    """
+    start = 0
+    while start + most < len(records):
+        end = start + most
+        if records[end].created_at - records[start].created_at >= period:
+            start += 1
+            continue
+        while (
+            not overlap and end + 1 < len(records) and records[end + 1].created_at - records[start].created_at < period
+        ):
+            end += 1
+        yield records[start : end + 1]
+        start = start + 1 if overlap else end + 1
+
+
+def _topics(sweep: Sweep, records: Sequence[Record], period: timedelta) -> list[tuple[str, list[Record]]]:
+    """By topic, else by first tag, else by likeness to a recent record that started a group."""
+    from langmem_nodes.upkeep.vectors import nearest
+
+    named: dict[str, list[Record]] = {}
+    loose = []
+    for record in records:
+        if name := record.topic or next(iter(record.tags), None):
+            named.setdefault(name, []).append(record)
+        else:
+            loose.append(record)
+    groups: list[list[Record]] = []
+    leaders, first = [], 0
+    for record, vector in zip(loose, sweep.vectors(loose), strict=True):
+        while first < len(groups) and (
+            len(groups) - first > _OPEN_GROUPS or record.created_at - groups[first][0].created_at >= period
+        ):
+            first += 1
+        if (index := nearest(vector, leaders[first:], sweep.settings.digest_similarity)) is None:
+            groups.append([record])
+            leaders.append(vector)
+        else:
+            groups[first + index].append(record)
+    return [*named.items(), *(("", group) for group in groups)]
+
+
+def _write(sweep: Sweep, name: str, week: Sequence[Record]) -> Steps[None]:
+    """Records that arrive later in the week join its digest. A very full week gets several."""
+    room = sweep.settings.batch_records
+    waiting = [sweep.records[record.id] for record in week if not _digests_of(sweep, record)]
+    written = (sweep.records.get(id) for record in week for id in _digests_of(sweep, record))
+    old = next((digest for digest in written if digest and len(digest.details["sources"]) < room), None)
+    heading = f"Week from {week[0].created_at.astimezone(UTC):%Y-%m-%d}{f', on {name}' if name else ''}:"
+    reason = f"More than {sweep.settings.digest_records} records on one topic in {sweep.settings.digest_days:g} days."
+    while waiting:
+        covered = sweep.get(old.details["sources"]) if old else []
+        new, waiting = waiting[: room - len(covered)], waiting[room - len(covered) :]
+        sources = [*covered, *new]
+        id = old.id if old else record_id(Kind.SUMMARY, str(Purpose.DIGEST), new[0].id)
+        blank = wording.blank(sweep.view, id, Purpose.DIGEST, sources, heading, sweep.now)
+        summary = yield from sweep.writer.write(wording.extended(old, sources) if old else blank, sources)
+        with sweep.edit() as draft:
+            if summary.text and sweep.unchanged(draft, sources) == sources and draft.get([id]).get(id) == old:
+                wording.link(draft, summary, new)
+                sweep.note("digested", new, reason, summary)
+        old = None
+
+
+def _digests_of(sweep: Sweep, record: Record) -> list[str]:
+    """A digest that was forgotten and purged still counts, so that it is not written again."""
+    ids = record.details.get("summaries", ())
+    return [id for id in ids if id not in sweep.records or summaries.purpose(sweep.records[id]) == Purpose.DIGEST]

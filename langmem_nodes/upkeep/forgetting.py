@@ -1,0 +1,252 @@
+"""Forgetting a record: its status, its sentences in the log, its summaries, and every quote of it."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from langchain_core.messages import BaseMessage
+
+from langmem_nodes.errors import UnavailableError
+from langmem_nodes.records import Kind, Record, Status, digest, kind_of
+from langmem_nodes.saving import marks
+from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.write import settle
+from langmem_nodes.text.sentences import sentences
+from langmem_nodes.tiers import forgotten, log, notes, summaries
+from langmem_nodes.tiers.caps import moved
+from langmem_nodes.tiers.owner import Section, owners
+from langmem_nodes.tiers.search import similar
+from langmem_nodes.tiers.space import Draft, Space, indexed_text
+from langmem_nodes.tiers.summaries import Purpose, with_details
+from langmem_nodes.tiers.view import View
+from langmem_nodes.upkeep import quoting
+from langmem_nodes.upkeep.reports import ForgetPreview
+
+logger = logging.getLogger(__name__)
+
+TYPED = (Section.KNOWN, Section.BACKGROUND, Section.LESSONS)
+_RELATED = 50
+
+
+def preview(view: View, id: str) -> ForgetPreview:
+    from langmem_nodes.upkeep import vectors
+
+    if note := _note(view, id):
+        return ForgetPreview(record=note, related={}, related_ids=(), restorable_until=None)
+    space, record = view.owned(id)
+    if record.kind is Kind.MESSAGE:
+        record = log.whole(log.parts_of(space, [log.message_id(record)]))[0]
+    near = {
+        other.id: other
+        for section in (TYPED if record.text else ())
+        for other in similar(space, section, indexed_text(record), _RELATED, {"status": str(Status.ACTIVE)})
+    }
+    found = vectors.of_records(space, [record, *near.values()]) if near else {}
+    said = {record.id, *(source.log_id for source in record.sources)} - {None}
+    related = space.get([*record.disputes, *record.details.get("summaries", ()), record.replaced_by or ""]) | {
+        other.id: other
+        for other in near.values()
+        if found[other.id] @ found[record.id] >= view.settings.upkeep.related_similarity
+        or any(source.log_id in said for source in other.sources)
+    }
+    ids = sorted(id for id, other in related.items() if id != record.id and other.status is Status.ACTIVE)
+    return ForgetPreview(
+        record=record,
+        related=dict(Counter(str(related[id].kind) for id in ids)),
+        related_ids=tuple(ids),
+        restorable_until=(forgotten_at(record) or view.now()) + timedelta(days=view.settings.upkeep.restore_days),
+    )
+
+
+def forget(view: View, id: str, asked: BaseMessage | None = None) -> Record:
+    """Forget a record. `asked` is the user's request to, which may well repeat it."""
+    if note := _note(view, id):
+        notes.change(view, {id}, lambda _: None)
+        view.services.revision += 1
+        return replace(note, status=Status.FORGOTTEN)
+    space, record = view.owned(id)
+    members = _members(space, record)
+    # Reading the whole log is slow, so it is done before the lock. Under it, the newest echoes come from the index.
+    suspects = {other.owner: _suspects(other, members) for other in _reach(space)}
+    with editing(space) as drafts:
+        record, now = view.owned(id)[1], view.now()
+        if record.kind is Kind.MESSAGE:
+            _forget_message(view, drafts[0], log.message_id(record))
+        for member in _members(space, record):
+            found = [draft.get(suspects.get(draft.space.owner, ())).values() for draft in drafts]
+            _forget(view, drafts, member.id, [list(passages) for passages in found], asked, now)
+        record = current(drafts[0], record)
+    _drop_notes(view, members)
+    view.services.revision += 1
+    return record
+
+
+def forgotten_at(record: Record) -> datetime | None:
+    """When a record, or a logged message as a whole, was forgotten."""
+    if record.status is not Status.FORGOTTEN:
+        return None
+    times = [change.at for change in record.changes if change.previous_status]
+    return times[-1] if times else (None if record.kind is Kind.MESSAGE else record.said_at)
+
+
+@contextmanager
+def editing(space: Space) -> Iterator[list[Draft]]:
+    """Drafts for the space and for the agents' spaces that can see it, which are written together."""
+    with space.backend.lock(space.owner.root):
+        drafts = [Draft(each) for each in _reach(space)]
+        yield drafts
+        space.backend.write([put for draft in reversed(drafts) for put in draft.puts()])
+
+
+def current(draft: Draft, record: Record) -> Record:
+    """The record as the draft has it; a logged message as a whole."""
+    if record.kind is Kind.MESSAGE:
+        return log.whole(log.parts_of(draft, [log.message_id(record)]))[0]
+    return draft.get([record.id]).get(record.id, record)
+
+
+def typed(draft: Draft) -> list[Record]:
+    """Every record of the space that may quote another, as the draft has it."""
+    stored = (record for section in TYPED for record in draft.space.scan(section))
+    return [record for each in stored if (record := draft.records.get(each.id, each))]
+
+
+def hide_quotes(draft: Draft, record: Record, others: Sequence[Record]) -> None:
+    for other in (draft.records.get(each.id, each) for each in others if each.id != record.id):
+        if other and (changed := quoting.hidden(other, record.id, record.details.get("hidden", ()))) != other:
+            draft.put(changed)
+
+
+def _reach(space: Space) -> list[Space]:
+    agents = [] if space.owner.agent else [owner for owner in owners(space.backend, space.owner.root) if owner.agent]
+    return [space, *(Space(space.backend, owner) for owner in agents)]
+
+
+def _members(space: Space, record: Record) -> list[Record]:
+    """To forget a record is also to forget its other wordings: a merge's sources, and what it said before an edit."""
+    if record.kind is Kind.MESSAGE or record.status is Status.FORGOTTEN:
+        return []
+    merged = record.details["sources"] if summaries.purpose(record) == Purpose.MERGE else ()
+    sources = (source for source in space.get(merged).values() if source.status is Status.MERGED)
+    return [record, *sources, *(old for old in earlier_wordings(space, record) if old.status is Status.SUPERSEDED)]
+
+
+def earlier_wordings(reader: Space | Draft, record: Record) -> list[Record]:
+    replaced = reader.get(record.supersedes).values()
+    return [old for old in replaced if any(change.reason.endswith(marks.EDITED) for change in old.changes)]
+
+
+def _statement(record: Record) -> str:
+    """The text by which repeats of a record are known. Long, mixed texts would match far too much."""
+    return "" if summaries.purpose(record) or record.kind in (Kind.SUMMARY, Kind.KNOWLEDGE) else record.text
+
+
+def _suspects(space: Space, records: Sequence[Record]) -> list[str]:
+    statements = [text for record in records if (text := _statement(record))]
+    return [
+        passage.id
+        for passage in (space.scan(Section.LOG) if statements else ())
+        if any(marks.shares_terms(marks.original(passage), text) for text in statements)
+    ]
+
+
+def _forget(
+    view: View,
+    drafts: Sequence[Draft],
+    id: str,
+    suspects: Sequence[Sequence[Record]],
+    asked: BaseMessage | None,
+    now: datetime,
+) -> None:
+    home = drafts[0]
+    if not (record := home.get([id]).get(id)):
+        return
+    reason = f"It can be restored for {view.settings.upkeep.restore_days:g} days."
+    record = with_details(moved(record, Status.FORGOTTEN, now, reason), hidden=quoting.words_of(record))
+    home.put(record)
+    settle(home, id)
+    record, entry = home.get([id])[id], forgotten.Entry(id=id, at=now.timestamp(), text=_statement(record))
+    entry = replace(entry, wary_until=entry.at + view.settings.upkeep.echo_seconds)
+    marked: list[str] = []
+    for draft, passages in zip(drafts, suspects, strict=True):
+        others = typed(draft)
+        found = [*_marked(draft, record), *_repeats(record, passages, others)]
+        ids, changed = marks.mark(draft, record, found)
+        summaries.follow(draft, record, changed)
+        marked += ids
+        entry = _listed(draft, entry, found)
+        hide_quotes(draft, record, others)
+    if asked:
+        text = clean(str(asked.text), view.settings)
+        said = [text[start:end] for start, end in sentences(text) if marks.shares_terms(text[start:end], record.text)]
+        entry = replace(forgotten.widened(entry, said, [asked.id]), asked=digest(asked.id))
+    home.put(with_details(home.get([id])[id], marked=sorted(marked)))
+    forgotten.write(home, {**forgotten.read(home), id: entry}.values())
+
+
+def _marked(draft: Draft, record: Record) -> Iterator[marks.Found]:
+    for passage in draft.get(record.details.get("marked", ())).values():
+        yield from ((passage, m["quote"]) for m in passage.details.get("marks", ()) if m["record"] == record.id)
+
+
+def _repeats(record: Record, passages: Sequence[Record], others: Sequence[Record]) -> Iterator[marks.Found]:
+    """Sentences that give the record away, though it was not taken from them."""
+    # "My cousin is vegan" holds every term of "I am vegan", but it is another record's sentence.
+    taken: dict[str | None, list[str]] = {}
+    for other in others:
+        for source in other.sources if other.status is not Status.FORGOTTEN else ():
+            taken.setdefault(source.log_id, []).append(source.quote or "")
+    for passage in passages if _statement(record) else ():
+        text, quotes = marks.original(passage), taken.get(log.message_id(passage), [])
+        # Before it was said, the assistant could not be hinting at it.
+        echo = passage.source.role == "assistant" and passage.created_at >= record.created_at
+        for sentence in (text[start:end] for start, end in sentences(text)):
+            own = record.text not in sentence and any(quote and quote in sentence for quote in quotes)
+            if not own and marks.repeats(sentence, record.text, loosely=echo):
+                yield passage, sentence
+
+
+def _listed(draft: Draft, entry: forgotten.Entry, found: Sequence[marks.Found]) -> forgotten.Entry:
+    quotes: dict[str, list[str]] = {}
+    for passage, quote in found:
+        quotes.setdefault(log.message_id(passage), []).append(quote)
+    said = (s for id in quotes for s, _ in marks.whole_sentences(log.parts_of(draft, [id]), quotes[id]))
+    return forgotten.widened(entry, said, (passage.source.message_id for passage, _ in found))
+
+
+def _forget_message(view: View, draft: Draft, id: str) -> None:
+    parts, now = log.parts_of(draft, [id]), view.now()
+    if forgotten_at(parts[0]) or not any(map(marks.original, parts)):
+        return
+    entry = forgotten.Entry(id=id, at=now.timestamp())
+    entry = _listed(draft, entry, [(part, marks.original(part)) for part in parts])
+    for part in parts:
+        blank = marks.cut(part, entry, [marks.original(part)])
+        draft.put(replace(blank, changes=moved(replace(part, text=""), Status.FORGOTTEN, now, "").changes))
+    summaries.follow(draft, parts[0], parts)
+    forgotten.write(draft, {**forgotten.read(draft), id: entry}.values())
+    # What was taken from the message is kept, as related records are, but no longer quotes it.
+    others = [other for other in typed(draft) if any(source.log_id == id for source in other.sources)]
+    quotes = [source.quote for other in others for source in other.sources if source.log_id == id and source.quote]
+    draft.put(first := with_details(draft.get([id])[id], hidden=quotes))
+    hide_quotes(draft, first, others)
+
+
+def _note(view: View, id: object) -> Record | None:
+    if not isinstance(id, str) or kind_of(id) is not Kind.NOTE:
+        return None
+    return next((note for note in notes.fresh(view, own=True) if note.id == id), None)
+
+
+def _drop_notes(view: View, records: Sequence[Record]) -> None:
+    def gives_away(note: Record, record: Record) -> bool:
+        return note.details.get("promoted") == record.id or marks.repeats(note.text, _statement(record))
+
+    try:
+        own = [note for shelf in notes.visible(view) if shelf.owner.user == view.owner.user for note in shelf.notes]
+        notes.change(view, {note.id for note in own for record in records if gives_away(note, record)}, lambda _: None)
+    except UnavailableError as error:
+        logger.warning("A note that repeats the forgotten record may last until it expires: %s", error)

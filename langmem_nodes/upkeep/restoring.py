@@ -1,0 +1,155 @@
+"""Undoing a forget, an archiving or a merge; and the purge after which a forget cannot be undone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from langmem_nodes.errors import InputError, NotFoundError
+from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Record, Status
+from langmem_nodes.saving import marks
+from langmem_nodes.saving.reconcile import reconcile
+from langmem_nodes.saving.rules.relate import relate
+from langmem_nodes.saving.write import nominate, settle
+from langmem_nodes.tiers import forgotten, log, summaries
+from langmem_nodes.tiers.caps import moved
+from langmem_nodes.tiers.space import Draft
+from langmem_nodes.tiers.summaries import Purpose, with_details
+from langmem_nodes.tiers.view import View
+from langmem_nodes.upkeep import quoting
+from langmem_nodes.upkeep.forgetting import current, earlier_wordings, editing, forgotten_at, hide_quotes, typed
+
+RESTORED = "restored"
+
+
+def restore(view: View, id: str) -> Record:
+    with editing(view.owned(id)[0]) as drafts:
+        home, record = drafts[0], view.owned(id)[1]
+        if record.kind is Kind.MESSAGE:
+            record = home.get([log.message_id(record)])[log.message_id(record)]
+        if overdue(view, record):
+            days = view.settings.upkeep.restore_days
+            raise NotFoundError(f"{id!r} was forgotten over {days:g} days ago, and cannot be restored. Save it anew.")
+        if record.kind is Kind.MESSAGE:
+            _restore_message(view, home, record)
+        elif summaries.purpose(record) == Purpose.MERGE and record.status is not Status.ARCHIVED:
+            record = _restore_merge(view, drafts, record)
+        elif record.status in (Status.FORGOTTEN, Status.ARCHIVED, Status.MERGED):
+            for old in earlier_wordings(home, record):
+                if forgotten_at(old) and forgotten_at(old) == forgotten_at(record):
+                    _restore(view, drafts, old)
+            record = _restore(view, drafts, home.get([record.id])[record.id])
+        elif record.status is Status.SUPERSEDED:
+            raise InputError(f"{id!r} was replaced by {record.replaced_by!r}. To make it hold again, remember() it.")
+        record = current(home, record)
+    view.services.revision += 1
+    return record
+
+
+def overdue(view: View, record: Record) -> bool:
+    """Whether it was forgotten too long ago to be restored."""
+    at = forgotten_at(record)
+    return at is not None and view.now() - at > timedelta(days=view.settings.upkeep.restore_days)
+
+
+def purge(drafts: Sequence[Draft], record: Record) -> None:
+    """Remove a forgotten record's text for good. Its messages stay in the log, cut, so that they count as saved."""
+    home = drafts[0]
+    if record.kind is Kind.MESSAGE:
+        parts = log.parts_of(home, [record.id])
+        home.put(*(with_details(replace(marks.purged(part, record.id), changes=()), hidden=None) for part in parts))
+    else:
+        for draft in drafts:
+            draft.put(*(marks.purged(part, record.id) for part in draft.get(record.details.get("marked", ())).values()))
+        home.delete(record.id)
+    entries = forgotten.read(home)
+    if record.id in entries:
+        forgotten.write(home, {**entries, record.id: replace(entries[record.id], text="")}.values())
+
+
+def _restore(view: View, drafts: Sequence[Draft], record: Record, status: Status | None = None) -> Record:
+    home, now, was = drafts[0], view.now(), record.status
+    if status is None and was is Status.FORGOTTEN:
+        before = next((change.previous_status for change in reversed(record.changes) if change.previous_status), None)
+        status = Status(before) if before not in (None, Status.MERGED, Status.FORGOTTEN) else None
+    back = with_details(moved(record, status or Status.ACTIVE, now, f"It was {was}.", RESTORED), hidden=None)
+    if back.status is Status.ACTIVE:
+        expired = was is Status.ARCHIVED and back.expires_at and back.expires_at <= now
+        back = replace(back, replaced_by=None, expires_at=None if expired else back.expires_at)
+    # Taking a record out of a merge says that it should not have been merged.
+    home.put(back := with_details(back, unmerged=True) if was is Status.MERGED else back)
+    if was is Status.FORGOTTEN:
+        for draft in drafts[1:]:
+            summaries.follow(draft, back, marks.mark(draft, back, ())[1])
+        _show(drafts, record)
+    settle(home, back.id)
+    back = home.get([back.id])[back.id]
+    if summaries.purpose(back):
+        summaries.redo(home, back)
+    elif back.status is Status.ACTIVE and was is not Status.MERGED and back.kind in (*KNOWN_KINDS, Kind.TASK):
+        return _reconciled(view, home, back)
+    return back
+
+
+def _reconciled(view: View, draft: Draft, record: Record) -> Record:
+    """What was said while the record was away may have replaced it, or said it again."""
+    settings, now = view.settings.saving, view.now()
+    near = [
+        old
+        for old in nominate(draft.space, record, settings.neighbours)
+        if old.id not in (*draft.records, *record.supersedes)
+    ]
+    # Reconciling takes its subject for the later of two statements made at one moment. This one is the earlier.
+    earlier = replace(record, created_at=record.said_at - timedelta(microseconds=1))
+    outcome = reconcile(earlier, near, relate, now, settings.max_sources)
+    subject = outcome.receipt.record or record
+    if subject.id != record.id:
+        reason = "The same was said again while it was away."
+        draft.put(*outcome.changed, replace(moved(record, Status.MERGED, now, reason), replaced_by=subject.id))
+        return subject
+    changes = tuple(c for at, c in enumerate(subject.changes) if at < len(record.changes) or c.action != Action.SAVED)
+    draft.put(*outcome.changed, replace(subject, created_at=record.created_at, changes=changes))
+    for changed in outcome.changed:
+        settle(draft, changed.id)
+    return subject
+
+
+def _restore_merge(view: View, drafts: Sequence[Draft], summary: Record) -> Record:
+    home = drafts[0]
+    sources = list(home.get(summary.details["sources"]).values())
+    if summary.status is Status.FORGOTTEN:
+        for source in sources:
+            if forgotten_at(source) == forgotten_at(summary):
+                _restore(view, drafts, home.get([source.id])[source.id], Status.MERGED)
+        _restore(view, drafts, summary)
+        return home.get([summary.id]).get(summary.id, sources[0] if sources else summary)
+    now = view.now()
+    apart = [with_details(moved(s, Status.ACTIVE, now, "It was merged.", RESTORED), unmerged=True) for s in sources]
+    summaries.dissolve(home, summary, apart)
+    return apart[0] if apart else summary
+
+
+def _restore_message(view: View, draft: Draft, first: Record) -> None:
+    parts = log.parts_of(draft, [first.id])
+    if forgotten_at(first):
+        draft.put(*(with_details(replace(marks.unmarked(p, first.id), changes=()), hidden=None) for p in parts))
+        _show([draft], first)
+        summaries.follow(draft, first, parts)
+    elif first.status is Status.FORGOTTEN:
+        raise InputError(f"{first.id!r} went with a record that was forgotten. Restore that record instead.")
+    else:
+        draft.put(*(replace(part, status=Status.ACTIVE) for part in parts if part.status is Status.ARCHIVED))
+
+
+def _show(drafts: Sequence[Draft], record: Record) -> None:
+    for draft in drafts:
+        others = typed(draft)
+        shown = (quoting.shown(other, record.id, record.details.get("hidden", ())) for other in others)
+        changed = [new for new, old in zip(shown, others, strict=True) if new != old]
+        draft.put(*changed)
+        # One sentence may have been the source of several records, of which some are still forgotten.
+        for other in changed:
+            if other.status is Status.FORGOTTEN and (other := draft.records.get(other.id) or other):
+                words = list(dict.fromkeys((*other.details.get("hidden", ()), *quoting.words_of(other))))
+                draft.put(other := with_details(other, hidden=words))
+                hide_quotes(draft, other, [each for each in others if each.status is not Status.FORGOTTEN])
+    forgotten.write(drafts[0], (entry for id, entry in forgotten.read(drafts[0]).items() if id != record.id))

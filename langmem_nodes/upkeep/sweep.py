@@ -1,0 +1,89 @@
+"""One owner's upkeep in progress: a snapshot to plan on, and short locked writes that check it first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from langmem_nodes.records import Kind, Record, Status
+from langmem_nodes.tiers import erasure
+from langmem_nodes.tiers.owner import Section
+from langmem_nodes.tiers.space import Draft
+from langmem_nodes.tiers.view import View
+from langmem_nodes.upkeep.reports import UpkeepAction, UpkeepReport
+from langmem_nodes.upkeep.wording import Writer
+
+if TYPE_CHECKING:
+    from langmem_nodes.upkeep.vectors import Matrix
+
+T = TypeVar("T")
+
+
+class Sweep:
+    """In a dry run every change goes to one draft that is never written, so later steps see the earlier ones."""
+
+    def __init__(self, view: View, report: UpkeepReport, writer: Writer) -> None:
+        self.view, self.report, self.writer = view, report, writer
+        self.settings, self.now = view.settings.upkeep, view.now()
+        self._epoch = erasure.epoch(view)
+        self._rehearsal = Draft(view.own) if report.dry_run else None
+        self._vectors: dict[tuple[str, str], Matrix] = {}
+        self._noted: list[UpkeepAction] = []
+        self.records: dict[str, Record] = {}
+        """The owner's typed records."""
+
+    def load(self) -> None:
+        found = (record for section in (Section.KNOWN, Section.BACKGROUND) for record in self.view.own.scan(section))
+        self.records = {record.id: record for record in found}
+
+    def having(self, *statuses: Status) -> list[Record]:
+        return [record for record in self.records.values() if record.status in statuses]
+
+    def get(self, ids: Iterable[str]) -> list[Record]:
+        """Records of any kind, read afresh."""
+        return list((self._rehearsal or self.view.own).get(ids).values())
+
+    def vectors(self, records: Sequence[Record]) -> "list[Matrix]":
+        from langmem_nodes.upkeep.vectors import of_records
+
+        missing = [record for record in records if (record.id, record.text) not in self._vectors]
+        found = of_records(self.view.own, missing)
+        self._vectors |= {(record.id, record.text): found[record.id] for record in missing}
+        return [self._vectors[record.id, record.text] for record in records]
+
+    def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        size = self.settings.batch_records
+        return (items[first : first + size] for first in range(0, len(items), size))
+
+    @contextmanager
+    def edit(self) -> Iterator[Draft]:
+        """A draft under the owner's lock. What `note` was told in the block is reported once it is written."""
+        self._noted = []
+        if self._rehearsal:
+            before = dict(self._rehearsal.records)
+            yield self._rehearsal
+            changed = {id: new for id, new in self._rehearsal.records.items() if before.get(id, self) is not new}
+        else:
+            with erasure.edit(self.view, self._epoch) as draft:
+                yield draft
+            changed = draft.records
+            self.view.services.revision += bool(changed)
+        for id, record in changed.items():
+            if record is None:
+                self.records.pop(id, None)
+            elif record.kind not in (Kind.MESSAGE, Kind.KNOWLEDGE, Kind.LESSON):
+                self.records[id] = record
+        self.report.actions += self._noted
+
+    def unchanged(self, draft: Draft, records: Sequence[Record]) -> list[Record]:
+        """Those of the records that live traffic has not touched since they were read. The rest wait for next time."""
+        stored = draft.get(record.id for record in records)
+        return [record for record in records if stored.get(record.id) == record]
+
+    def note(self, action: str, records: Iterable[Record], reason: str, summary: Record | None = None) -> None:
+        if ids := tuple(record.id for record in records):
+            self._noted.append(self.action(action, ids, reason, summary.id if summary else None))
+
+    def action(self, action: str, ids: Iterable[str], reason: str, summary_id: str | None = None) -> UpkeepAction:
+        owner = self.view.owner
+        whose = {"tenant": owner.tenant, "user": owner.user, "agent": owner.agent}
+        return UpkeepAction(action=action, ids=tuple(ids), reason=reason, summary_id=summary_id, **whose)
