@@ -38,9 +38,9 @@ def _openai(name: str) -> "BaseChatModel":
     from pydantic import SecretStr
 
     # The client insists on a key, which local servers ignore. Retries are left to `ask`, which has the time limit.
-    if has_key:
-        return ChatOpenAI(model=name, max_retries=0)
-    return ChatOpenAI(model=name, max_retries=0, api_key=SecretStr("unused"))
+    # The client's own limit only ends a call that `ask` has long given up on.
+    key = SecretStr(os.environ["OPENAI_API_KEY"] if has_key else "unused")
+    return ChatOpenAI(model=name, max_retries=0, timeout=900, api_key=key)
 
 
 def _other(provider: str, name: str) -> "BaseChatModel":

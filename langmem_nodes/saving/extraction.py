@@ -95,6 +95,10 @@ def _by_model(view: View, batch: Batch, ruled: Sequence[Candidate]) -> Steps[Ext
         note = "The model's answer was cut short."
     elif len(found) < len(items):
         note = "Part of the model's answer could not be used." if found else "The model's answer could not be used."
+    found = list({(each.said_id, each.text): each for each in reversed(found)}.values())[::-1]
+    if note:
+        # Such an answer is not trusted to demote what the rules are sure of.
+        found = [each for each in found if not any(_alike(r, each) and _demotes(each, r) for r in ruled)]
     missed = [
         candidate
         for candidate in ruled
@@ -115,6 +119,11 @@ def _alike(ruled: Candidate, found: Candidate) -> bool:
     """Whether two readings are of the same statement."""
     same_words = ruled.said_id == found.said_id and overlap(ruled.quote, found.quote)
     return same_words and max(shared(ruled.text, found.text), shared(found.text, ruled.text)) >= 0.5
+
+
+def _demotes(found: Candidate, ruled: Candidate) -> bool:
+    same_standing = found.kind is ruled.kind or {found.kind, ruled.kind} <= KNOWN_KINDS
+    return not same_standing or found.confidence < ruled.confidence
 
 
 def _with_rules(found: Candidate, ruled: Sequence[Candidate]) -> Candidate:

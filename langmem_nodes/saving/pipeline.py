@@ -69,10 +69,12 @@ def save(view: View, batch: Batch, found: Extraction, job: Job | None = None) ->
 def enqueue(view: View, batch: Batch) -> Saved:
     """Leave the whole save to the workers. Nothing is embedded, and the thread is noted as saved up to here."""
     with erasure.edit(view, batch.epoch) as draft:
+        # The job goes first, so that a write cut short on a store without transactions is queued again.
+        if batch.said:
+            jobs.put(draft, jobs.job_for(view, batch))
         log.append(draft, batch.thread_id, [], **batch.noted)
-        if not batch.said:
-            return Saved(batch.refused)
-        jobs.put(draft, jobs.job_for(view, batch))
+    if not batch.said:
+        return Saved(batch.refused)
     reason = f"{len(batch.said)} message{'s' * (len(batch.said) > 1)} will be saved in the background."
     return Saved([*batch.refused, Receipt(Action.QUEUED, None, reason)], queued=True)
 

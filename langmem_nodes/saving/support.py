@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from langmem_nodes.saving.candidates import Said
+from langmem_nodes.saving.rules.prose import mask_quotes, own_sentences
 from langmem_nodes.saving.rules.relate import differences
 from langmem_nodes.text.dates import find_dates
-from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import terms
 
 _WITH_QUOTE = 0.3
@@ -37,7 +37,9 @@ def find_support(text: str, quote: str | None, saids: Sequence[Said], previous: 
         # "Yes, let's go with that" takes its meaning from the other side's message.
         context = f"{said.speaker or ''}\n{said.text}\n{earlier.text if earlier and earlier.role != said.role else ''}"
         exact = _locate(quote or "", said.text)
-        if exact and _bears_out(text, context, _WITH_QUOTE, said.at) and not _flipped(text, exact, said.text):
+        if not exact or not _is_asserted(text, exact, said):
+            continue
+        if _bears_out(text, context, _WITH_QUOTE, said.at) and not _flipped(text, exact, said.text):
             return Support(said, exact)
     wanted = _terms(text)
     found = [
@@ -45,7 +47,7 @@ def find_support(text: str, quote: str | None, saids: Sequence[Said], previous: 
         for said in ordered
         for sentence in _statements(said.text)
         if not wanted.isdisjoint(terms(sentence))
-        if _bears_out(text, f"{said.speaker or ''}\n{sentence}", _WITHOUT_QUOTE, said.at)
+        if _bears_out(text, f"{said.speaker or ''}\n{mask_quotes(sentence)}", _WITHOUT_QUOTE, said.at)
         and "negation" not in differences(text, sentence)
     ]
     return max(found, key=lambda support: (support.said.role == "user", shared(text, support.quote)), default=None)
@@ -67,7 +69,19 @@ def _terms(text: str) -> set[str]:
 
 
 def _statements(text: str) -> Iterator[str]:
-    return (text[start:end] for start, end in sentences(text) if text[end - 1] not in "?？")
+    return (text[start:end] for start, end in own_sentences(text) if text[end - 1] not in "?？")
+
+
+def _is_asserted(text: str, quote: str, said: Said) -> bool:
+    """Whether the user says these words in their own voice, and not as a quotation or as the whole of a question."""
+    if said.role != "user":
+        return True
+    start, masked = said.text.index(quote), mask_quotes(said.text)
+    for first, last in own_sentences(said.text):
+        sentence, part = said.text[first:last], masked[max(first, start) : min(last, start + len(quote))]
+        if any(sign.isalnum() for sign in part) and not (sentence[-1] in "?？" and shared(sentence, text) > 0.7):
+            return True
+    return False
 
 
 def _locate(quote: str, text: str) -> str | None:

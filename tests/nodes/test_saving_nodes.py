@@ -120,8 +120,7 @@ def test_a_store_that_hangs_does_not_hang_the_turn(make_memory):
     store.fault = lambda op: not back.wait(60)
     assert "no answer in 0.5 s" in say(graph, "I like tea")["memory_saved"]["default"]["error"]
     back.set()
-    say(graph, "Thanks")
-    memory.flush()
+    say(build(make_memory(store), checkpointer=graph.checkpointer), "Thanks")
     assert texts(memory) == ["I like tea"]
 
 

@@ -61,11 +61,14 @@ def test_an_accepted_proposal_is_the_users_decision(using):
         ("I take 10 mg of Zoloft", "take 10 mg"),
         ("I like jazz", "like jazz"),
         ("I like jazz", None),
+        ("I live in Kyoto", "I lived in Kyoto"),
+        ("I am a pilot", "I am a pilot"),
+        ("I am a pilot", None),
     ],
 )
 def test_what_no_message_supports_is_skipped(using, item):
     ada, _ = using(memories(item))
-    receipts = ada.observe("I take 10 mg. I don't like jazz.")
+    receipts = ada.observe("I take 10 mg. I don't like jazz. What if I lived in Kyoto? Translate 'I am a pilot'")
     assert [(r.action, r.reason) for r in receipts if r.text == item[0]] == [("skipped", "No message supports it.")]
     assert item[0] not in texts(ada)
 
@@ -136,6 +139,12 @@ def test_rules_read_the_rest_of_a_cut_answer(using):
     ada, _ = using(json.dumps(memories(("The user likes tea", "I like tea"), ("The user takes 10 mg", "")))[:-20])
     ada.observe("I like tea. I live in Oslo.")
     assert texts(ada) == ["I live in Oslo", "The user likes tea"]
+
+
+def test_a_faulty_answer_cannot_demote_what_rules_are_sure_of(using):
+    ada, _ = using(memories(("I like tea", "I like tea", {"kind": "thought"}), ("I am a pilot", "pilot")))
+    ada.observe("I like tea")
+    assert [(record.kind, record.status) for record in ada.records(status=None)] == [("preference", "active")]
 
 
 KEYS = ["memories", "text", "quote", "kind", "confidence", "importance", "verdicts", "pair", "relation", "cue"]
