@@ -90,7 +90,10 @@ def _queue(session: Session) -> Finding:
         job for entry in jobs.entries(session.memory._backend()) for job in jobs.listed(session.view(entry.owner).own)
     ]
     if failed := [job for job in waiting if job.due is None]:
-        return FAILED, f"{counted(len(failed), 'queued save')} gave up. The last error: {failed[-1].error}"
+        return (
+            FAILED,
+            f"{counted(len(failed), 'queued save')} gave up; scope.retry_saves() retries. Why: {failed[-1].error}",
+        )
     return (WARNING, f"{counted(len(waiting), 'save')} queued, for the app to finish.") if waiting else (OK, "Empty.")
 
 

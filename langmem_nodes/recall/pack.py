@@ -15,11 +15,10 @@ from langmem_nodes.text.tokens import Counter
 _MISSES = 12
 """After this many lines in a row that do not fit, the rest are not tried."""
 _MOST_LETTERS_A_TOKEN = 6
-_BREVITY = 0.03
-"""Of two equally good texts the shorter is the better buy: value is score / length ** this."""
+_BREVITY, _SHORT = 0.08, 160
+"""Of two equally good texts the shorter is the better buy: value is score / length ** this, for lengths above `_SHORT`."""
 _FAR_BEHIND = 0.5
 """What scores less than this share of the best is padding."""
-_USUAL = 0.7
 _FILLER = 12
 """A message with no more letters than this outside its records says nothing else."""
 
@@ -61,8 +60,8 @@ def pack(
     earned = [item for item in ranked if item.relevant and item.score >= _FAR_BEHIND * best]
     # A record is a part of its message, and would otherwise give that message a second try.
     quoted = {item.record.id for item in earned}
-    contest = [item for item in earned if item.record.source.log_id not in quoted or item.record.importance > _USUAL]
-    contest.sort(key=lambda item: -item.score / max(len(item.record.text), 40) ** _BREVITY)
+    contest = [item for item in earned if item.record.source.log_id not in quoted]
+    contest.sort(key=lambda item: -item.score / max(len(item.record.text), _SHORT) ** _BREVITY)
 
     block.fill(critical, budget)
     share = max(settings.known_tokens, int(settings.known_share * budget))
@@ -208,12 +207,13 @@ class _Block:
 
     def _can_widen(self, message: Record, shown: Sequence[Record]) -> bool:
         """Whether the records' lines can become one that quotes the whole message, and lose nothing by it."""
-        return not message.details.get("marks") and all(
+        ids = {record.id for record in shown}
+        own_marks = all(mark["record"] in ids for mark in message.details.get("marks", ()))
+        return own_marks and all(
             record.id in self.lines
             and not any(id.startswith(Kind.MESSAGE) for id in self.lines[record.id].ids)
             and _repeats(record, message)
-            and record.said_at == message.created_at
-            and not record.disputes
+            and bool(record.disputes) == bool(shown[0].disputes)
             for record in shown
         )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from langmem_nodes.recall.cues import FIRST_PERSON, LOOKS_BACK
 from langmem_nodes.recall.results import Recalled
 from langmem_nodes.recall.signals import Evidence, Probe, weigh
 from langmem_nodes.records import Record
@@ -16,8 +17,10 @@ from langmem_nodes.settings.recall import RecallSettings
 from langmem_nodes.tiers.search import Hit
 
 _YEAR = 365.25 * 24 * 3600
-_NEAR_MISS = 0.5
+_NEAR_MISS = 0.4
 """Once something is plainly relevant, others need only this share of the thresholds."""
+_OWN_PAST = 0.75
+"""So does the best match, when users ask about their own past: only memory can answer that."""
 _KEYWORDS_ALONE = 0.4
 """With no similarity to go by, keywords need only this share of theirs."""
 
@@ -39,7 +42,7 @@ def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datet
         names = list(evidence.signals)
         weights = np.array([getattr(settings.weights, name) for name in names])
         table = np.array(list(evidence.signals.values())).T * weights / weights.sum()
-        relevance, relevant = table.sum(axis=1).round(6).tolist(), _relevant(evidence, settings).tolist()
+        relevance, relevant = table.sum(axis=1).round(6).tolist(), _relevant(evidence, probe, settings).tolist()
     rows = {hit.record.id: row for row, hit in enumerate(hits)}
 
     def explain(item: Recalled) -> Recalled:
@@ -69,7 +72,7 @@ def _order(item: Recalled) -> tuple[float, datetime, int, str]:
     return (item.score, item.record.created_at, item.record.details.get("position", 0), item.record.id)
 
 
-def _relevant(evidence: Evidence, settings: RecallSettings) -> NDArray[np.bool_]:
+def _relevant(evidence: Evidence, probe: Probe, settings: RecallSettings) -> NDArray[np.bool_]:
     """Who said a thing, and how, only orders the candidates: it takes the text or the date to be relevant."""
     strength = evidence.coverage / max(settings.min_keywords, 1e-9)
     if evidence.similarity is None:
@@ -77,6 +80,7 @@ def _relevant(evidence: Evidence, settings: RecallSettings) -> NDArray[np.bool_]
     else:
         strength = np.maximum(strength, evidence.similarity / max(settings.min_similarity, 1e-9))
     dated = evidence.signals.get("date", np.zeros(len(strength))) > 0
-    if strength.max() < 1:
+    about_the_past = LOOKS_BACK.search(probe.query.asked) and FIRST_PERSON.search(probe.query.asked)
+    if strength.max() < (_OWN_PAST if about_the_past else 1):
         return dated
     return (strength >= _NEAR_MISS) | (strength[evidence.asked_in] >= 1) | dated

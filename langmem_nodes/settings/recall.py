@@ -14,13 +14,13 @@ class Weights(Group):
 
     meaning: Weight = 6
     """Similarity of the query's vector and the text's."""
-    keywords: Weight = 4
+    keywords: Weight = 5
     """The query's terms in the text (BM25)."""
     tokens: Weight = 10
     """Each query token's best match in the text or the message before it. Needs the local embedder."""
     answer: Weight = 4
     """The message follows a question that matches."""
-    window: Weight = 8
+    window: Weight = 10
     """The query's terms within two messages either side."""
     thread: Weight = 8
     """The best match in the same thread."""
@@ -30,17 +30,17 @@ class Weights(Group):
     """The query names who said it."""
     date: Weight = 4
     """It was said, or happened, at a time that the query names."""
-    when: Weight = 1.5
+    when: Weight = 2
     """The query asks when, and the text has a time in it."""
-    personal: Weight = 1.5
+    personal: Weight = 1
     """The speaker talks about themselves."""
     opening: Weight = 1
     """It opens a thread, where people bring their news."""
-    preference: Weight = 1.5
+    preference: Weight = 2
     """It states a preference or a standing instruction."""
     role: Weight = 1
     """The user said it; or the assistant did, and the query asks what the assistant said."""
-    whole: Weight = 4
+    whole: Weight = 6
     """It is a whole statement, not a part of a long reply or of pasted text."""
 
 

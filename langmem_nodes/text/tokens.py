@@ -5,6 +5,10 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import tiktoken
 
 Counter = Callable[[str], int]
 
@@ -24,13 +28,13 @@ def counter(model_name: str | None = None) -> Counter:
     """A function that counts a text's tokens in the model's encoding, else in o200k_base.
 
     The first call for an encoding loads its vocabulary, which tiktoken downloads once. If that fails or takes more
-    than a few seconds, this warns once and gives `estimate` for the rest of the process.
+    than a few seconds, this warns once and gives `estimate`, until the vocabulary arrives after all.
     """
     name = _encoding_name(model_name)
     if name not in _counters:
         with _loading:
             if name not in _counters:
-                _counters[name] = _load(name)
+                _load(name)
     return _counters[name]
 
 
@@ -40,7 +44,7 @@ def estimate(text: str) -> int:
     for latin, cyrillic, digits, _, other in _PIECE.findall(text):
         if latin:
             # A pile of consonants is a sign of a key or a hash, which splits into very short tokens.
-            total += (len(latin) + 2) // 3 + len(_CONSONANTS.findall(latin))
+            total += (len(latin) + 3) // 4 + len(_CONSONANTS.findall(latin))
         elif cyrillic:
             total += 1 + len(cyrillic) * 2 // 3
         elif digits:
@@ -64,31 +68,31 @@ def _encoding_name(model_name: str | None) -> str:
     return DEFAULT_ENCODING
 
 
-def _load(name: str) -> Counter:
+def _load(name: str) -> None:
     import tiktoken
 
-    outcome: list[tiktoken.Encoding | Exception] = []
+    counters, errors = _counters, []
 
     def load() -> None:
         try:
-            outcome.append(tiktoken.get_encoding(name))
+            counters[name] = _exact(tiktoken.get_encoding(name))
         except Exception as error:
-            outcome.append(error)
+            errors.append(type(error).__name__)
 
     # tiktoken's download has no time limit, and a daemon thread cannot keep the program from ending.
     thread = threading.Thread(target=load, name="langmem-tiktoken", daemon=True)
     thread.start()
     thread.join(LOAD_SECONDS)
-    encoding = outcome[0] if outcome else TimeoutError(f"no answer in {LOAD_SECONDS:g} s")
-    if isinstance(encoding, Exception):
+    if counters.setdefault(name, estimate) is estimate:
         logger.warning(
             "tiktoken's %s vocabulary could not be loaded (%s), so token counts are estimates that err high. "
             "For exact counts, set TIKTOKEN_CACHE_DIR to a folder that holds it.",
             name,
-            type(encoding).__name__,
+            errors[0] if errors else f"no answer in {LOAD_SECONDS:g} s",
         )
-        return estimate
 
+
+def _exact(encoding: "tiktoken.Encoding") -> Counter:
     def count(text: str) -> int:
         if len(text) > _SLICE and _LONG_RUN.search(text):
             # tiktoken can overflow its stack on one huge run. A cut costs a token or so, never saves many.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -11,6 +12,7 @@ from langmem_nodes.errors import InputError
 
 _NUMBER = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+_NAMED_MONTHS = ("%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d %Y", "%b %d %Y")
 _LAST_SECOND = 10**11
 _DEEPEST = 64
 
@@ -26,8 +28,16 @@ def label(data: Mapping[str, Any], *names: str) -> str | None:
     return name and inputs.storable(inputs.identifier(data[name], name))
 
 
+def share(data: Mapping[str, Any], name: str) -> float | None:
+    """A number from 0 to 1, which a spreadsheet may have written as text."""
+    value = first(data, name)
+    with suppress(ValueError):
+        value = float(value) if isinstance(value, str) else value
+    return None if value is None else inputs.share(value, name)
+
+
 def time(data: Mapping[str, Any], *names: str) -> datetime | None:
-    """ISO 8601, RFC 2822 or Unix time. One with no zone is UTC, which is what stores write."""
+    """ISO 8601, RFC 2822, Unix time or a day with its month's name. One with no zone is UTC, which is what stores write."""
     name = next((name for name in names if data.get(name) not in (None, "")), None)
     if name is None:
         return None
@@ -52,7 +62,10 @@ def _time(value: Any) -> datetime:
     try:
         return datetime.fromisoformat(_YEAR_FIRST.sub(r"\1-\2-\3", text).upper().removesuffix(" UTC"))
     except ValueError:
-        # That parser takes "PM" for a time zone, and an unknown zone for none.
+        for form in _NAMED_MONTHS:
+            with suppress(ValueError):
+                return datetime.strptime(text.replace(",", ""), form).replace(tzinfo=UTC)
+        # The mail parser takes "PM" for a time zone, and an unknown zone for none.
         if not re.search(r"(GMT|UTC?|[+-]\d{4})$", text):
             raise
         return parsedate_to_datetime(text)

@@ -48,7 +48,7 @@ def is_line(data: Mapping[str, Any]) -> bool:
 def read(data: Mapping[str, Any], limits: LimitSettings) -> Line:
     """Check everything that the library will later rely on, since the file may have been edited."""
     fields = dict(data)
-    if (format := fields.pop("format", FORMAT)) != FORMAT:
+    if (format := fields.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise InputError(f"It is in format {inputs.show(format)}; this version reads {FORMAT}. Upgrade langmem-nodes.")
     extras = {name: fields.pop(name, None) for name in ("owner", "thread", "forgotten", "topics")}
     if unknown := next((name for name in fields if name not in Record.__dataclass_fields__), None):

@@ -129,8 +129,8 @@ def _plain(data: Mapping[str, Any]) -> Statement:
         text=data["text"],
         kind=Kind(kind),
         expires_at=fields.time(data, "expires_at"),
-        confidence=None if data.get("confidence") is None else inputs.share(data["confidence"], "confidence"),
-        importance=0.5 if data.get("importance") is None else inputs.share(data["importance"], "importance"),
+        confidence=fields.share(data, "confidence"),
+        importance=0.5 if (importance := fields.share(data, "importance")) is None else importance,
         tags=inputs.tags(data.get("tags") or ()),
         metadata={**_rest(data, _PLAIN_READ), **metadata},
     )

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from langmem_checkpointers import CompactSaver
-from langmem_nodes import QdrantStore
+from langmem_nodes import QdrantOptions, QdrantStore
 from tests.support.chat import Chat
 
 NEEDS_A_MEMORY = ["list", "search x", "context x", "show x", "stats", "review", "forget x", "restore x", "export"]
@@ -289,3 +289,12 @@ def test_chat_with_a_compatible_server(cli, monkeypatch, ada, model_server):
     assert cli("chat", "-u", "ada", "--thread", "t").out.startswith("Try \\x1b[2Jrisotto.\n")
     assert len(server.requests) == 3
     assert all(words in json.dumps(server.requests[-1]) for words in ("peanuts", "What should I cook?"))
+
+
+def test_a_memory_on_a_qdrant_server(cli, make_memory, tmp_path, qdrant_server, monkeypatch):
+    with QdrantStore(tmp_path / "memory", qdrant=QdrantOptions(qdrant_server.url, collection="shop")) as store:
+        make_memory(store).user("ada").remember("The van is blue")
+    monkeypatch.setenv("LANGMEM_QDRANT_URL", qdrant_server.url)
+    assert texts(cli("search", "van", "--collection", "shop", "--json").json) == ["The van is blue"]
+    assert "from the Qdrant server" in cli("doctor", "--collection", "shop").out
+    assert not (tmp_path / "memory" / "store-index").exists()

@@ -123,7 +123,7 @@ def test_a_date_without_a_year_may_be_long_ago(memory, ada, clock):
 
 def test_search_aggregate_and_other_messages(any_memory):
     memory = any_memory()
-    (ads, travel), agent = decide(memory.user("ada")), Agent(memory)
+    (_, travel), agent = decide(memory.user("ada")), Agent(memory)
     assert agent.say("What did we decide about travel?")["records"][0]["id"] == travel
     report = agent.say("How many decisions did we make in January?")
     assert (report["counts"], report["first"]) == ({"decision": 3}, "2024-01-15") and "designer" in report["reply"]

@@ -216,6 +216,12 @@ def test_spellings_of_a_time(written):
     assert entry.content.created_at == JANUARY
 
 
+@pytest.mark.parametrize("day", ["5 January 2023", "Jan 5, 2023", "05-Jan-2023", "2023-01-05"])
+def test_a_spreadsheets_day_and_number(day):
+    (entry,) = entries.read([("", {"text": "x", "date": day, "importance": "0.75"})], Settings())
+    assert (entry.content.created_at, entry.content.importance) == (JANUARY.replace(hour=0), 0.75)
+
+
 @pytest.mark.parametrize("written", ["01/05/2023", "5 Jan 2023 1:00 PM", 44931, True, [1]])
 def test_a_time_is_never_guessed(written):
     (entry,) = entries.read([("", {"memory": "x", "created_at": written})], Settings())

@@ -1,0 +1,111 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+
+from langmem_nodes import Settings
+from langmem_nodes.recall.prompt import build
+from langmem_nodes.recall.query import from_messages
+from langmem_nodes.recall.render import KNOWN, Line
+from langmem_nodes.text.tokens import counter
+
+LINES = [Line(KNOWN, f"- “Locker {n} holds the spare keys”", (n,), ids=(str(n),)).to_json() for n in range(300)]
+
+
+def prompt(messages, budget=4000, lines=(), system="Be brief.", trim=True, **recall):
+    settings = Settings(max_tokens=budget, recall=recall)
+    return build(messages, system=system, lines=lines, settings=settings, count=counter(), trim=trim)
+
+
+def calling(*ids):
+    return AIMessage("", tool_calls=[{"name": "look", "args": {"n": id}, "id": id} for id in ids])
+
+
+@st.composite
+def conversations(draw):
+    """With lost, repeated, late and stray results, and system messages anywhere."""
+    messages = []
+    for n, kind in enumerate(draw(st.lists(st.sampled_from("hhaccos"), max_size=14))):
+        words = f"m{n} " + "word " * draw(st.integers(0, 60))
+        if kind == "c":
+            ids = [f"{n}-{i}" for i in range(draw(st.integers(1, 3)))]
+            late = [HumanMessage(words)] * draw(st.integers(0, 1))
+            results = [ToolMessage(words, tool_call_id=id) for id in draw(st.lists(st.sampled_from(ids), max_size=4))]
+            messages += [calling(*ids), *late, *results]
+        elif kind == "o":
+            messages.append(ToolMessage(words, tool_call_id="stray"))
+        else:
+            messages.append({"h": HumanMessage, "a": AIMessage, "s": SystemMessage}[kind](words))
+    return [*messages, HumanMessage("And now?")]
+
+
+@given(conversations(), st.integers(1, 1500), st.integers(0, 80))
+def test_every_prompt_is_valid_and_within_its_shares(messages, budget, lines):
+    built = prompt(messages, budget, LINES[:lines])
+    system, *rest = built.messages
+    assert system.type == "system" and system.text.startswith("Be brief.")
+    assert rest[0].type == "human" and rest[-1] is messages[-1]
+    waiting = set()
+    for message in rest:
+        assert message.type != "system"
+        if message.type == "tool":
+            waiting.remove(message.tool_call_id)
+        else:
+            assert not waiting
+            waiting = {call["id"] for call in getattr(message, "tool_calls", ())}
+    tokens = built.report["tokens"]
+    assert tokens["history"] <= 0.6 * budget
+    assert tokens["history"] + tokens["memory"] <= 0.8 * budget
+    if tokens["total"] > budget:
+        assert built.report["over_budget"] and tokens["history"] == 0 and tokens["memory"] <= 0.2 * budget
+
+
+def test_a_huge_result_in_the_turn_survives_and_memory_keeps_its_floor():
+    turn = [HumanMessage("Read the log"), calling("1"), ToolMessage("line " * 9000, tool_call_id="1")]
+    built = prompt([HumanMessage("Hi"), AIMessage("Hello"), *turn], lines=LINES)
+    assert built.messages[1:] == turn
+    assert 700 < built.report["tokens"]["memory"] <= 800
+    assert built.report["over_budget"]
+
+
+def test_a_fact_appears_once_its_message_is_trimmed_away():
+    said = HumanMessage("I keep bees " + "and so on " * 40, id="1")
+    lines = [Line(KNOWN, "- “I keep bees”", said=("user", "1", "I keep bees")).to_json()]
+    for budget in (4000, 150):
+        built = prompt([said, AIMessage("Nice"), HumanMessage("Any tips?")], budget, lines)
+        assert sum(message.text.count("I keep bees") for message in built.messages) == 1
+
+
+def test_an_image_is_passed_on_and_not_counted_as_text():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 50_000}}
+    messages = [HumanMessage([{"type": "text", "text": "My shed"}, image]), AIMessage("Nice"), HumanMessage("Colour?")]
+    built = prompt(messages)
+    assert built.messages[1:] == messages
+    assert built.report["tokens"]["total"] < 600
+
+
+def test_system_blocks_keep_their_cache_marks():
+    block = {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}
+    first, memory = prompt([HumanMessage("Hi")], lines=LINES[:1], system=SystemMessage([block])).messages[0].content
+    assert first == block and "Locker 0" in memory["text"]
+
+
+def test_old_results_are_shortened_only_on_request():
+    result = ToolMessage("row " * 500, tool_call_id="1")
+    messages = [HumanMessage("Look"), calling("1"), result, AIMessage("Done"), HumanMessage("Thanks")]
+    assert prompt(messages).messages[3] == result
+    assert counter()(prompt(messages, tool_result_tokens=30).messages[3].text) <= 30
+
+
+def test_without_trimming_history_is_left_alone():
+    messages = [AIMessage("word " * 5000), HumanMessage("Hi")]
+    assert prompt(messages, lines=LINES[:3], trim=False).messages[1:] == messages
+
+
+@pytest.mark.parametrize(
+    ("text", "borrows"),
+    [("and the cheaper one?", True), ("Why?", True), ("А подешевле?", True), ("What is the capital of Peru?", False)],
+)
+def test_only_a_follow_up_borrows(text, borrows):
+    query = from_messages([HumanMessage("Compare the two espresso machines"), AIMessage("Sure."), HumanMessage(text)])
+    assert ("espresso" in query.text) == borrows

@@ -1,0 +1,199 @@
+import json
+import threading
+from datetime import timedelta
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.store.base import SearchOp
+from langgraph.store.memory import InMemoryStore
+
+from langmem_nodes import InputError, LocalEmbeddings, MemoryState, QdrantStore, UnavailableError, context_assemble
+from tests.support.chat import Chat
+
+CHATTER = ["The soup needs more salt", "Trains were late again", "That film ran too long", "Rain is due at noon"]
+
+
+class Crowded(Embeddings):
+    """Finds everything alike, as some hosted embedders do, and gives no token vectors."""
+
+    def embed_documents(self, texts):
+        return [[2.0, *vector] for vector in LocalEmbeddings().embed_documents(texts)]
+
+    def embed_query(self, text):
+        return self.embed_documents([text])[0]
+
+
+@pytest.fixture(params=["folder", "other embedder", "folder, no index", "in memory", "in memory, no index"])
+def anyone(request, make_memory, tmp_path):
+    if request.param.startswith("in memory"):
+        index = None if "no index" in request.param else {"embed": LocalEmbeddings(), "dims": 384}
+        yield make_memory(InMemoryStore(index=index)).user("ada")
+        return
+    index = {"folder": None, "other embedder": {"embed": Crowded(), "dims": 385}}.get(request.param, False)
+    with QdrantStore(tmp_path / "store", index=index) as store, make_memory(store) as memory:
+        yield memory.user("ada")
+
+
+def test_a_code_comes_first_among_its_like(anyone):
+    anyone.observe([f"Ticket ZX-{n}: the scanner jams on feed" for n in range(4400, 4600)], thread_id="t")
+    assert "ZX-4471" in anyone.recall("What happened with ZX-4471?")[0].record.text
+
+
+def test_an_unrelated_question_gets_what_is_known_and_no_padding(anyone):
+    anyone.observe([*CHATTER, "I'm allergic to sesame"], thread_id="t")
+    text = anyone.context("Who composed the Goldberg Variations?").text
+    assert text.count("sesame") == 1
+    assert not [said for said in CHATTER if said in text]
+
+
+def test_an_answer_is_found_by_its_question(anyone):
+    talk = [HumanMessage("What did you name the new kayak?", name="Bo"), HumanMessage("Marmalade!", name="Kim")]
+    anyone.observe([*CHATTER, *talk], thread_id="t")
+    assert "Kim: “Marmalade!”" in anyone.context("What is the kayak's name?").text
+
+
+def test_the_right_passage_of_a_long_reply_is_quoted(ada):
+    parts = {"Tyres": "Pump them weekly.", "Chain": "Use a wax lubricant on the chain.", "Brakes": "Swap worn pads."}
+    reply = "".join(f"## {name}\n{tip} {'Take your time over this job. ' * 14}\n\n" for name, tip in parts.items())
+    ada.observe([HumanMessage("How do I look after my bike?"), AIMessage(reply), *CHATTER], thread_id="t")
+    text = ada.context("What did you recommend for the bike chain?", max_tokens=190).text
+    assert "wax lubricant" in text and "Swap worn pads" not in text
+
+
+@pytest.mark.parametrize(
+    ("texts", "query"),
+    [
+        (["Обсуждали бюджет отдела", "Поезд снова опоздал", "Суп вышел пресным"], "Что насчёт бюджета?"),
+        (["花生的价格涨了", "火车又晚点了", "电影太长了"], "花生"),
+        (["서울에 비가 왔어요", "기차가 또 늦었어요", "영화가 너무 길었어요"], "서울"),
+    ],
+)
+def test_keywords_work_in_other_languages(ada, texts, query):
+    for text in texts:
+        ada.observe(text, thread_id=text)
+    assert [text for text in texts if text in ada.context(query).text] == texts[:1]
+
+
+def test_a_date_in_the_query_picks_the_day(ada, clock):
+    for days, dish in enumerate(["Lunch was ramen", "Lunch was tacos", "Lunch was curry"], 1):
+        ada.observe(dish, thread_id=dish, at=clock.now - timedelta(days=20 * days))
+    best = ada.recall("What was lunch on 21 January 2024?")[0]
+    assert "tacos" in best.record.text and best.why["date"] > 0
+
+
+def test_the_score_is_relevance_by_decay_by_importance(ada, clock):
+    ada.remember("The boiler was serviced", importance=0.75, at=clock.now - timedelta(days=730.5))
+    (found,) = ada.recall("boiler")
+    assert found.score == pytest.approx(found.why["relevance"] * 0.95**2 * 1.1)
+    assert found.record.access_count == 1
+
+
+def test_a_replaced_fact_is_marked_and_as_of_finds_it(anyone, clock):
+    anyone.observe("I live in Porto", thread_id="1", at=clock.now - timedelta(days=90))
+    anyone.observe("I moved to Ghent", thread_id="2")
+    rows = anyone.context("Where do I live?").text.splitlines()
+    assert any("Ghent" in row for row in rows)
+    assert all("[outdated]" in row for row in rows if "Porto" in row)
+    before = anyone.recall("Where do I live?", as_of=clock.now - timedelta(days=30))
+    assert [found.record.text for found in before] == ["I live in Porto"]
+
+
+def test_one_line_serves_a_fact_and_its_message(ada):
+    ada.observe("I'm allergic to sesame. Which bakeries are near the old harbour?", thread_id="t")
+    text = ada.context("bakeries near the harbour").text
+    assert text.count("sesame") == text.count("bakeries") == 1
+
+
+def test_filters_reach_past_better_matches(anyone, clock):
+    for n in range(30):
+        anyone.remember(f"Invoice {n} was paid", kind="event")
+    old = clock.now - timedelta(days=9)
+    odd = anyone.remember("Buy stamps", kind="task", tags=["post"], metadata={"a": {"b": 1}}, at=old).record
+    for only in ({"tags": ["post"]}, {"metadata": {"a": {"b": 1}}}, {"kinds": ["task"]}, {"until": old}):
+        assert [found.record.id for found in anyone.recall("invoice paid", limit=2, **only)] == [odd.id]
+    assert anyone.recall("invoice", tiers=["session"]) == []
+    assert len(anyone.recall(limit=100, since=clock.now)) == 30
+
+
+@pytest.mark.parametrize("wrong", [{"limit": -1}, {"tiers": ["cold"]}, {"query": 7}, {"as_of": "2024"}])
+def test_a_wrong_argument_is_named(ada, wrong):
+    with pytest.raises(InputError, match=next(iter(wrong)).rstrip("s")):
+        ada.recall(**wrong)
+
+
+def test_many_critical_records_keep_the_budget_and_are_reported(make_memory):
+    ada = make_memory(InMemoryStore()).user("ada")
+    for n in range(120):
+        ada.remember(f"Valve {n} was sealed", kind="event", priority="critical")
+    context = ada.context("weather", max_tokens=200)
+    assert 150 < context.tokens <= 200
+    assert len(context.items) + context.report["dropped"]["critical"] == 120
+
+
+def test_a_document_is_cited_replaced_and_removed(memory, ada):
+    def policy(days, padding=""):
+        return Document(f"{padding}Refunds are paid within {days} days.", metadata={"source": "policy.md"})
+
+    memory.shared().add_documents([policy(30, "Opening hours vary by branch. " * 60)])
+    ids = memory.shared().add_documents([policy(14)])
+    context = ada.context("How fast are refunds paid?")
+    assert "14 days" in context.text and "policy.md" in context.text and context.sources == ids
+    assert len(memory.shared().records(kinds=["knowledge"])) == 1
+    assert memory.shared().remove_documents(ids) == 1
+    assert ada.context("How fast are refunds paid?").text == ""
+
+
+class Troubled(InMemoryStore):
+    """Searches of the message log fail or hang."""
+
+    trouble = None
+
+    def batch(self, ops):
+        if self.trouble and any(isinstance(op, SearchOp) and op.namespace_prefix[-1] == "log" for op in ops):
+            self.trouble()
+        return super().batch(ops)
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_tier_that_is_down_is_named_while_the_others_answer(make_memory, hangs):
+    store, release, settings = Troubled(), threading.Event(), {"recall": {"deadline_seconds": 2}}
+    ada = make_memory(store, settings=settings).user("ada")
+    ada.remember("I keep bees")
+    store.trouble = (lambda: release.wait(60)) if hangs else (lambda: 1 / 0)
+    context = ada.context("bees")
+    assert "I keep bees" in context.text and "could not be reached" in context.text
+    assert context.report["tiers"]["long_term"] == "ok" != context.report["tiers"]["session"]
+    with pytest.raises(UnavailableError):
+        make_memory(store, settings=settings | {"strict": True}).user("ada").context("bees")
+    release.set()
+
+
+def test_turns_share_a_prefix_say_nothing_twice_and_report_no_text(memory):
+    chat = Chat(memory, checkpointer=InMemorySaver())
+    chat.say("I'm allergic to sesame")
+    chat.say("Suggest a snack")
+    assert sum(message.text.count("sesame") for message in chat.prompts[-1]) == 1
+    state = chat.say("Suggest a snack", thread="2")
+    assert chat.block.startswith("You are helpful.\n\n") and "sesame" in chat.block
+    assert [message.type for message in state["messages"]] == ["human", "ai"]
+    assert "sesame" not in json.dumps(state["memory_context"])
+    assert state["memory_recalled"]["default"]["items"][0]["why"]["relevance"] > 0
+
+
+def test_parallel_agents_see_only_their_own(memory):
+    seen, builder = {}, StateGraph(MemoryState)
+    for agent in ("red", "blue"):
+        memory.user("ada", agent=agent).remember(f"The {agent} door sticks")
+
+        def answer(state, agent=agent):
+            seen[agent] = memory.prompt(state, agent=agent)[0].text
+
+        builder.add_sequence([context_assemble(memory, name=f"recall_{agent}", agent=agent), (agent, answer)])
+        builder.add_edge(START, f"recall_{agent}")
+    builder.compile().invoke({"messages": "Which door sticks?"}, {"configurable": {"user_id": "ada"}})
+    assert "red door" in seen["red"] and "blue door" not in seen["red"]
+    assert "blue door" in seen["blue"] and "red door" not in seen["blue"]
