@@ -22,11 +22,9 @@ from langmem_nodes.records import Kind, Source
 from langmem_nodes.saving.gate import to_record
 from tests.support.chat import Chat
 
-THINGS = (
-    "boiler bicycle garden piano laptop invoice roof camera kitchen passport novel recipe boat printer sofa".split()
-)  # noqa: SIM905
-PLACES = "Lima Oslo Accra Hanoi Quito Perth Turin Cork Split Leeds Osaka Tunis Graz Bern Riga".split()  # noqa: SIM905
-DEEDS = "repaired sold painted insured photographed lent ordered cleaned measured returned".split()  # noqa: SIM905
+THINGS = ["boiler", "bicycle", "garden", "piano", "laptop", "invoice", "roof", "camera", "kitchen", "passport", "boat"]
+PLACES = ["Lima", "Oslo", "Accra", "Hanoi", "Quito", "Perth", "Turin", "Cork", "Leeds", "Osaka", "Tunis", "Graz"]
+DEEDS = ["repaired", "sold", "painted", "insured", "photographed", "lent", "ordered", "cleaned", "measured", "returned"]
 REPLY = "That makes sense. I have made a note of it, and can help you with the next step whenever you like."
 
 
