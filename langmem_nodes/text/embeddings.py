@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +104,6 @@ class LocalEmbeddings(Embeddings):
 class _Model:
     def __init__(self, weights: Path, vocabulary: Path) -> None:
         import onnxruntime
-        from tokenizers import Tokenizer, Truncation
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -113,22 +112,20 @@ class _Model:
         options.log_severity_level = 3
         try:
             self._session: Any = onnxruntime.InferenceSession(str(weights), options, ["CPUExecutionProvider"])
-            tokenizer = Tokenizer.from_file(vocabulary)
-            tokenizer.padding, tokenizer.truncation = None, Truncation(_LONGEST_INPUT)
-            self._tokenizer = tokenizer.compile()
+            self._token_ids, numbers = _tokenizer(vocabulary)
         except Exception as error:
             raise SetupError(
                 f"The embedder in {vocabulary.parent} cannot be loaded ({error}). Delete it and download it again."
             ) from error
         self._inputs = [given.name for given in self._session.get_inputs()]
         # Punctuation and markers such as [CLS] and [UNK] match everything, so they get no token vector.
-        self._words = np.zeros(self._tokenizer.get_vocab_size(), dtype=bool)
-        for token, number in self._tokenizer.get_vocab().items():
+        self._words = np.zeros(max(numbers.values()) + 1, dtype=bool)
+        for token, number in numbers.items():
             self._words[number] = token.lstrip("#▁Ġ")[:1].isalnum()
 
     def encode(self, text: str, query: bool) -> Encoded:
         clean = text[:_LONGEST_TEXT].encode(errors="replace").decode().replace("\0", " ")
-        ids = np.array([self._tokenizer.encode(clean, encode_special_tokens=True).ids], dtype=np.int64)
+        ids = np.array([self._token_ids(clean)], dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
         first = np.sort(np.unique(ids[0], return_index=True)[1])
@@ -139,6 +136,22 @@ class _Model:
         rows = np.empty(len(kept), dtype=token_rows(states.shape[1]))
         rows["id"], rows["signs"] = ids[0, kept].astype(np.uint16), np.packbits(states[kept] > 0, axis=1)
         return Encoded(unit(states.mean(axis=0)), rows.tobytes(), unit(states[kept]) if query else None)
+
+
+def _tokenizer(file: Path) -> tuple[Callable[[str], list[int]], dict[str, int]]:
+    """A function from text to token ids, in which "[CLS]" in the text is only text; and the vocabulary."""
+    import tokenizers
+
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(file))
+    # transformers and fastembed hold an app to the API before 1.0.
+    if tokenizers.__version__.startswith("0."):
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(_LONGEST_INPUT)
+        tokenizer.encode_special_tokens = True
+        return lambda text: tokenizer.encode(text).ids, tokenizer.get_vocab()
+    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_LONGEST_INPUT)
+    compiled = tokenizer.compile()
+    return lambda text: compiled.encode(text, encode_special_tokens=True).ids, compiled.get_vocab()
 
 
 def unit(vectors: Any) -> NDArray[np.float32]:
