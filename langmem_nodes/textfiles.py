@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 
 from langmem_nodes.errors import InputError
 
@@ -29,8 +30,17 @@ def decode(data: bytes, encoding: str | None = None) -> str:
         raise InputError(f"{chosen!r} is not a text encoding. Use a name such as utf-8, cp1252 or gb18030.") from None
     except UnicodeError as error:
         raise InputError(f"It is cut short, or is not {chosen} text ({error}).") from None
+    return tidy(text)
+
+
+def tidy(text: str) -> str:
     # Joined files have a byte-order mark at each seam, and DOS tools end a file with Ctrl-Z.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
+
+
+def composed(text: str) -> str:
+    """Without the spellings that look alike and match no query: a Mac's "é" in two parts, and no-break spaces."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def undecoded(text: str) -> tuple[int, str] | None:

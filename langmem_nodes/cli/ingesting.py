@@ -110,8 +110,7 @@ def read(path: Path, encoding: str | None) -> str:
         raise InputError(f"It is not a text file. {_LOADERS}")
     if bad := textfiles.undecoded(text):
         raise InputError(f"line {bad[0]}: {bad[1]} Name its encoding, such as --encoding cp1252.")
-    # A Mac may spell "é" as two characters, which a query would not match.
-    text = unicodedata.normalize("NFC", _Page.words(text) if page else text)
+    text = textfiles.composed(_Page.words(text) if page else text)
     if not (text := "\n".join(line.rstrip() for line in text.split("\n")).strip("\n")):
         raise InputError("It has no text.")
     return text

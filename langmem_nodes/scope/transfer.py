@@ -6,7 +6,7 @@ from typing import Any
 from langmem_nodes.records import Receipt
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
-from langmem_nodes.transfer import entries, exporting, importing
+from langmem_nodes.transfer import entries, exporting, files, importing
 
 
 class Transfer(ScopeBase):
@@ -21,11 +21,11 @@ class Transfer(ScopeBase):
     def import_records(self, records: Iterable[Any] | Mapping[str, Any]) -> list[Receipt]:
         """Save an export, `Record`s, mem0's memories, LangMem's store items or chat transcripts, with no model call.
 
-        An item may also be a line of JSON, so an open JSON Lines file will do. Importing again changes nothing. An
+        An open JSON or JSON Lines file will do too, and so will lines of JSON. Importing again changes nothing. An
         item that cannot be read gets a "failed" receipt that names its place, and the others are saved.
         """
         view = self._view
-        return importing.run(view, entries.read(entries.numbered(records), view.settings))
+        return importing.run(view, entries.read(files.numbered(records), view.settings))
 
     aexport = threaded(export)
     aimport_records = threaded(import_records)

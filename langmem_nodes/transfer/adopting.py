@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from langmem_nodes.records import Action, Receipt, Record, Source, Status, digest
 from langmem_nodes.saving import gate, pipeline
@@ -49,15 +49,16 @@ def statements(view: View, given: Sequence[Statement]) -> Iterator[tuple[int, Re
 
 def _record(view: View, statement: Statement, now: datetime) -> Record:
     confidence = _CONFIDENCE if statement.confidence is None else statement.confidence
+    # Its text may have been rewritten, so it was said when it was last updated.
+    at = max(filter(None, (statement.created_at, statement.updated_at)), default=now)
     candidate = Candidate(
         text=statement.text,
         kind=statement.kind,
         confidence=confidence,
         importance=statement.importance,
+        valid_from=gate.date_in(statement.text, statement.kind, at),
         details={"imported": statement.origin} if statement.origin else {},
     )
-    # Its text may have been rewritten, so it was said when it was last updated.
-    at = max(filter(None, (statement.created_at, statement.updated_at)), default=now)
     source = Source(
         at=at, role=statement.role, speaker=statement.speaker, thread_id=statement.thread_id, agent=view.owner.agent
     )
@@ -127,16 +128,15 @@ def _dated(thread: Sequence[tuple[int, Message]], now: datetime) -> list[tuple[i
 
 def _thread(view: View, thread: Sequence[tuple[int, Message, datetime]]) -> Iterator[tuple[int, Receipt]]:
     # Ids that are left out follow from what was said so far, so a longer copy of a transcript adds only its end.
-    chain, by_id, thread_id = "", {}, thread[0][1].thread_id
-    for position, (index, message, at) in enumerate(thread):
-        chain = digest(chain, message.role, message.text.strip(), message.at and message.at.timestamp())
-        by_id[message.id if message.id and message.id not in by_id else f"imported-{chain}"] = (index, message, at)
-        if thread[0][1].thread_id is None and not position:
-            thread_id = f"imported-{chain}"
+    chains, by_id = [""], {}
+    for index, message, at in thread:
+        chains.append(digest(chains[-1], message.role, message.text.strip(), message.at and message.at.timestamp()))
+        by_id[message.id if message.id and message.id not in by_id else f"imported-{chains[-1]}"] = (index, message, at)
     chat = [
         (HumanMessage if message.role == "user" else AIMessage)(message.text, id=id, name=message.speaker)
         for id, (_, message, _) in by_id.items()
     ]
+    thread_id = thread[0][1].thread_id or _unnamed(view, chat, chains[1:])
     waiting = {index for index, _, _ in thread}
     for batch in unsaved(view, chat, thread_id):
         said = [replace(one, at=by_id[one.message_id or ""][2]) for one in batch.said]
@@ -162,3 +162,15 @@ def _thread(view: View, thread: Sequence[tuple[int, Message, datetime]]) -> Iter
             long = len(message.text) > limit
             reason = "It is too long to log." if long else "It is in the log already, or the program wrote it."
             yield index, Receipt(Action.FAILED if long else Action.SKIPPED, None, reason)
+
+
+def _unnamed(view: View, chat: Sequence[BaseMessage], chains: Sequence[str]) -> str:
+    """A conversation with no id is named after its opening: as much of it as tells it from the others."""
+    ids = {message.id for message in chat}
+    for chain in chains:
+        thread_id = f"imported-{chain}"
+        latest = log.thread_state(view.own, thread_id).get("latest")
+        last = latest and view.own.get([latest]).get(latest)
+        if not last or last.source.message_id in ids or not unsaved(view, chat, thread_id):
+            break
+    return thread_id

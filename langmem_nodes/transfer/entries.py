@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage
 from langgraph.store.base import Item
+from pydantic import BaseModel
 
-from langmem_nodes import inputs, textfiles
+from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import Record
 from langmem_nodes.saving.conversation import clean
@@ -20,6 +20,8 @@ from langmem_nodes.transfer.transcripts import Message
 
 _LISTS = ("results", "memories", "items", "data", "records", "conversations")
 _SHAPES = "a line of an export, a mem0 memory, a LangMem store item, a chat message or a conversation"
+_NAMES = {*_LISTS, *statements.NAMES, *transcripts.NAMES}
+_WORDS = frozenset({"text", "quote", "original", "reason", "hidden", "situation", "outcome", "lesson"})
 _DEEPEST = 4
 
 
@@ -41,33 +43,6 @@ class Entry:
         return None if isinstance(self.content, InputError) else self.content.user
 
 
-def numbered(records: object) -> Iterator[tuple[str, Any]]:
-    """What `import_records` was given, as items with their places. A string is a line of JSON."""
-    if isinstance(records, Mapping | Record | Item | BaseMessage):
-        yield "", records
-        return
-    if isinstance(records, str | bytes) or not isinstance(records, Iterable):
-        raise InputError(f"records is {inputs.show(records)}. Pass a list of records, or an open JSON Lines file.")
-    for number, item in enumerate(records, 1):
-        if not isinstance(item, str | bytes):
-            yield f"item {number}", item
-        elif text := (item if isinstance(item, str) else textfiles.decode(item)).strip().lstrip("\ufeff"):
-            yield f"line {number}", parsed(text)
-
-
-def parsed(line: str) -> Any:
-    """A line's JSON, or the error that says why it has none."""
-    if bad := textfiles.undecoded(line):
-        return InputError(f"{bad[1]} Save the file as UTF-8, or name its encoding.")
-    try:
-        return json.loads(line, strict=False)
-    except json.JSONDecodeError as error:
-        hint = " Write it with json.dump, not print." if "{'" in line[:3] else ""
-        return InputError(f"It is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}.{hint}")
-    except (ValueError, RecursionError):
-        return InputError("It is nested too deeply, or holds a number that is too long.")
-
-
 def read(items: Iterable[tuple[str, Any]], settings: Settings) -> list[Entry]:
     return [entry for place, item in items for entry in _entries(place, item, settings, 0)]
 
@@ -78,17 +53,18 @@ def _entries(place: str, item: Any, settings: Settings, depth: int) -> Iterator[
         if isinstance(item, InputError):
             raise item
         if isinstance(item, list | tuple) and depth < _DEEPEST:
-            if depth + bool(place) and any(_is_message(part) for part in item):
-                yield from _conversation(place, item, {}, settings)
-            else:
-                for number, part in enumerate(item, 1):
+            # Each part is judged alone, so that a damaged one cannot change how the others are read.
+            for number, part in enumerate(map(_plain, item), 1):
+                if _is_message(part):
+                    yield _message(place, number, part, {}, settings)
+                else:
                     yield from _entries(_within(place, f"item {number}"), part, settings, depth + 1)
         elif not isinstance(item, Mapping):
             raise InputError(f"{inputs.show(item)} is not {_SHAPES}.")
         elif lines.is_line(item):
             yield Entry(place, lines.read(_cleaned(item, settings), settings.limits))
         elif (messages := transcripts.messages_in(item)) is not None:
-            yield from _conversation(place, messages, item, settings)
+            yield from (_message(place, n, _plain(part), item, settings) for n, part in enumerate(messages, 1))
         elif _is_message(item):
             yield Entry(place, transcripts.read(item, {}, settings))
         elif statement := statements.read(item, settings):
@@ -103,19 +79,14 @@ def _entries(place: str, item: Any, settings: Settings, depth: int) -> Iterator[
         yield Entry(place, InputError("It is nested too deeply. Flatten it."))
 
 
-def _conversation(
-    place: str, messages: Iterable[Any], conversation: Mapping[str, Any], settings: Settings
-) -> Iterator[Entry]:
-    for number, given in enumerate(messages, 1):
-        inner, message = _within(place, f"message {number}"), _plain(given)
-        if isinstance(message, list | tuple) and len(message) == 2:
-            message = {"role": message[0], "content": message[1]}
-        try:
-            if not isinstance(message, Mapping):
-                raise InputError(f'{inputs.show(message)} is not a message: {{"role": "user", "content": "..."}}.')
-            yield Entry(inner, transcripts.read(message, conversation, settings), place)
-        except InputError as error:
-            yield Entry(inner, error)
+def _message(place: str, number: int, message: Any, conversation: Mapping[str, Any], settings: Settings) -> Entry:
+    inner = _within(place, f"message {number}")
+    try:
+        if not isinstance(message, Mapping):
+            raise InputError(f'{inputs.show(message)} is not a message: {{"role": "user", "content": "..."}}.')
+        return Entry(inner, transcripts.read(message, conversation, settings), place)
+    except InputError as error:
+        return Entry(inner, error)
 
 
 def _plain(item: Any) -> Any:
@@ -123,14 +94,16 @@ def _plain(item: Any) -> Any:
         return item.to_json()
     if isinstance(item, Item):
         return item.dict()
-    return item.model_dump() if isinstance(item, BaseMessage) else item
+    if transcripts.is_pair(item):
+        return {"role": item[0], "content": item[1]}
+    # LangChain's messages and the objects of OpenAI's client are Pydantic models.
+    item = item.model_dump() if isinstance(item, BaseModel) else item
+    return fields.respelled(item, _NAMES) if isinstance(item, Mapping) and not lines.is_line(item) else item
 
 
 def _is_message(item: Any) -> bool:
     # A mem0 memory may have a role too.
-    return isinstance(item, BaseMessage) or (
-        isinstance(item, Mapping) and "memory" not in item and transcripts.is_message(item)
-    )
+    return isinstance(item, Mapping) and "memory" not in item and transcripts.is_message(item)
 
 
 def _cleaned(line: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -149,9 +122,6 @@ def _cleaned(line: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
         return fields.scrubbed(value, lambda text: clean(text, settings))
 
     return {**walk({**line, "metadata": None}), "metadata": line.get("metadata")}
-
-
-_WORDS = frozenset({"text", "quote", "original", "reason", "hidden", "situation", "outcome", "lesson"})
 
 
 def _within(outer: str, inner: str) -> str:

@@ -1,7 +1,9 @@
 """Reading the fields that other products write."""
 
+import json
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
@@ -12,19 +14,40 @@ from langmem_nodes.errors import InputError
 
 _NUMBER = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+_DOTTED = re.compile(r"^(\d\d)\.(\d\d)\.(\d{4})")
+"""With dots the day comes first everywhere. With slashes it may not, so those are refused."""
 _NAMED_MONTHS = ("%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d %Y", "%b %d %Y")
 _LAST_SECOND = 10**11
 _DEEPEST = 64
 
+TIMES = ("created_at", "timestamp", "create_time", "created", "sent_at", "started_at", "datetime", "date", "time", "at")
+"""The names for when something was said, the surest first."""
+
+
+def respelled(data: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """With "createdAt" or "Created at" as "created_at", for each of the names. Other fields keep their spelling."""
+    known = {name.replace("_", ""): name for name in names if name not in data}
+    return {known.pop(re.sub(r"[\s_-]", "", str(key).lower()), key): value for key, value in data.items()}
+
+
+def rest(data: Mapping[str, Any], read: Collection[Any]) -> dict[str, Any]:
+    """The fields that are filled in and were not read."""
+    return {name: value for name, value in data.items() if name not in read and value is not None}
+
+
+def filled(data: Mapping[str, Any], *names: str) -> str | None:
+    """The name of the first of these fields that is filled in."""
+    return next((name for name in names if data.get(name) not in (None, "")), None)
+
 
 def first(data: Mapping[str, Any], *names: str) -> Any:
-    """The first of these fields that is filled in."""
-    return next((data[name] for name in names if data.get(name) not in (None, "")), None)
+    name = filled(data, *names)
+    return name and data[name]
 
 
 def label(data: Mapping[str, Any], *names: str) -> str | None:
     """An id or a name, if there is one."""
-    name = next((name for name in names if data.get(name) not in (None, "")), None)
+    name = filled(data, *names)
     return name and inputs.storable(inputs.identifier(data[name], name))
 
 
@@ -36,9 +59,19 @@ def share(data: Mapping[str, Any], name: str) -> float | None:
     return None if value is None else inputs.share(value, name)
 
 
+def metadata(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The field of that name, which a database or a spreadsheet may have written as a string of JSON."""
+    value = data.get("metadata") or {}
+    with suppress(ValueError, RecursionError):
+        value = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(value, Mapping):
+        raise InputError(f"metadata is {inputs.show(value)}. Write it as a JSON object.")
+    return value
+
+
 def time(data: Mapping[str, Any], *names: str) -> datetime | None:
-    """ISO 8601, RFC 2822, Unix time or a day with its month's name. One with no zone is UTC, which is what stores write."""
-    name = next((name for name in names if data.get(name) not in (None, "")), None)
+    """ISO 8601, RFC 2822, Unix time or a day with its month's name. One with no zone is UTC, as in stores."""
+    name = filled(data, *names)
     if name is None:
         return None
     try:
@@ -60,7 +93,8 @@ def _time(value: Any) -> datetime:
             seconds /= 1000
         return datetime.fromtimestamp(seconds, UTC)
     try:
-        return datetime.fromisoformat(_YEAR_FIRST.sub(r"\1-\2-\3", text).upper().removesuffix(" UTC"))
+        dashed = _YEAR_FIRST.sub(r"\1-\2-\3", _DOTTED.sub(r"\3-\2-\1", text))
+        return datetime.fromisoformat(dashed.upper().removesuffix(" UTC"))
     except ValueError:
         for form in _NAMED_MONTHS:
             with suppress(ValueError):
@@ -79,6 +113,10 @@ def scrubbed(value: Any, clean: Callable[[str], str], depth: int = 0) -> Any:
         return {key: _beside(key, item, clean, depth) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [scrubbed(item, clean, depth + 1) for item in value]
+    if isinstance(value, float) and math.isnan(value):  # how pandas writes an empty cell
+        return None
+    if isinstance(value, date):
+        return value.isoformat()
     return clean(value) if isinstance(value, str) else value
 
 

@@ -1,18 +1,65 @@
-"""A file to import, as items with their places: JSON Lines, or JSON laid out over many lines."""
+"""What is to be imported, as items with their places: objects, JSON Lines, or JSON laid out over many lines."""
 
+import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from langmem_nodes import textfiles
+from langgraph.store.base import Item
+from pydantic import BaseModel
+
+from langmem_nodes import inputs, textfiles
 from langmem_nodes.errors import InputError
-from langmem_nodes.transfer.entries import parsed
+from langmem_nodes.records import Record
 
 _START = re.compile(r"[^\s,]")
 _TRAILING_COMMA = re.compile(r",(?=[ \t]*\n\s*[\]}])")
 _NEXT_VALUE = re.compile(r"\n(?=[{\[])")
 _CONTINUES = re.compile(r'\n(?:[ \t]*["\]}]|[ \t]+\{[ \t]*\n)')
+
+
+def numbered(records: object) -> Iterator[tuple[str, Any]]:
+    """What `import_records` was given, as items with their places. A string is a line of JSON."""
+    if isinstance(records, Mapping | Record | Item | BaseModel):
+        yield "", records
+        return
+    if isinstance(records, io.IOBase):
+        yield from items(_whole(records))
+        return
+    if isinstance(records, str | bytes) or not isinstance(records, Iterable):
+        raise InputError(f"records is {inputs.show(records)}. Pass a list of records, or an open file.")
+    for number, item in enumerate(records, 1):
+        if not isinstance(item, str | bytes):
+            yield f"item {number}", item
+        elif text := (item if isinstance(item, str) else textfiles.decode(item)).strip().lstrip("\ufeff"):
+            yield f"line {number}", parsed(text)
+
+
+def _whole(file: io.IOBase) -> str:
+    if isinstance(file, io.TextIOWrapper):
+        # Then a byte that does not decode costs only its own line. It is refused once reading has begun.
+        with suppress(io.UnsupportedOperation):
+            file.reconfigure(errors="surrogateescape")
+    try:
+        data = file.read()
+    except UnicodeError as error:
+        raise InputError(f'The file is not in the encoding it was opened with ({error}). Open it with "rb".') from None
+    return textfiles.tidy(data) if isinstance(data, str) else textfiles.decode(data)
+
+
+def parsed(line: str) -> Any:
+    """A line's JSON, or the error that says why it has none."""
+    if bad := textfiles.undecoded(line):
+        return InputError(f"{bad[1]} Save the file as UTF-8, or name its encoding.")
+    try:
+        return json.loads(line, strict=False)
+    except json.JSONDecodeError as error:
+        hint = " Write it with json.dump, not print." if "{'" in line[:3] else ""
+        return InputError(f"It is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}.{hint}")
+    except (ValueError, RecursionError):
+        return InputError("It is nested too deeply, or holds a number that is too long.")
 
 
 def items(text: str) -> list[tuple[str, Any]]:

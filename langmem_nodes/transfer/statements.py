@@ -1,25 +1,27 @@
 """Other products' memories as statements: mem0's `get_all`, LangMem's store items, and plain `{"text": ...}`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from langmem_nodes import inputs
+from langmem_nodes import inputs, textfiles
 from langmem_nodes.errors import InputError
-from langmem_nodes.records import Kind, digest
+from langmem_nodes.records import PRIORITIES, Kind, digest
 from langmem_nodes.saving.conversation import clean
 from langmem_nodes.settings import Settings
 from langmem_nodes.transfer import fields
 
 _KINDS = frozenset(Kind) - {Kind.MESSAGE, Kind.KNOWLEDGE, Kind.LESSON, Kind.NOTE}
 _SCHEMAS = {"preference": Kind.PREFERENCE, "episode": Kind.EVENT, "event": Kind.EVENT, "decision": Kind.DECISION}
-_CREATED = ("created_at", "createdAt", "at", "timestamp", "date")
-_UPDATED = ("updated_at", "updatedAt")
-_READ = {*_CREATED, *_UPDATED, "metadata", "user_id", "userId", "score"}
-_MEM0_READ = {*_READ, "id", "memory", "hash", "categories", "run_id", "actor_id", "expiration_date"}
-_PLAIN_READ = {*_READ, "text", "kind", "tags", "importance", "confidence", "expires_at"}
+_READ = {"updated_at", "metadata", "user_id", "score"}
+_MEM0_READ = {*_READ, *fields.TIMES, "id", "memory", "hash", "categories", "run_id", "actor_id", "expiration_date"}
+_PLAIN_READ = {*_READ, "kind", "tags", "importance", "priority", "confidence", "expires_at"}
+_TRIPLE = ("subject", "predicate", "object")
+
+NAMES = {*_MEM0_READ, *_PLAIN_READ, "text", "content", "status", "attributed_to", "namespace", "key", "value"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,22 +52,22 @@ def read(data: Mapping[str, Any], settings: Settings) -> Statement | None:
         statement = _mem0(data)
     elif {"key", "value"} <= data.keys():
         statement = _langmem(data, settings)
-    elif "text" in data:
+    elif data.keys() & {"text", "content"}:
         statement = _plain(data)
     else:
         return None
     tidy = partial(clean, settings=settings)
-    text = tidy(inputs.text(statement.text, "The memory's text", settings.limits.record_chars))
-    created = fields.time(data, *_CREATED)
+    text = tidy(textfiles.composed(inputs.text(statement.text, "The memory's text", settings.limits.record_chars)))
+    created = fields.time(data, *fields.TIMES)
     return replace(
         statement,
         text=text,
         key=statement.key or digest(text, created and created.timestamp()),
         created_at=created,
-        updated_at=fields.time(data, *_UPDATED),
+        updated_at=fields.time(data, "updated_at"),
         metadata=inputs.metadata(fields.scrubbed(statement.metadata, tidy), settings.limits),
         origin=inputs.metadata(fields.scrubbed(statement.origin, tidy), settings.limits),
-        user=fields.label(data, "user_id", "userId"),
+        user=fields.label(data, "user_id"),
     )
 
 
@@ -81,8 +83,8 @@ def _mem0(data: Mapping[str, Any]) -> Statement:
         speaker=fields.label(data, "actor_id"),
         thread_id=fields.label(data, "run_id"),
         tags=inputs.tags(data.get("categories") or ()),
-        metadata=data.get("metadata") or {},
-        origin={"product": "mem0", **({"id": id} if id else {}), **_rest(data, _MEM0_READ)},
+        metadata=dict(fields.metadata(data)),
+        origin={"product": "mem0", **({"id": id} if id else {}), **fields.rest(data, _MEM0_READ)},
     )
 
 
@@ -107,37 +109,40 @@ def _langmem(data: Mapping[str, Any], settings: Settings) -> Statement:
     content = fields.scrubbed(content, partial(clean, settings=settings))
     schema = value.get("kind") if name and isinstance(value.get("kind"), str) else None
     structure = {"schema": schema, "content": None if isinstance(content, str) else content}
+    # Whole words, since "PreventiveCare" is not an event.
+    words = [word.lower().removesuffix("s") for word in re.findall("[A-Z]?[a-z]+", schema or "")]
+    others = fields.rest(value, {name, "kind"} if schema else {name}) if name else {}
+    if isinstance(others.get("metadata"), Mapping):
+        others = fields.rest(others, {"metadata"}) | dict(others["metadata"])
     return Statement(
         text=_spelled(content),
         key=digest("langmem", namespace, key),
-        kind=next((kind for word, kind in _SCHEMAS.items() if word in (schema or "").lower()), Kind.FACT),
-        metadata=_rest(value, {name, "kind"} if schema else {name}) if name else {},
-        origin={"product": "langmem", "namespace": list(namespace), "key": key, **_rest(structure, set())},
+        kind=next((kind for word, kind in _SCHEMAS.items() if word in words), Kind.FACT),
+        metadata=others,
+        origin={"product": "langmem", "namespace": list(namespace), "key": key, **fields.rest(structure, set())},
         namespace=namespace,
     )
 
 
 def _plain(data: Mapping[str, Any]) -> Statement:
-    kind = data.get("kind") or "fact"
-    if not isinstance(kind, str) or kind not in _KINDS:
-        raise InputError(f"kind is {inputs.show(kind)}. Choose from {', '.join(sorted(_KINDS))}.")
-    if data.get("status") not in (None, "active"):
+    kind, priority, status = (str(data.get(name) or "").strip().lower() for name in ("kind", "priority", "status"))
+    if kind and kind not in _KINDS:
+        raise InputError(f"kind is {inputs.show(data['kind'])}. Choose from {', '.join(sorted(_KINDS))}.")
+    if priority and priority not in PRIORITIES:
+        raise InputError(f"priority is {inputs.show(data['priority'])}. Choose from {', '.join(PRIORITIES)}.")
+    if status not in ("", "active"):
         raise InputError(f"status is {inputs.show(data['status'])}, which only a whole line of an export can have.")
-    if not isinstance(metadata := data.get("metadata") or {}, Mapping):
-        raise InputError(f"metadata is {inputs.show(metadata)}. Write it as a JSON object.")
+    name, importance = "text" if "text" in data else "content", fields.share(data, "importance")
+    others = fields.rest(data, {*_PLAIN_READ, name, fields.filled(data, *fields.TIMES)})
     return Statement(
-        text=data["text"],
-        kind=Kind(kind),
+        text=data[name],
+        kind=Kind(kind or "fact"),
         expires_at=fields.time(data, "expires_at"),
         confidence=fields.share(data, "confidence"),
-        importance=0.5 if (importance := fields.share(data, "importance")) is None else importance,
+        importance=PRIORITIES[priority or "medium"] if importance is None else importance,
         tags=inputs.tags(data.get("tags") or ()),
-        metadata={**_rest(data, _PLAIN_READ), **metadata},
+        metadata={**others, **fields.metadata(data)},
     )
-
-
-def _rest(data: Mapping[str, Any], read: set[Any]) -> dict[str, Any]:
-    return {name: value for name, value in data.items() if name not in read and value is not None}
 
 
 def _spelled(content: Any) -> str:
@@ -145,11 +150,9 @@ def _spelled(content: Any) -> str:
     if isinstance(content, Mapping):
         parts = {str(name): text for name, value in content.items() if (text := _spelled(value))}
         triple = " ".join(parts.pop(name) for name in _TRIPLE) if parts.keys() >= set(_TRIPLE) else None
+        words = parts.pop("content", None)
         named = (f"{name.replace('_', ' ')}: {text}" for name, text in parts.items())
-        return "; ".join([triple, *named] if triple else named)
+        return "; ".join(filter(None, [words, triple, *named]))
     if isinstance(content, list):
         return ", ".join(filter(None, map(_spelled, content)))
     return "" if content is None else str(content)
-
-
-_TRIPLE = ("subject", "predicate", "object")

@@ -1,12 +1,13 @@
 """Chat transcripts: OpenAI's messages in all their forms, ChatGPT's data export, and LangChain's messages."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from langmem_nodes import inputs
+from langmem_nodes import inputs, textfiles
 from langmem_nodes.errors import InputError
 from langmem_nodes.saving.conversation import clean
 from langmem_nodes.settings import Settings
@@ -14,8 +15,11 @@ from langmem_nodes.transfer import fields
 
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "model": "assistant"}
 _UNSPOKEN = frozenset({"system", "developer", "tool", "function", "function_call", "function_call_output", "reasoning"})
-_TIMES = ("created_at", "timestamp", "create_time", "created", "date", "at")
-_THREADS = ("thread_id", "conversation_id", "session_id")
+_THREADS = ("thread_id", "conversation_id", "session_id", "chat_id")
+_WORDS = ("content", "text", "parts")
+
+NAMES = {*fields.TIMES, *_THREADS, *_WORDS, "role", "type", "id", "message_id", "name", "user_id", "user", "metadata"}
+NAMES |= {"messages", "title"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,10 +39,17 @@ def is_message(data: Mapping[str, Any]) -> bool:
     return "role" in data or str(data.get("type")) in (*_ROLES, *_UNSPOKEN)
 
 
+def is_pair(item: object) -> bool:
+    """Whether it is `("user", "Hello")`, as LangChain takes a message."""
+    return isinstance(item, list | tuple) and len(item) == 2 and str(item[0]) in (*_ROLES, *_UNSPOKEN)
+
+
 def messages_in(data: Mapping[str, Any]) -> list[Any] | None:
     """The messages of a conversation; `None` for anything else."""
     if isinstance(data.get("mapping"), Mapping):
         return list(_branch(data["mapping"], data.get("current_node")))[::-1]
+    if isinstance(data.get("choices"), list):
+        return [choice.get("message") if isinstance(choice, Mapping) else choice for choice in data["choices"][:1]]
     return list(data["messages"]) if isinstance(data.get("messages"), list | tuple) else None
 
 
@@ -52,30 +63,46 @@ def read(data: Mapping[str, Any], conversation: Mapping[str, Any], settings: Set
     extra = data.get("additional_kwargs")
     if named in _UNSPOKEN or (isinstance(extra, Mapping) and extra.get("lc_source")):
         return Message(role=None)
-    if not data.keys() & {"content", "text", "tool_calls", "function_call"}:
+    if not data.keys() & {*_WORDS, "tool_calls", "function_call"}:
         raise InputError('The message has no "content".')
-    metadata: dict[str, Any] = {}
-    for part in (conversation, data):
-        given = fields.scrubbed(part.get("metadata") or None, partial(clean, settings=settings))
-        metadata |= inputs.metadata(given, settings.limits)
-    if isinstance(title := conversation.get("title"), str):
-        metadata.setdefault("title", clean(title, settings))
+    title = {"title": conversation["title"]} if isinstance(conversation.get("title"), str) else {}
+    metadata = {**title, **_labels(conversation), **fields.metadata(conversation)}
+    metadata |= {**_labels(data), **fields.metadata(data)}
     return Message(
         role=_ROLES[named],
-        text=_text(fields.first(data, "content", "text")),
+        text=textfiles.composed(_text(fields.first(data, *_WORDS))),
         id=fields.label(data, "id", "message_id"),
         speaker=fields.label(data, "name"),
-        at=fields.time(data, *_TIMES) or fields.time(conversation, *_TIMES),
+        at=_said(data) or _said(conversation),
         thread_id=fields.label(data, *_THREADS) or fields.label(conversation, *_THREADS, "id"),
-        metadata=metadata,
+        metadata=inputs.metadata(fields.scrubbed(metadata, partial(clean, settings=settings)), settings.limits),
         user=fields.label(data, "user_id") or fields.label(conversation, "user_id", "user"),
     )
+
+
+def _labels(data: Mapping[str, Any]) -> dict[str, Any]:
+    """An app's own fields, such as "channel". Lists and objects are the provider's: tool calls, usage, citations."""
+    if "mapping" in data:
+        return {}
+    others = fields.rest(data, {*NAMES, "object", "status", "refusal", "reasoning", "reasoning_content"})
+    return {name: value for name, value in others.items() if isinstance(value, str | int | float)}
+
+
+def _said(data: Mapping[str, Any]) -> datetime | None:
+    """OpenAI's chat messages have no field for a time, so apps put it in their metadata, where it may be anything."""
+    if at := fields.time(data, *fields.TIMES):
+        return at
+    with suppress(InputError):
+        return fields.time(fields.respelled(fields.metadata(data), fields.TIMES), "created_at", "timestamp")
+    return None
 
 
 def _text(content: Any) -> str:
     """The words of a string or of content blocks. Images, audio and files have none."""
     if content is None or isinstance(content, str):
         return content or ""
+    if isinstance(content, Mapping) and "type" in content:
+        content = [content]
     if not isinstance(content, list | tuple):
         raise InputError(f"content is {inputs.show(content)}. Write a string, or a list of content blocks.")
     texts = []

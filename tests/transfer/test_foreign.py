@@ -1,3 +1,4 @@
+import io
 import json
 import warnings
 from datetime import UTC, datetime
@@ -159,6 +160,64 @@ def test_a_longer_copy_of_a_transcript_adds_only_its_end(ada, clock):
     assert texts(ada, kinds=["message"]) == ["ok", "Yes?", "ok"]
 
 
+def test_conversations_that_only_open_alike_stay_apart(ada):
+    chats = [{"messages": [("user", "Hi"), ("assistant", "Hello"), ("user", last)]} for last in ("Red", "Blue", "Tan")]
+    ada.import_records(chats[:2])
+    ada.import_records(chats[::-1])
+    threads = {}
+    for line in ada.export():
+        threads.setdefault(line["source"]["thread_id"], []).append(line["text"])
+    assert sorted(threads.values()) == [["Hi", "Hello", last] for last in ("Blue", "Red", "Tan")]
+
+
+@pytest.mark.parametrize(
+    ("conversation", "message"),
+    [
+        ({}, {"createdAt": "2023-01-05T12:00Z"}),
+        ({}, {"Sent at": 1672920000, "metadata": {"timestamp": 0}}),
+        ({"started_at": "2023-01-05T12:00Z"}, {"metadata": {"timestamp": "after lunch"}}),
+        ({"created_at": "2020-01-01"}, {"metadata": '{"timestamp": "2023-01-05T12:00Z"}'}),
+    ],
+)
+def test_a_message_keeps_its_time_and_its_apps_fields(conversation, message):
+    said = {"role": "user", "content": "Hi", "rating": 4, "annotations": [], **message}
+    (entry,) = entries.read([("", {**conversation, "channel": "sms", "messages": [said]})], Settings())
+    assert entry.content.at == JANUARY
+    assert {**entry.content.metadata, "timestamp": 0} == {"channel": "sms", "rating": 4, "timestamp": 0}
+
+
+def test_a_row_of_ones_own(ada):
+    row = {"Content": "I signed the cafe\u0301\xa0lease yesterday", "Kind": "Event", "priority": "high"}
+    (receipt,) = ada.import_records([{**row, "Created At": "2020-03-01", "floor": float("nan"), "seen": JUNE}])
+    record = receipt.record
+    assert (record.text, record.kind, record.importance) == ("I signed the café lease yesterday", "event", 0.75)
+    assert record.valid_from == datetime(2020, 2, 29, tzinfo=UTC)
+    assert record.metadata == {"floor": None, "seen": JUNE.isoformat()}
+
+
+def test_a_damaged_memory_does_not_make_the_others_messages():
+    found = {"results": [{"id": "a", "role": "user"}, mem0("b", "Has a cat", role="user")]}
+    bad, good = entries.read([("line 1", found)], Settings())
+    assert (isinstance(bad.content, InputError), good.content.text) == (True, "Has a cat")
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"kind": "PreventiveCare", "content": {"shot": "flu"}}, ("fact", "shot: flu", {})),
+        ({"kind": "life_events", "content": {"what": "Wed"}}, ("event", "what: Wed", {})),
+        ({"kind": "Memory", "content": {"sure": True, "content": "Has a dog"}}, ("fact", "Has a dog; sure: True", {})),
+        (
+            {"content": "Likes tea", "metadata": {"app": "a"}, "team": "b"},
+            ("fact", "Likes tea", {"app": "a", "team": "b"}),
+        ),
+    ],
+)
+def test_values_of_a_store_item(value, expected):
+    (entry,) = entries.read([("", {"namespace": ["m"], "key": "k", "value": value})], Settings())
+    assert (entry.content.kind, entry.content.text, entry.content.metadata) == expected
+
+
 def _node(role, text, parent, time):
     message = {"id": text, "author": {"role": role}, "create_time": time, "content": {"parts": [text]}}
     return {"message": message, "parent": parent}
@@ -190,8 +249,10 @@ def _node(role, text, parent, time):
         },
         [HumanMessage("Hello"), {"type": "ai", "data": {"content": "Hi"}}],
         [[message_to_dict(HumanMessage("Hello")), ["assistant", "Hi"]]],
+        [("user", "Hello"), {"object": "chat.completion", "choices": [{"message": {"role": "ai", "content": "Hi"}}]}],
+        {"Messages": [{"Role": "User", "parts": [{"text": "Hello"}]}, {"role": "model", "parts": ["Hi"]}]},
     ],
-    ids=["responses", "assistants", "chatgpt", "langchain", "nested"],
+    ids=["responses", "assistants", "chatgpt", "langchain", "nested", "completion", "parts"],
 )
 def test_other_forms_of_transcript(make_memory, given):
     ada = make_memory(InMemoryStore()).user("ada")
@@ -216,7 +277,7 @@ def test_spellings_of_a_time(written):
     assert entry.content.created_at == JANUARY
 
 
-@pytest.mark.parametrize("day", ["5 January 2023", "Jan 5, 2023", "05-Jan-2023", "2023-01-05"])
+@pytest.mark.parametrize("day", ["5 January 2023", "05.01.2023", "Jan 5, 2023", "05-Jan-2023", "2023-01-05"])
 def test_a_spreadsheets_day_and_number(day):
     (entry,) = entries.read([("", {"text": "x", "date": day, "importance": "0.75"})], Settings())
     assert (entry.content.created_at, entry.content.importance) == (JANUARY.replace(hour=0), 0.75)
@@ -228,17 +289,18 @@ def test_a_time_is_never_guessed(written):
     assert "Write it as 2024-03-01T09:30:00Z" in str(entry.content)
 
 
-def test_bad_lines_are_named_and_the_rest_is_saved(ada, tmp_path):
+@pytest.mark.parametrize("mode", ["rb", "r"])
+def test_bad_lines_are_named_and_the_rest_is_saved(ada, tmp_path, mode):
     lines = [b'{"text": "The van is blue", "shelf": 3}', b"{'text': 1}", b"", b"7", b'{"who": 1}', b'{"text": "\xe9"}']
     lines += [b'{"messages": [{"role": "wizard", "content": "x"}, {"role": "user", "content": "Hello"}]}', b"[" * 10**5]
     (tmp_path / "a.jsonl").write_bytes(b"\n".join(lines))
-    with open(tmp_path / "a.jsonl", "rb") as file:
+    with open(tmp_path / "a.jsonl", mode, encoding=None if "b" in mode else "utf-8") as file:
         failed = [receipt.reason for receipt in ada.import_records(file) if receipt.action == "failed"]
     places = ["line 2", "line 4", "line 5", "line 6", "line 7, message 1", "line 8"]
     assert [reason.partition(":")[0] for reason in failed] == places
     assert [(record.text, record.metadata) for record in ada.records()] == [("The van is blue", {"shelf": 3})]
     assert texts(ada, kinds=["message"]) == ["Hello"]
-    with pytest.raises(InputError, match="open JSON Lines file"):
+    with pytest.raises(InputError, match="an open file"):
         ada.import_records("a.jsonl")
 
 
@@ -261,7 +323,8 @@ TWO = [{"text": "One\u2028line", "tags": ["a"]}, {"text": "Two"}]
     ],
 )
 def test_layouts_of_a_file(text):
-    assert [entry.content.text for entry in entries.read(files.items(text), Settings())] == ["One\u2028line", "Two"]
+    read = entries.read(files.numbered(io.StringIO(text)), Settings())
+    assert [entry.content.text for entry in read] == ["One\u2028line", "Two"]
 
 
 @pytest.mark.parametrize("first", ["{", "[", '{"text": "cut', '{"text": "a",'])
