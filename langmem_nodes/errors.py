@@ -21,6 +21,10 @@ class InputError(UsageError, ValueError):
     """An argument cannot be used. Nothing was changed."""
 
 
+class TooLargeError(InputError):
+    """An argument is past a limit on size or nesting. A node reports it, since its input is the users' doing."""
+
+
 class NotFoundError(UsageError, LookupError):
     """This scope has no record with the given id."""
 

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 from uuid import UUID
 
-from langmem_nodes.errors import InputError
+from langmem_nodes.errors import InputError, TooLargeError
 from langmem_nodes.settings.limits import LimitSettings
 
 E = TypeVar("E", bound=StrEnum)
@@ -30,7 +30,7 @@ def text(value: object, name: str, limit: int) -> str:
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"{name} is {show(value)}. Pass a string with something in it.")
     if len(value) > limit:
-        raise InputError(
+        raise TooLargeError(
             f"{name} has {len(value):,} characters; the limit is {limit:,}. "
             "Split it, add it with add_documents, or raise the limit in Settings.limits."
         )
@@ -94,10 +94,10 @@ def metadata(value: object, limits: LimitSettings) -> dict[str, Any]:
     def copy(part: object, path: str, depth: int) -> Any:
         nonlocal room
         if depth > limits.metadata_depth:
-            raise InputError(f"metadata is nested deeper than {limits.metadata_depth} levels. Flatten it.")
+            raise TooLargeError(f"metadata is nested deeper than {limits.metadata_depth} levels. Flatten it.")
         room -= len(part) + 2 if isinstance(part, str) else 2
         if room < 0:
-            raise InputError(f"metadata is over {limits.metadata_chars:,} characters. Store a reference instead.")
+            raise TooLargeError(f"metadata is over {limits.metadata_chars:,} characters. Store a reference instead.")
         if isinstance(part, Mapping):
             if others := [key for key in part if not isinstance(key, str)]:
                 raise InputError(f"{path} has the key {show(others[0])}. Keys must be strings.")

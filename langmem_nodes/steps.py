@@ -29,20 +29,21 @@ Steps: TypeAlias = Generator[Call[Any], Any, T]
 
 
 @dataclass(frozen=True, slots=True)
-class _Done(Generic[T]):
+class Done(Generic[T]):
     result: T
 
 
-def _advance(steps: Steps[T], reply: object, error: Exception | None) -> Call[Any] | _Done[T]:
+def advance(steps: Steps[T], reply: object, error: Exception | None) -> Call[Any] | Done[T]:
+    """Run up to the next outside call, or to the end."""
     try:
         return steps.throw(error) if error else steps.send(reply)
     except StopIteration as stop:
-        return _Done(stop.value)
+        return Done(stop.value)
 
 
 def run(steps: Steps[T]) -> T:
     reply, error = None, None
-    while isinstance(step := _advance(steps, reply, error), Call):
+    while isinstance(step := advance(steps, reply, error), Call):
         try:
             reply, error = step.blocking(), None
         except Exception as failure:
@@ -52,7 +53,7 @@ def run(steps: Steps[T]) -> T:
 
 async def arun(steps: Steps[T]) -> T:
     reply, error = None, None
-    while isinstance(step := await asyncio.to_thread(_advance, steps, reply, error), Call):
+    while isinstance(step := await asyncio.to_thread(advance, steps, reply, error), Call):
         try:
             reply, error = await step.awaited(), None
         except Exception as failure:

@@ -8,16 +8,22 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
 from langmem_nodes import inputs
-from langmem_nodes.errors import RunError, SetupError
+from langmem_nodes.errors import RunError, SetupError, TooLargeError
 from langmem_nodes.memory import Memory
+from langmem_nodes.recall.deadline import LateError
+from langmem_nodes.saving.conversation import clean
 from langmem_nodes.steps import Steps, arun, run
+from langmem_nodes.turns import scratch
 from langmem_nodes.turns.turn import Turn
+from langmem_nodes.turns.waiting import in_time
 
 logger = logging.getLogger(__name__)
 
 Update = dict[str, Any]
 """A report for each state key."""
 Body = Callable[[Turn], Update | Steps[Update]]
+
+_LONGEST_ERROR = 400
 
 
 class Node(Runnable[Any, dict[str, Any]]):
@@ -33,12 +39,14 @@ class Node(Runnable[Any, dict[str, Any]]):
         agent: str | None,
         messages_key: str,
         starts: bool = False,
+        failed: Callable[[Turn, str], dict[str, Any]] | None = None,
     ) -> None:
+        """`failed` is told why the body did not finish, and gives the rest of the report that says so."""
         if not isinstance(memory, Memory):
             raise SetupError(f"{name} was given {inputs.show(memory)}. Call it with a Memory: {name}(memory).")
         self.name = self.__name__ = name
         self.agent = None if agent is None else inputs.identifier(agent, "agent")
-        self._memory, self._body, self._key = memory, body, key
+        self._memory, self._body, self._key, self._failed = memory, body, key, failed
         self._messages_key, self._starts = messages_key, starts
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
@@ -60,11 +68,27 @@ class Node(Runnable[Any, dict[str, Any]]):
         starts &= self._starts
         turn = self._memory._turn(state, agent=self.agent, messages_key=self._messages_key, starts=starts)
         try:
-            result = self._body(turn)
-            update = (yield from result) if isinstance(result, Generator) else result
-        except RunError as error:
+            # The nodes that start a turn are those that recall, which has deadlines of its own.
+            untimed = self._starts or (self._key in ("memory_saved", "memory_candidates") and not self._failed)
+            update = yield from (self._work(turn) if untimed else self._in_time(turn))
+        except (RunError, TooLargeError) as error:
             if self._memory.settings.strict:
                 raise
-            logger.warning("%s failed, and the turn goes on without it: %s", self.name, error)
-            update = {self._key: {"error": str(error)}}
+            why = clean(str(error), self._memory.settings)[:_LONGEST_ERROR]
+            logger.warning("%s failed, and the turn goes on: %s", self.name, why)
+            update = {self._key: (self._failed(turn, why) if self._failed else {}) | {"error": why}}
         return {key: {self.agent or "default": report} for key, report in update.items()}
+
+    def _work(self, turn: Turn) -> Steps[Update]:
+        result = self._body(turn)
+        return (yield from result) if isinstance(result, Generator) else result
+
+    def _in_time(self, turn: Turn) -> Steps[Update]:
+        """A turn waits for a hanging store once, however many nodes it has."""
+        if why := scratch.kept(turn, LateError):
+            raise LateError(why)
+        try:
+            return (yield from in_time(turn.services, self._work(turn)))
+        except LateError as error:
+            scratch.keep(turn, LateError, str(error))
+            raise

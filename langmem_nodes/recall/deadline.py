@@ -17,7 +17,16 @@ T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
+DATABASE = "The memory database"
+STORE = "The store (its database, Qdrant or the embedder)"
+
+_WAITED_FOR = {"embedder": "The embedder", "working": "Working memory"}
 _MOST_OVERDUE = 16
+_PROBE_SECONDS = 5
+
+
+class LateError(UnavailableError):
+    """A call missed its deadline. It runs on, and may yet take effect."""
 
 
 class _Job(Generic[T]):
@@ -28,7 +37,7 @@ class _Job(Generic[T]):
         self.done = threading.Event()
         self.error: BaseException | None = None
         context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=(self._run, call), name="langmem-recall", daemon=True).start()
+        threading.Thread(target=context.run, args=(self._run, call), name="langmem-wait", daemon=True).start()
 
     def _run(self, call: Callable[[], T]) -> None:
         try:
@@ -44,15 +53,49 @@ class _Job(Generic[T]):
 
 
 class _Waiting:
+    """By name, the calls that were given up on. With too many, only one in a while is made, to see if it is back."""
+
     def __init__(self, _services: Services) -> None:
-        self.overdue: dict[str, list[threading.Event]] = {}
         self.loading: weakref.WeakKeyDictionary[BaseStore, _Job[None]] = weakref.WeakKeyDictionary()
         self.lock = threading.Lock()
+        self._overdue: dict[str, list[threading.Event]] = {}
+        self._tried: dict[str, float] = {}
 
-    def stuck(self, name: str) -> bool:
+    def start(self, name: str, call: Callable[[], T]) -> _Job[T] | None:
         with self.lock:
-            self.overdue[name] = [done for done in self.overdue.get(name, ()) if not done.is_set()]
-            return len(self.overdue[name]) >= _MOST_OVERDUE
+            self._overdue[name] = overdue = [done for done in self._overdue.get(name, ()) if not done.is_set()]
+            if len(overdue) >= _MOST_OVERDUE and time.monotonic() < self._tried[name] + _PROBE_SECONDS:
+                return None
+            self._tried[name] = time.monotonic()
+        return _Job(call)
+
+    def result(self, name: str, job: _Job[T] | None, seconds: float, who: str, setting: str) -> T:
+        if job is None:
+            raise LateError(f"{who} has not answered earlier calls yet.")
+        if not job.wait(seconds):
+            with self.lock:
+                self._overdue[name].append(job.done)
+            raise LateError(f"{who} gave no answer in {seconds:.3g} s ({setting}).")
+        with self.lock:
+            if len(self._overdue[name]) >= _MOST_OVERDUE:
+                self._overdue[name] = []  # It is back, though the calls that it dropped may never end.
+        if job.error:
+            raise job.error
+        return job.result
+
+
+def limited(
+    services: Services,
+    name: str,
+    call: Callable[[], T],
+    seconds: float,
+    *,
+    who: str,
+    setting: str = "recall.deadline_seconds",
+) -> T:
+    """The call's result, or a `LateError` that says `who` was waited for. Calls of one `name` hang together."""
+    waiting = services.part(_Waiting)
+    return waiting.result(name, waiting.start(name, call), seconds, who, setting)
 
 
 def within(
@@ -64,21 +107,14 @@ def within(
     """
     seconds = view.settings.recall.deadline_seconds if seconds is None else seconds
     waiting = view.services.part(_Waiting)
-    jobs = {name: None if waiting.stuck(name) else _Job(call) for name, call in calls.items()}
+    jobs = {name: waiting.start(name, call) for name, call in calls.items()}
     results: dict[str, T] = {}
     down: dict[str, str] = {}
     for name, job in jobs.items():
-        if job is None:
-            down[name] = failed(view, name, UnavailableError(f"{name} has not answered earlier calls yet."))
-        elif not job.wait(seconds):
-            with waiting.lock:
-                waiting.overdue[name].append(job.done)
-            late = UnavailableError(f"{name} gave no answer in {seconds:.2g} s (recall.deadline_seconds).")
-            down[name] = failed(view, name, late)
-        elif job.error:
-            down[name] = failed(view, name, job.error)
-        else:
-            results[name] = job.result
+        try:
+            results[name] = waiting.result(name, job, seconds, _WAITED_FOR.get(name, STORE), "recall.deadline_seconds")
+        except RunError as error:
+            down[name] = failed(view, name, error)
     return results, down
 
 
@@ -94,9 +130,9 @@ def prepare(view: View) -> None:
     job.wait(view.settings.recall.load_seconds)
 
 
-def failed(view: View, name: str, error: BaseException) -> str:
+def failed(view: View, name: str, error: RunError) -> str:
     """What the report says of a failure, unless it has to be raised."""
-    if view.settings.strict or not isinstance(error, RunError):
+    if view.settings.strict:
         raise error
     logger.warning("Recall goes on without %s: %s", name, error)
     return str(error)

@@ -1,6 +1,6 @@
 """Limits on input, well above real use."""
 
-from langmem_nodes.settings.group import Group, Positive
+from langmem_nodes.settings.group import Count, Group, Positive
 
 
 class LimitSettings(Group):
@@ -12,3 +12,5 @@ class LimitSettings(Group):
     """The largest metadata: the characters of its text, and two for each key and value."""
     metadata_depth: Positive = 32
     """The deepest nesting in metadata."""
+    held_turns: Count = 1000
+    """The most turns that a process holds for saving while the memory database is down."""

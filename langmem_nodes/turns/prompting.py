@@ -1,12 +1,13 @@
 """From a turn to its prompt: recall once, then fit what was recalled to each call of the model."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
 from langmem_nodes import inputs
-from langmem_nodes.errors import InputError
+from langmem_nodes.errors import InputError, RunError
 from langmem_nodes.lessons.choose import Advised
 from langmem_nodes.recall import assemble, deadline
 from langmem_nodes.recall import query as queries
@@ -43,11 +44,13 @@ def question(turn: Turn, query: Query | None) -> str:
 def recall(turn: Turn, query: Query | None, *, trim: bool = True, advised: bool = False) -> Recall:
     """The turn's block, which is also kept for `prompt`. With `advised`, lessons are chosen if none were yet."""
     services = turn.services
-    # The owner is read from the store too, so the deadline has to start before there is one.
     nobody = View(services, turn.backend(), Owner())
     deadline.prepare(nobody)
-    found, down = deadline.within(nobody, {LONG_TERM: lambda: (turn.view, load_forgotten(turn.view))})
-    view, forgotten = found.get(LONG_TERM, (None, []))
+    try:
+        view, seconds = turn.view, services.settings.recall.deadline_seconds
+        forgotten = deadline.limited(services, LONG_TERM, partial(load_forgotten, view), seconds, who=deadline.DATABASE)
+    except RunError as error:
+        view, forgotten, down = None, [], {LONG_TERM: deadline.failed(nobody, LONG_TERM, error)}
     messages = mask(turn.messages, forgotten)
     layout = Layout(messages, None, services.settings, counter(services.model_name), trim)
     if view:

@@ -1,20 +1,29 @@
 """The current turn, with its owner fixed when it starts."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from langchain_core.messages import BaseMessage
 
 from langmem_nodes.errors import SetupError
 from langmem_nodes.records import digest
 from langmem_nodes.text.messages import as_messages, role_of, turn_start
-from langmem_nodes.tiers import erasure, turns
 from langmem_nodes.tiers.backend import Backend
 from langmem_nodes.tiers.owner import Owner
 from langmem_nodes.tiers.view import Services, View
 from langmem_nodes.turns.identity import NO_USER, Identity, Run, field
+from langmem_nodes.turns.owning import Claim, Owners, Standing, Ticket
+
+
+@dataclass(slots=True)
+class _Memo:
+    """Not `cached_property`: on Python 3.11 its lock is the class's, so one slow look-up would hold up every turn."""
+
+    backend: Backend | None = None
+    place: Ticket | Standing | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +39,7 @@ class Turn:
     messages_key: str
     starts: bool = False
     """Whether the caller stands at the start of a turn, where a user has to be named."""
+    _memo: _Memo = dataclasses.field(default_factory=_Memo, init=False)
 
     @property
     def thread_id(self) -> str | None:
@@ -54,47 +64,58 @@ class Turn:
         except Exception as error:
             return error
 
-    @cached_property
+    @property
     def view(self) -> View:
-        view = View(self.services, self.backend(), replace(self._tenure.owner, agent=self.agent))
-        return erasure.pinned(view, self.run.runtime.control, self.key) if self.run else view
+        """The owner's scope. Raises `UnavailableError` when the store cannot say in time who that is."""
+        return self._standing().view
 
     @property
     def own_messages(self) -> Sequence[BaseMessage]:
         """What may be saved to this owner: the messages since the thread last changed hands."""
         if self.run and self.run.delegated:
             return [message for message in self.messages if role_of(message) != "user"]
-        if since := self._tenure.since:
+        if since := self._standing().since:
             for index in range(len(self.messages) - 1, -1, -1):
                 if role_of(self.messages[index]) == "user" and _key(self.messages, index) == since:
                     return self.messages[index:]
         return self.messages
 
-    @cached_property
-    def _tenure(self) -> turns.Tenure:
-        asked, thread_id = self.asked_for, self.thread_id
-        if thread_id is None or not (self.run and self.run.resumable):
-            return turns.Tenure(_named(asked), ())
-        backend, key = self.backend(), self.key or ""
-        before = turns.tenure(backend, thread_id)
-        if before and key and key in before.turns:
-            # Branches sent out in parallel share a turn, yet a function of the state may give each its own user.
-            branch = callable(self.identity.user_id) and self.run.in_subgraph and isinstance(asked, Owner)
-            return replace(before, owner=_named(asked)) if branch else before
-        if before and self.run.delegated and not before.delegated and not callable(self.identity.user_id):
-            return before
-        # A resume may add the person's answer as a message of its own; the turn is still the one that was begun.
-        if before and not isinstance(asked, Owner) and (self.run.delegated or not self.starts):
-            return before
-        if before and before.owner == asked and before.turns[-1] == key:
-            return before
-        return turns.begin(backend, thread_id, key, _named(asked), before, delegated=self.run.delegated)
+    def line_up(self) -> Ticket | Standing:
+        """Take a place among the thread's turns. It needs no answer from the store, and `view` no run after it."""
+        if self._memo.place is None:
+            run, asked, owners = self.run, self.asked_for, self.services.part(Owners)
+            self._memo.backend = backend = self.backend()
+            if run is None:
+                self._memo.place = Standing(
+                    View(self.services, backend, replace(self._named(), agent=self.agent)), None
+                )
+                return self._memo.place
+            claim = Claim(
+                thread_id=self.thread_id if run.resumable else None,
+                turn=self.key or "",
+                asked=asked if isinstance(asked, Owner) else None,
+                agent=self.agent,
+                starts=self.starts,
+                delegated=run.delegated,
+                by_function=callable(self.identity.user_id),
+                in_subgraph=run.in_subgraph,
+            )
+            self._memo.place = owners.found(run.runtime.control, claim) or owners.ticket(claim)
+        return self._memo.place
 
+    def _standing(self) -> Standing:
+        place = self.line_up()
+        if isinstance(place, Ticket):
+            assert self.run and self._memo.backend
+            found = self.services.part(Owners).standing(self._memo.backend, self.run.runtime.control, place)
+            self._memo.place = place = found or self._nobody()
+        return place
 
-def _named(asked: Owner | Exception | None) -> Owner:
-    if isinstance(asked, Owner):
-        return asked
-    raise asked or SetupError(NO_USER)
+    def _named(self) -> Owner:
+        return self.asked_for if isinstance(self.asked_for, Owner) else self._nobody()
+
+    def _nobody(self) -> NoReturn:
+        raise self.asked_for if isinstance(self.asked_for, Exception) else SetupError(NO_USER)
 
 
 def _key(messages: Sequence[BaseMessage], index: int) -> str:
