@@ -24,16 +24,17 @@ def context_assemble(
     """
     if query is not None and not callable(query):
         raise SetupError(f'query is {inputs.show(query)}. Pass a function of the state: lambda state: state["task"].')
-    body, name = partial(_assemble, query=query), name or "context_assemble"
+    body, name = partial(assemble, query=query), name or "context_assemble"
     node = Node(memory, body, name=name, key="memory_context", agent=agent, messages_key=messages_key, starts=True)
     memory._recall_nodes.setdefault(node.agent, {})[messages_key] = query
     return node
 
 
-def _assemble(turn: Turn, query: Query | None) -> Update:
-    context, owner, forgotten = recall(turn, query)
+def assemble(turn: Turn, query: Query | None, *, trim: bool = True) -> Update:
+    """The node's work. Without `trim`, the prompt will keep all of its history."""
+    context, owner, forgotten = recall(turn, query, trim=trim)
     # The system prompt is not known yet, so these counts are without it.
-    sizes, report = fitted(turn, context.lines, forgotten, None, True).report, context.report
+    sizes, report = fitted(turn, context.lines, forgotten, None, trim).report, context.report
     summary = {
         "user": owner and owner.user,
         "tenant": owner and owner.tenant,
