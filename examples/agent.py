@@ -9,7 +9,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langmem_nodes import Memory, MemoryContext
 from langmem_nodes.middleware import MemoryMiddleware
 
-model = GenericFakeChatModel(messages=repeat("Noted."))  # Use your own, such as "openai:gpt-5.4-mini".
+model = GenericFakeChatModel(messages=repeat("Noted."))  # Use your own, such as "openai:gpt-5-mini".
 
 with tempfile.TemporaryDirectory() as folder, Memory(folder) as memory:
     agent = create_agent(model, middleware=[MemoryMiddleware(memory)], context_schema=MemoryContext)

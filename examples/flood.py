@@ -6,6 +6,8 @@ python examples/flood.py --households 1000 --years 20
 import argparse
 import random
 import tempfile
+import time
+from collections import Counter
 from datetime import UTC, datetime
 
 from langchain_core.documents import Document
@@ -48,10 +50,11 @@ def decide(context, luck):
     return "raise the house" if fear > 2.5 else "buy insurance" if fear > 1 else "do nothing"
 
 
-def simulate(folder, households, years, seed):
+def simulate(folder, households, years, seed, max_events=100):
     """Yields each year, whether it flooded, what each household chose, and what each agent recalled."""
     rng, year = random.Random(seed), 2010
-    settings = {"tiers": {"max_events": 100}}
+    # A chat would rather go without memory than wait. A study must not.
+    settings = {"strict": True, "recall": {"deadline_seconds": 600}, "tiers": {"max_events": max_events}}
     with Memory(folder, clock=lambda: datetime(year, 12, 31, tzinfo=UTC), settings=settings) as memory:
         graph, homes, raised = build(memory), [f"household-{n}" for n in range(households)], set()
         memory.shared().add_documents(POLICIES)
@@ -90,16 +93,25 @@ def simulate(folder, households, years, seed):
             yield year, flooded, chose, contexts
 
 
+def main(households, years, seed):
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        for year, flooded, chose, contexts in simulate(folder, households, years, seed):
+            acts, recalled = Counter(chose.values()), contexts["household-0"]
+            outcome = f"{acts['buy insurance']} insured, {acts['raise the house']} raised the house"
+            print(f"{year}: {'flood' if flooded else 'dry':5} {outcome}", flush=True)
+    seconds, agents = time.perf_counter() - began, households + 2
+    print(f"\nWhat the first household recalled in the last year:\n{recalled}")
+    print(
+        f"\n{agents:,} agents, {years} years: {seconds:,.1f} s, {1000 * seconds / agents / years:.1f} ms an agent-year"
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for option, default in {"--households": 4, "--years": 6, "--seed": 1}.items():
         parser.add_argument(option, type=int, default=default)
-    recalled = ""
-    with tempfile.TemporaryDirectory() as folder:
-        for year, flooded, chose, contexts in simulate(folder, **vars(parser.parse_args())):
-            recalled = contexts.get("household-0", "")
-            insured, raising = (list(chose.values()).count(act) for act in ("buy insurance", "raise the house"))
-            print(
-                f"{year}: {'flood' if flooded else 'dry':5} {insured} insured, {raising} raised the house", flush=True
-            )
-    print(f"\nWhat the first household recalled in the last year:\n{recalled}")
+    options = parser.parse_args()
+    if min(options.households, options.years) < 1:
+        parser.error("--households and --years must be 1 or more")
+    main(**vars(options))

@@ -17,7 +17,7 @@ def configured_model() -> BaseChatModel | None:
 
     # Local servers take any key, but the client insists on one.
     return ChatOpenAI(
-        model=os.environ.get("OPENAI_MODEL") or "gpt-5.4-mini",
+        model=os.environ.get("OPENAI_MODEL") or "gpt-5-mini",
         api_key=os.environ.get("OPENAI_API_KEY") or "unused",
         base_url=os.environ.get("OPENAI_BASE_URL") or None,
     )

@@ -14,3 +14,10 @@ def test_the_same_seed_gives_the_same_contexts(tmp_path):
     with Memory(tmp_path / "a") as memory:
         events = memory.user("government").records(kinds=["event"])
     assert [event.importance for event in events] == [0.9 if flooded else 0.7 for _, flooded, *_ in first]
+
+
+def test_each_agents_events_are_capped_and_flood_damage_stays(tmp_path):
+    years = list(simulate(tmp_path, 2, 5, 1, max_events=3))
+    assert "a flood did" in years[-1][-1]["household-0"]
+    with Memory(tmp_path) as memory:
+        assert [len(memory.user(agent).records(kinds=["event"])) for agent in memory.users()] == [3] * 4
