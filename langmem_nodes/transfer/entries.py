@@ -94,10 +94,8 @@ def _plain(item: Any) -> Any:
         return item.to_json()
     if isinstance(item, Item):
         return item.dict()
-    if transcripts.is_pair(item):
-        return {"role": item[0], "content": item[1]}
     # LangChain's messages and the objects of OpenAI's client are Pydantic models.
-    item = item.model_dump() if isinstance(item, BaseModel) else item
+    item = transcripts.unwrapped(item.model_dump() if isinstance(item, BaseModel) else item)
     return fields.respelled(item, _NAMES) if isinstance(item, Mapping) and not lines.is_line(item) else item
 
 

@@ -39,17 +39,20 @@ def is_message(data: Mapping[str, Any]) -> bool:
     return "role" in data or str(data.get("type")) in (*_ROLES, *_UNSPOKEN)
 
 
-def is_pair(item: object) -> bool:
-    """Whether it is `("user", "Hello")`, as LangChain takes a message."""
-    return isinstance(item, list | tuple) and len(item) == 2 and str(item[0]) in (*_ROLES, *_UNSPOKEN)
+def unwrapped(item: Any) -> Any:
+    """The message in a chat completion or in a pair such as `("user", "Hello")`. Anything else stays as it is."""
+    match item:
+        case {"choices": [{"message": Mapping() as message}, *_]}:
+            return {"id": item.get("id"), "created": item.get("created"), **message}
+        case [str(role), content] if role in _ROLES or role in _UNSPOKEN:
+            return {"role": role, "content": content}
+    return item
 
 
 def messages_in(data: Mapping[str, Any]) -> list[Any] | None:
     """The messages of a conversation; `None` for anything else."""
     if isinstance(data.get("mapping"), Mapping):
         return list(_branch(data["mapping"], data.get("current_node")))[::-1]
-    if isinstance(data.get("choices"), list):
-        return [choice.get("message") if isinstance(choice, Mapping) else choice for choice in data["choices"][:1]]
     return list(data["messages"]) if isinstance(data.get("messages"), list | tuple) else None
 
 

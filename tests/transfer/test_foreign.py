@@ -249,7 +249,7 @@ def _node(role, text, parent, time):
         },
         [HumanMessage("Hello"), {"type": "ai", "data": {"content": "Hi"}}],
         [[message_to_dict(HumanMessage("Hello")), ["assistant", "Hi"]]],
-        [("user", "Hello"), {"object": "chat.completion", "choices": [{"message": {"role": "ai", "content": "Hi"}}]}],
+        [("user", "Hello"), {"choices": [{"message": {"role": "assistant", "content": "Hi"}}]}],
         {"Messages": [{"Role": "User", "parts": [{"text": "Hello"}]}, {"role": "model", "parts": ["Hi"]}]},
     ],
     ids=["responses", "assistants", "chatgpt", "langchain", "nested", "completion", "parts"],
