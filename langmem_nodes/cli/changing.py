@@ -52,8 +52,13 @@ def _apply(session: Session, verb: str, owner: Owner, record: Record) -> Record:
     else:
         getattr(scope, verb)(record.id)
     done = {"approve": "Approved", "reject": "Rejected", "keep": "Kept"}[verb]
-    session.out.say(f"{done}: {one_line(record.text)}")
-    return scope.get(record.id) or record
+    after = scope.get(record.id) or record
+    session.out.say(f"{done if _changed(record, after) else 'Nothing to decide'}: {one_line(record.text)}")
+    return after
+
+
+def _changed(before: Record, after: Record) -> bool:
+    return (before.status, before.disputes) != (after.status, after.disputes)
 
 
 def _walk(session: Session, waiting: list[tuple[Owner, Record]]) -> None:
@@ -103,18 +108,22 @@ def forget(session: Session) -> None:
         scope = session.scope(owner)
         preview = scope.preview_forget(record.id)
         results.append(preview.to_json() if dry_run else scope.forget(record.id).to_json())
-        out.say(f"{'Would forget' if dry_run else 'Forgot'}: {one_line(record.text)}")
+        done = "Already forgotten" if record.status is Status.FORGOTTEN else "Would forget" if dry_run else "Forgot"
+        out.say(f"{done}: {one_line(record.text)}")
         if preview.related_ids:
             out.say(f"  On the same subject, and kept: {', '.join(preview.related_ids)}")
-        out.say(f"  `langmem-nodes restore {record.id}` undoes it until {when(preview.restorable_until)[:10]}.")
+        if not dry_run:
+            out.say(f"  `langmem-nodes restore {record.id}` undoes it until {when(preview.restorable_until)[:10]}.")
     out.json(results)
 
 
 def restore(session: Session) -> None:
-    restored = [session.scope(owner).restore(record.id) for owner, record in _owned(session)]
-    session.out.json([record.to_json() for record in restored])
-    for record in restored:
-        session.out.say(f"Restored: {one_line(label(record))}")
+    results = []
+    for owner, record in _owned(session):
+        after = session.scope(owner).restore(record.id)
+        results.append(after.to_json())
+        session.out.say(f"{'Restored' if _changed(record, after) else 'Nothing to restore'}: {one_line(label(after))}")
+    session.out.json(results)
 
 
 def erase(session: Session) -> None:

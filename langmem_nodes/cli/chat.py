@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.config import get_stream_writer
 from langgraph.graph import START, StateGraph
 
 from langmem_nodes import llm
@@ -71,10 +72,10 @@ def _graph(session: Session, model: "BaseChatModel | None") -> Any:
     def agent(state: MemoryState) -> dict[str, Any]:
         prompt = memory.prompt(state, system=session.options.system, agent=name)
         if not model:
+            # Shown, but not added to the thread, where recalled text would outlive `forget`.
             system = "\n\n".join(message.text for message in prompt if message.type == "system")
-            text = f"No model is set. One would have been given the conversation and this:\n\n{system}"
-            # `lc_source` marks it as the program's, so that it is not remembered as the assistant's words.
-            return {"messages": [AIMessage(text, additional_kwargs={"lc_source": "no_model"})]}
+            get_stream_writer()(f"A model would be given the conversation and this:\n\n{system}\n")
+            return {}
         try:
             return {"messages": [model.invoke(prompt)]}
         except Exception as error:
@@ -108,10 +109,12 @@ def _typed(out: Output) -> Iterator[str]:
 def _turn(out: Output, graph: Any, text: str, run: dict[str, Any]) -> None:
     reply = ""
     reports: dict[str, Any] = {}
-    for mode, event in graph.stream({"messages": [HumanMessage(text)]}, **run, stream_mode=["messages", "updates"]):
-        if mode == "messages" and isinstance(event[0], AIMessage | AIMessageChunk):
-            reply += event[0].text
-            out.say(event[0].text, end="")
+    modes = ["messages", "custom", "updates"]
+    for mode, event in graph.stream({"messages": [HumanMessage(text)]}, **run, stream_mode=modes):
+        if mode == "custom" or (mode == "messages" and isinstance(event[0], AIMessage)):
+            words = event if mode == "custom" else event[0].text
+            reply += words
+            out.say(words, end="")
         elif mode == "updates":
             for update in event.values():
                 keys = (key for key in ("memory_context", "memory_saved") if key in (update or {}))
@@ -122,6 +125,6 @@ def _turn(out: Output, graph: Any, text: str, run: dict[str, Any]) -> None:
         out.json_lines([{"said": text, "reply": reply, "context": reports.get("memory_context"), "receipts": receipts}])
         return
     for receipt in receipts:
-        text = f"“{receipt['text']}”" if receipt.get("text") else ""
+        quoted = f"“{receipt['text']}”" if receipt.get("text") else ""
         why = "" if receipt["action"] == "saved" else receipt["reason"]
-        out.say(one_line(f"[{receipt['action']}] {text} {why}"), style="dim")
+        out.say(one_line(f"[{receipt['action']}] {quoted} {why}"), style="dim")

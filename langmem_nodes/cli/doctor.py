@@ -55,6 +55,8 @@ def _settings(session: Session) -> Finding:
 
 
 def _database(session: Session) -> Finding:
+    if session.options.database is None and not session.app and not opening.exists(session.location, opening.STORE):
+        return SKIPPED, f"There is no memory at {opening.shown(session.location)} yet. Name yours with --database."
     users = {(owner.tenant, owner.user) for owner in session.owners(all_tenants=True) if owner.user is not None}
     place = repr(session.store) if session.app else opening.shown(session.location)
     return OK, f"{counted(len(users), 'user')} in {place}"

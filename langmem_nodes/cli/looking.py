@@ -53,7 +53,8 @@ def search(session: Session) -> None:
     if found:
         rows = []
         for item in found:
-            why = ", ".join(f"{name} {value:.2f}" for name, value in item.why.items())
+            signals = sorted(item.why.items(), key=lambda signal: -abs(signal[1]))
+            why = ", ".join(f"{name} {value:.2f}" for name, value in signals if round(value, 2))
             text = f"{label(item.record)}  [{why}]" if options.why else label(item.record)
             rows.append((item.record.id, f"{item.score:.2f}", when(item.record.created_at)[:10], text))
         out.table(("ID", "Score", "Said", "Text"), rows)
@@ -73,7 +74,7 @@ def context(session: Session) -> None:
     if block.text:
         out.say(block.text)
     if not out.as_json:
-        out.note(f"{counted(block.tokens, 'token')}, {counted(len(block.items), 'item')}.")
+        out.note(f"{counted(block.tokens, 'token')}." if block.text else "Nothing would be recalled.")
     for tier, state in block.report.get("tiers", {}).items():
         if state not in (ANSWERED, "off"):
             out.problem(f"The {tier} tier did not answer in full: {state}")
@@ -93,7 +94,7 @@ def show(session: Session) -> None:
     owner, record = session.find(session.options.id)
     history = session.scope(owner).history(record.id)
     out.json({**record.to_json(), "owner": asdict(owner), "history": [change.to_json() for change in history]})
-    details = {name: value for name, value in record.details.items() if name != "marked"}
+    details = {name: value for name, value in record.details.items() if name not in ("marked", "hidden")}
     fields = {
         "ID": record.id,
         "Text": record.text,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from langmem_nodes import textfiles
-from langmem_nodes.cli.output import counted, dumps
+from langmem_nodes.cli.output import counted, dumps, one_line
 from langmem_nodes.cli.session import Session, describe
 from langmem_nodes.errors import InputError, NotFoundError, UsageError
 from langmem_nodes.records import Action, Receipt
@@ -81,18 +81,17 @@ def import_files(session: Session) -> None:
         for name in session.options.files
         for place, item in files.items(_read(name, session.options.encoding))
     ]
-    groups = _by_owner(session, entries.read(items, session.settings))
-    receipts = [importing.failure(entry, str(entry.content)) for entry in groups.pop(None, [])]
+    groups, unread = _by_owner(session, entries.read(items, session.settings))
+    receipts = [importing.failure(entry, str(entry.content)) for entry in unread]
     if groups:
         session.may_create = True
         session.need_embedder()
     before, total = 0, sum(map(len, groups.values()))
     with out.progress("Importing") as advance:
         for owner, group in groups.items():
-            assert owner
             receipts += importing.run(session.view(owner), group, lambda done, _: advance(before + done, total))  # noqa: B023
             before += len(group)
-    _report(session, receipts, [owner for owner in groups if owner])
+    _report(session, receipts, list(groups))
 
 
 def _read(name: str, encoding: str | None) -> str:
@@ -106,9 +105,10 @@ def _read(name: str, encoding: str | None) -> str:
         raise InputError(f"Cannot read {name}: {error}") from None
 
 
-def _by_owner(session: Session, given: list[Entry]) -> dict[Owner | None, list[Entry]]:
-    """Where each entry goes: to the scope that was named, else to the one that it names. `None` holds failures."""
-    options, groups = session.options, defaultdict(list)
+def _by_owner(session: Session, given: list[Entry]) -> tuple[dict[Owner, list[Entry]], list[Entry]]:
+    """Where each entry goes (the scope that was named, else the one that it names), and those that go nowhere."""
+    options, unread = session.options, []
+    groups: dict[Owner, list[Entry]] = defaultdict(list)
     for entry in given:
         content, label = entry.content, options.user_label
         if isinstance(content, Statement) and label and len(content.namespace) >= label:
@@ -125,8 +125,8 @@ def _by_owner(session: Session, given: list[Entry]) -> dict[Owner | None, list[E
             spaced = isinstance(content, Statement) and content.namespace
             fix = "--user, or --user-label to take it from the namespace" if spaced else "--user or --shared"
             owner, entry = None, replace(entry, content=InputError(f"It does not say whose it is. Give {fix}."))
-        groups[owner].append(entry)
-    return groups
+        (groups[owner] if owner else unread).append(entry)
+    return groups, unread
 
 
 def _report(session: Session, receipts: list[Receipt], owners: list[Owner]) -> None:
@@ -135,7 +135,7 @@ def _report(session: Session, receipts: list[Receipt], owners: list[Owner]) -> N
     skipped = Counter(receipt.reason for receipt in receipts if receipt.action is Action.SKIPPED)
     out.json({"counts": dict(sorted(counts.items())), "receipts": [receipt.to_json() for receipt in receipts]})
     for failure in failures[:_SHOWN_FAILURES]:
-        out.problem(failure)
+        out.problem(one_line(failure))
     if failures[_SHOWN_FAILURES:]:
         out.note(f"And {len(failures) - _SHOWN_FAILURES:,} more; --json lists them all.")
     if not receipts:
@@ -144,4 +144,4 @@ def _report(session: Session, receipts: list[Receipt], owners: list[Owner]) -> N
         whose = describe(owners[0]) if len(owners) == 1 else counted(len(owners), "scope")
         out.say(f"For {whose}: {', '.join(f'{counts[action]:,} {action}' for action in Action if counts[action])}.")
     for reason, count in skipped.most_common(5):
-        out.say(f"  {count:,} skipped: {reason}")
+        out.say(one_line(f"Skipped {count:,}: {reason}"))

@@ -152,7 +152,7 @@ class Session:
             names = ", ".join(users[:_NAMED_USERS]) + (", …" if users[_NAMED_USERS:] else "")
             raise UsageError(f"Say whose memory with --user ({names}), or give --shared.")
         if users:
-            self.out.note(f"User: {users[0]}")
+            self.out.note(f"For the only user, {users[0]!r}.")
         elif hint := self.hint(""):
             self.out.note(f"No user has anything stored here.{hint}")
         return Owner(self.options.tenant, users[0] if users else None, self.options.agent)

@@ -11,6 +11,9 @@ from langmem_nodes.cli.session import Session
 from langmem_nodes.errors import NotFoundError, SetupError, UsageError
 from langmem_nodes.store.qdrant_store import QdrantStore
 from langmem_nodes.text.messages import as_messages
+from langmem_nodes.tiers.turns import JOINED
+
+_FINAL = frozenset({"purged", "removed"})
 
 
 def _for_everyone(session: Session) -> None:
@@ -43,9 +46,6 @@ def maintain(session: Session) -> None:
         out.problem(problem)
 
 
-_FINAL = frozenset({"purged", "removed"})
-
-
 def reindex(session: Session) -> None:
     _for_everyone(session)
     out, store = session.out, session.store
@@ -72,7 +72,6 @@ def reindex(session: Session) -> None:
 
 
 def _saver(session: Session) -> CompactSaver:
-    _for_everyone(session)
     if session.saver is None:
         where = "the app's Memory" if session.app else opening.shown(session.location)
         raise SetupError(f"There are no threads at {where}. Name the CompactSaver's folder or URL with --database.")
@@ -82,12 +81,20 @@ def _saver(session: Session) -> CompactSaver:
 
 
 def threads(session: Session) -> None:
-    options, out, saver = session.options, session.out, _saver(session)
+    options, out = session.options, session.out
+    if options.id is not None or not session.typed.user:
+        _for_everyone(session)
+    saver = _saver(session)
     limit = options.limit or (None if out.as_json else TABLE_ROWS)
     if options.id is not None:
         _thread(session, saver, limit)
         return
-    found = saver.list_threads(limit=limit)
+    if session.typed.user:
+        view = session.view(session.owner().without_agent())
+        joined = {item.value.get("thread_id") for item in view.backend.scan(view.owner.namespace(JOINED))}
+        found = [thread for thread in saver.list_threads() if thread.thread_id in joined][:limit]
+    else:
+        found = saver.list_threads(limit=limit)
     out.json([asdict(thread) for thread in found])
     rows = ((t.thread_id, f"{t.checkpoints:,}", size(t.size_bytes), when(t.last_activity)) for t in found)
     out.table(("Thread", "Checkpoints", "Size", "Last active"), rows)
@@ -113,13 +120,14 @@ def prune(session: Session) -> None:
     limits: dict[str, Any] = {name: getattr(options, name) for name in ("keep_last", "max_age", "max_idle")}
     if all(limit is None for limit in limits.values()):
         raise UsageError("Say what to prune: --keep-last, --max-age or --max-idle.")
+    _for_everyone(session)
     saver = _saver(session)
     with out.progress("Looking"):
         report = saver.apply_retention(**limits, thread_ids=options.thread, dry_run=True)
 
     def amount() -> str:
-        threads = counted(len(report.expired_threads), "idle thread")
-        return f"{counted(report.removed_checkpoints, 'checkpoint')} and {threads} ({size(report.freed_bytes)})"
+        threads = f" and {counted(len(report.expired_threads), 'idle thread')}" if options.max_idle else ""
+        return f"{counted(report.removed_checkpoints, 'checkpoint')}{threads} ({size(report.freed_bytes)})"
 
     if not options.dry_run and (report.removed_checkpoints or report.expired_threads):
         out.confirm(f"This removes {amount()} for good.")

@@ -126,6 +126,8 @@ def test_forget_and_restore_reach_the_running_app(cli, filled, ada):
     assert "Lima" not in ada.context("Where do I live?").text
     assert cli("restore", filled["Lima"], "--json").json[0]["status"] == "active"
     assert "Lima" in ada.context("Where do I live?").text
+    assert cli("restore", filled["Lima"]).out.startswith("Nothing to restore")
+    assert cli("review", "--approve", filled["Lima"]).out.startswith("Nothing to decide")
 
 
 def test_review_without_a_terminal(cli, filled, ada):
@@ -216,6 +218,7 @@ def test_threads_and_prune(cli, memory, tmp_path):
         (thread,) = cli("threads", "--json").json
         assert cli("threads", "1").out.split("\n")[1:3] == ["human  I like jazz", "ai     Noted."]
         assert cli("threads", "2").code == 3
+        assert [cli("threads", "-u", user, "--json").json for user in ("ada", "bo")] == [[thread], []]
         assert "Would remove" in cli("prune", "--keep-last", 1, "--dry-run").out
         assert cli("prune", "--keep-last", 1).code == 2
         assert cli("prune", "--keep-last", 1, "-y", "--json").json["removed_checkpoints"] == thread["checkpoints"] - 1
@@ -261,6 +264,12 @@ def test_the_apps_own_memory(cli, tmp_path):
     assert not (tmp_path / "memory").exists()
 
 
+def test_doctor_before_there_is_a_memory(cli, monkeypatch, tmp_path):
+    monkeypatch.delenv("LANGMEM_DATABASE")
+    assert {row["check"]: row["result"] for row in cli("doctor", "--json").json}["database"] == "skipped"
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_doctor(cli, filled, monkeypatch, redis_server, redis_url):
     monkeypatch.setenv("LANGMEM_NODES_TIERS__REDIS_URL", redis_url)
     checks = {row["check"]: row["detail"] for row in cli("doctor", "--json").json}
@@ -277,6 +286,7 @@ def test_chat_with_no_model_says_so_and_still_remembers(cli, monkeypatch, ada):
         code, out, err = cli("chat", "-u", "ada")
     assert (code, "No model is set" in err, "allergic to peanuts" in out) == (0, True, True)
     assert [m.text for m in ada.records(kinds=["message"])] == ["I'm allergic to peanuts", "What should I cook?"]
+    assert "peanuts" not in cli("threads", cli("threads", "--json").json[0]["thread_id"]).out
 
 
 def test_chat_with_a_compatible_server(cli, monkeypatch, ada, model_server):
