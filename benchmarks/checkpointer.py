@@ -1,6 +1,6 @@
 """Disk use and turn time of CompactSaver beside LangGraph's own savers.
 
-    python -m benchmarks.checkpointer [sqlite] [async] [postgres] [growth] [nodes]
+    python -m benchmarks.checkpointer [sqlite] [async] [postgres] [growth] [nodes] [delete]
 
 A turn is one `invoke` of a one-node chat that adds two 400-character messages. The savers take their turns in
 rotation, so that noise on the machine reaches all alike.
@@ -21,6 +21,7 @@ from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -30,7 +31,7 @@ from langmem_checkpointers import CompactSaver
 # Words drawn evenly from Python's own manual: no phrase repeats, so the text compresses less than real chat does.
 WORDS = sorted(set(re.findall(r"[a-z]{2,12}", " ".join(topics.values()))))
 STATEMENTS = ["I live in {}.", "I like {}.", "My cousin works at {}.", "We decided to use {}.", "What about {}?"]
-TIMED_TURNS = 30
+TIMED_TURNS = 50
 
 
 def text(seed):
@@ -50,14 +51,14 @@ def reply(state):
 
 
 class Runner:
-    """One saver's chat. `before` runs untimed ahead of each turn, and may give another saver."""
+    """One saver's chat. `before` runs untimed ahead of each timed turn, and may give another saver."""
 
     def __init__(self, name, saver, size=None, *, state=MessagesState, before=None, loop=None):
         self.name, self.size, self._before, self._loop = name, size, before, loop
         self._graph = StateGraph(state).add_node(reply).add_edge(START, "reply").compile(checkpointer=saver)
 
-    def turn(self, thread, number):
-        if self._before:
+    def turn(self, thread, number, timed=True):
+        if self._before and timed:
             self._graph.checkpointer = self._before(self._graph.checkpointer) or self._graph.checkpointer
         arguments = {"messages": [HumanMessage(text(number))]}, {"configurable": {"thread_id": thread}}
         start = time.perf_counter()
@@ -69,14 +70,6 @@ class Runner:
 
 def empty_cache(saver):
     saver._shared.cache.forget()
-
-
-def reopened(folder):
-    def reopen(saver):
-        saver.close()
-        return CompactSaver(folder)
-
-    return reopen
 
 
 def file_size(path):
@@ -93,22 +86,22 @@ def compare(title, runners, turns):
         times = {runner: [] for runner in runners}
         for number in range(count):
             for runner in order.sample(runners, len(runners)):
-                times[runner].append(runner.turn(thread, number))
+                times[runner].append(runner.turn(thread, number, number >= count - timed))
         return {runner: seconds[-timed:] for runner, seconds in times.items()}
 
     long = run("long", turns, TIMED_TURNS)
     sizes = {runner: runner.size() for runner in runners if runner.size}
-    shorts = [run(f"short {number}", 10, 10) for number in range(10)]
+    shorts = [run(f"short {number}", 10, 10) for number in range(min(turns // 10, 20) or 1)]
     short = {runner: [seconds for times in shorts for seconds in times[runner]] for runner in runners}
     base = runners[0]
-    print(f"\n| {title} | MB at {turns} turns | Times smaller | Turn {turns}, ms | Speed | Turns 1-10, ms | Speed |")
-    print("|---|---|---|---|---|---|---|")
+    print(f"\n| {title} | MB at {turns} turns | Times smaller | Turn {turns}, ms | Speed ", end="")
+    print("| Turns 1-10, ms | Speed |\n|---|---|---|---|---|---|---|")
     for runner in runners:
         size = sizes.get(runner)
         cells = [f"{size / 1e6:.2f}", f"{sizes[base] / size:.0f}"] if size else ["", ""]
         for times in (long, short):
-            median = statistics.median(times[runner])
-            cells += [f"{median * 1000:.1f}", f"{statistics.median(times[base]) / median:.2f}"]
+            by_median, by_mean = (of(times[base]) / of(times[runner]) for of in (statistics.median, statistics.mean))
+            cells += [f"{statistics.median(times[runner]) * 1000:.1f}", f"{by_median:.2f} ({by_mean:.2f})"]
         print(f"| {runner.name} | {' | '.join(cells)} |", flush=True)
 
 
@@ -122,13 +115,19 @@ def on_sqlite(folder, stack, options):
         saver = stack.enter_context(CompactSaver(folder / place))
         return Runner(name, saver, lambda: file_size(folder / place / "checkpoints.sqlite"), **keywords)
 
+    def another(saver):
+        saver.close()
+        return stack.enter_context(CompactSaver(folder / "new"))
+
+    # An idle neighbour, without which SQLite would remove its log at each `close` and make it again.
+    stack.enter_context(CompactSaver(folder / "new")).list_threads()
     runners = [
         official("`SqliteSaver`", "full.db", "FULL"),
         official("`SqliteSaver`, `synchronous=NORMAL`", "normal.db", "NORMAL"),
         official("`SqliteSaver`, `DeltaChannel`", "delta.db", "FULL", state=DeltaState),
         ours("`CompactSaver`", "warm"),
         ours("`CompactSaver`, cold cache", "cold", before=empty_cache),
-        ours("`CompactSaver`, opened anew each turn", "new", before=reopened(folder / "new")),
+        ours("`CompactSaver`, a new one each turn", "new", before=another),
         ours("`CompactSaver`, `DeltaChannel`", "delta", state=DeltaState),
     ]
     compare("SQLite", runners, options.turns)
@@ -177,12 +176,15 @@ def on_postgres(folder, stack, options):
 
 def growth(folder, stack, options):
     runner = Runner("", stack.enter_context(CompactSaver(folder)))
-    print("\n| Turns | MB | Bytes a turn |\n|---|---|---|")
+    print("\n| Turns | MB | Bytes a turn | Bytes a turn since the row above |\n|---|---|---|---|")
+    turns_before = size_before = 0
     for number in range(options.long_turns):
         runner.turn("long", number)
         if (done := number + 1) in {options.long_turns // parts for parts in (10, 5, 2, 1)}:
             size = file_size(folder / "checkpoints.sqlite")
-            print(f"| {done} | {size / 1e6:.2f} | {size / done:.0f} |", flush=True)
+            lately = (size - size_before) / (done - turns_before)
+            print(f"| {done} | {size / 1e6:.2f} | {size / done:.0f} | {lately:.0f} |", flush=True)
+            turns_before, size_before = done, size
 
 
 def with_memory_nodes(folder, stack, options):
@@ -216,12 +218,30 @@ def with_memory_nodes(folder, stack, options):
         print(f"| {name} | {grown / options.node_turns:.0f} |", flush=True)
 
 
+def deleting(folder, stack, options):
+    savers = [stack.enter_context(CompactSaver(folder, scrub=scrub)) for scrub in (True, False)]
+    chance = random.Random(0)
+    for number in range(options.megabytes):
+        checkpoint = empty_checkpoint() | {"channel_values": {"rows": [chance.randbytes(500) for _ in range(1700)]}}
+        savers[0].put({"configurable": {"thread_id": f"other {number}"}}, checkpoint, {}, {})
+    print(f"\n| Deleting a thread from {file_size(folder / 'checkpoints.sqlite') / 1e6:.0f} MB | ms |\n|---|---|")
+    for name, saver in zip(["By default", "With `scrub=False`"], savers, strict=True):
+        runner, times = Runner(name, saver), []
+        for _ in range(3):
+            runner.turn("doomed", 0)
+            start = time.perf_counter()
+            saver.delete_thread("doomed")
+            times.append(time.perf_counter() - start)
+        print(f"| {name} | {statistics.median(times) * 1000:.1f} |", flush=True)
+
+
 PARTS = {
     "sqlite": on_sqlite,
     "async": on_sqlite_async,
     "postgres": on_postgres,
     "growth": growth,
     "nodes": with_memory_nodes,
+    "delete": deleting,
 }
 
 
@@ -231,6 +251,7 @@ def main():
     parser.add_argument("--turns", type=int, default=500, help="length of the compared thread")
     parser.add_argument("--long-turns", type=int, default=5000, help="length of the thread in 'growth'")
     parser.add_argument("--node-turns", type=int, default=200, help="length of the thread in 'nodes'")
+    parser.add_argument("--megabytes", type=int, default=100, help="size of the file in 'delete'")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")

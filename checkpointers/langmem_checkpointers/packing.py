@@ -35,6 +35,7 @@ _RAW, _ZSTD = b"\x00", b"\x01"
 _MAGIC = zstandard.FRAME_HEADER
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LONGEST_CHECKPOINT_ID = 255
+_WORTH_COMPRESSING = 40
 
 # A zstd context serves one thread at a time. LangGraph starts new threads for each run, so idle ones are shared.
 _compressors: list[zstandard.ZstdCompressor] = []
@@ -51,14 +52,19 @@ def pack(data: object) -> bytes:
 
 def seal(payload: bytes, place: bytes) -> bytes:
     """A row's body. Its checksum covers the row's key, `place`, so a body in the wrong row is damage too."""
+    small = _compress(payload) if len(payload) >= _WORTH_COMPRESSING else payload
+    body = _ZSTD + small if len(small) < len(payload) else _RAW + payload
+    return zlib.crc32(body, zlib.crc32(place)).to_bytes(4) + body
+
+
+def _compress(payload: bytes) -> bytes:
     try:
         compressor = _compressors.pop()
     except IndexError:
         compressor = zstandard.ZstdCompressor(level=3, dict_data=_DICTIONARY, write_dict_id=False)
     small = compressor.compress(payload)[len(_MAGIC) :]
     _compressors.append(compressor)
-    body = _ZSTD + small if len(small) < len(payload) else _RAW + payload
-    return zlib.crc32(body, zlib.crc32(place)).to_bytes(4) + body
+    return small
 
 
 def unseal(sealed: Any, place: bytes) -> bytes:

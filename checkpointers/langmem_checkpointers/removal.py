@@ -50,6 +50,8 @@ def delete_thread(storage: Storage, name: str, *, idle_since: int | None = None)
             sql.run(f"DELETE FROM {ITEMS} WHERE id >= ? AND id < ?", first, first + ITEMS_PER_THREAD)
             sql.run("DELETE FROM langmem_thread_marks WHERE digest = ?", key)
             sql.run("DELETE FROM langmem_threads WHERE id = ?", number)
+            if sql.dialect == "sqlite":
+                sql.run("INSERT INTO langmem_thread_traces (thread) VALUES (?)", number)
     storage.shared.cache.forget(name)
     return row.size if row else 0
 
@@ -114,19 +116,30 @@ def keep_only(thread: Thread, choose: Choice, *, dry_run: bool = False) -> Remov
     return Removed(len(removed), freed)
 
 
-def clean_files(storage: Storage, *, erased: bool = False) -> None:
-    """After a removal from SQLite, rewrite the file if half of it is free, or if `erased` text must leave no trace."""
+def clean_files(storage: Storage, *, scrub: bool = False) -> None:
+    """Rewrite a SQLite file if half of it is free or, with `scrub`, if it may hold traces of a deleted thread.
+
+    One rewrite serves every deletion before it: those of other callers, and one that a crash cut short.
+    """
     database = storage.shared.database
     if database.dialect != "sqlite":
         return
     with storage.shared.connections.writer:
         with storage.connect("statements") as sql:
+            traces = sql.rows("SELECT thread FROM langmem_thread_traces") if scrub else ()
             pages, free = (sql.rows(f"PRAGMA {name}")[0][0] for name in ("page_count", "freelist_count"))
-        if (erased or free * 2 > pages) and not database.scrub() and erased:
+        if not traces and free * 2 <= pages:
+            return
+        scrubbed = database.scrub()
+        if not traces:
+            return
+        if not scrubbed:
             raise UnavailableError(
                 f"The rows were deleted from {database}, but a long read keeps their text in its write-ahead log. "
                 "Call again when that read has ended."
             )
+        with storage.connect("write") as sql:
+            sql.run_many("DELETE FROM langmem_thread_traces WHERE thread = ?", traces)
 
 
 def _place(key: Key) -> _Place:

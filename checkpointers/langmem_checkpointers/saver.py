@@ -43,10 +43,17 @@ class CompactSaver(BaseCheckpointSaver[str]):
         database: A folder, a SQLite, PostgreSQL or MySQL/MariaDB URL, or a SQLAlchemy engine.
         serde: The serializer for state and metadata. It is given the elements of large lists and dicts one by one.
         cache_bytes: The memory for recently used threads. A thread that does not fit is slower, and as correct.
+        scrub: Whether deleting a thread from SQLite also rewrites the file, which clears the last traces of its text.
+            Other writers wait meanwhile. `False` leaves that to the next `apply_retention`.
     """
 
     def __init__(
-        self, database: "Location", *, serde: SerializerProtocol | None = None, cache_bytes: int = 128 * 2**20
+        self,
+        database: "Location",
+        *,
+        serde: SerializerProtocol | None = None,
+        cache_bytes: int = 128 * 2**20,
+        scrub: bool = True,
     ) -> None:
         # Imported here, so that importing this package does not load SQLAlchemy.
         from sqlalchemy import Engine
@@ -56,11 +63,14 @@ class CompactSaver(BaseCheckpointSaver[str]):
 
         if type(cache_bytes) is not int or cache_bytes < 0:
             raise SetupError(f"cache_bytes is {cache_bytes!r}. Pass a whole number of bytes, or 0 for no cache.")
+        if type(scrub) is not bool:
+            raise SetupError(f"scrub is {scrub!r}. Pass True or False.")
         if serde is not None and not (hasattr(serde, "dumps_typed") or hasattr(serde, "dumps")):
             raise SetupError(f"serde is {serde!r}. Pass a serializer, with dumps_typed and loads_typed.")
         super().__init__(serde=serde)
         opened = Database(database, component="checkpoints", migrations=MIGRATIONS)
         self._shared = Shared(opened, cache_bytes, own_pool=not isinstance(database, Engine))
+        self._scrub = scrub
         self._allowed: frozenset[tuple[str, ...]] = frozenset()
 
     def __repr__(self) -> str:
@@ -160,11 +170,11 @@ class CompactSaver(BaseCheckpointSaver[str]):
         return found
 
     def delete_thread(self, thread_id: str) -> None:
-        """Delete a thread. In a folder, none of its text is left in the files when this returns.
+        """Delete a thread. In a folder, none of its text is left in the files when this returns (see `scrub`).
 
         That takes a rewrite of the SQLite file. `prune(thread_ids, strategy="delete")` deletes many for the same cost.
         """
-        upkeep.prune(self._storage, [str(thread_id)], "delete")
+        upkeep.prune(self._storage, [str(thread_id)], "delete", scrub=self._scrub)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete these runs' checkpoints. What later checkpoints still hold or are rebuilt from stays."""
@@ -172,7 +182,7 @@ class CompactSaver(BaseCheckpointSaver[str]):
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep the newest checkpoint of each namespace (`"keep_latest"`), or nothing (`"delete"`)."""
-        upkeep.prune(self._storage, upkeep.names_of(thread_ids, "thread_ids"), strategy)
+        upkeep.prune(self._storage, upkeep.names_of(thread_ids, "thread_ids"), strategy, scrub=self._scrub)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread's whole history to an id that is not in use."""

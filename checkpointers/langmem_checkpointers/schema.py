@@ -76,6 +76,8 @@ def _create_tables(connection: sa.Connection) -> None:
         sa.Column("body", blob, nullable=False),
         sqlite_with_rowid=False,
     )
+    # Deleted threads of which SQLite's files may still hold traces.
+    sa.Table("langmem_thread_traces", metadata, sa.Column("thread", sa.Integer, primary_key=True, autoincrement=False))
     metadata.create_all(connection)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from langmem_checkpointers.cache import STAMP_BYTES, Known, ThreadRow
-from langmem_checkpointers.collector import collector_paused
 from langmem_checkpointers.forms import Codec, children_of, is_branch
 from langmem_checkpointers.packing import DamageError, seal, unseal
 from langmem_checkpointers.sql import CHECKPOINTS, ITEMS, WRITES, Row, Sql
@@ -101,10 +100,9 @@ class Thread:
                 else:
                     leaves[number] = payload
             wanted = {n for n in beneath if n not in forms and n not in branches and n not in leaves}
-        with collector_paused():
-            for number, payload in leaves.items():
-                self.fresh[number], form, key = self.codec.read(payload)
-                self.known.add(number, form, key)
+        for number, payload in leaves.items():
+            self.fresh[number], form, key = self.codec.read(payload)
+            self.known.add(number, form, key)
         for number, form in branches.items():
             self.known.add(number, form, form)
 

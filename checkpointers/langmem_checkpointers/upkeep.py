@@ -11,7 +11,7 @@ from langmem_checkpointers.reports import RetentionReport, ThreadInfo
 from langmem_checkpointers.retention import Key, Outline
 from langmem_checkpointers.sql import CHECKPOINTS
 from langmem_checkpointers.storage import Storage
-from langmem_checkpointers.writing import EPOCH, microseconds, run_key
+from langmem_checkpointers.writing import EPOCH, MICROSECOND, microseconds, run_key
 from langmem_nodes.errors import DamagedDataError, InputError
 
 
@@ -36,7 +36,7 @@ def list_threads(storage: Storage, limit: int | None) -> list[ThreadInfo]:
     ]
 
 
-def prune(storage: Storage, names: list[str], strategy: str) -> None:
+def prune(storage: Storage, names: list[str], strategy: str, *, scrub: bool) -> None:
     # The LangGraph server says "delete_all" where the base class says "delete".
     if strategy not in ("keep_latest", "delete", "delete_all"):
         raise InputError(f"{strategy!r} is not a pruning strategy. Use 'keep_latest' or 'delete'.")
@@ -45,8 +45,7 @@ def prune(storage: Storage, names: list[str], strategy: str) -> None:
             storage.change(name, partial(removal.keep_only, choose=partial(retention.newest, count=1)))
         else:
             removal.delete_thread(storage, name)
-    # Also when nothing was there to delete, so that calling again finishes a deletion that was cut short.
-    removal.clean_files(storage, erased=bool(names) and strategy != "keep_latest")
+    removal.clean_files(storage, scrub=scrub and strategy != "keep_latest")
 
 
 def delete_for_runs(storage: Storage, run_ids: list[str]) -> None:
@@ -104,7 +103,7 @@ def apply_retention(
                 checkpoints += removed.checkpoints
                 freed += removed.size
     if not dry_run:
-        removal.clean_files(storage, erased=bool(expired))
+        removal.clean_files(storage, scrub=True)
     if damaged:
         raise DamagedDataError("Retention was applied to all but these threads.\n" + "\n".join(damaged))
     return RetentionReport(tuple(expired), checkpoints, freed)
@@ -115,4 +114,4 @@ def _cutoff(name: str, age: object, now: datetime | None) -> int | None:
         return None
     if not isinstance(age, timedelta) or age < timedelta(0):
         raise InputError(f"{name} is {age!r}. Pass a timedelta that is not negative, such as timedelta(days=30).")
-    return microseconds(now) - age // timedelta(microseconds=1)
+    return microseconds(now) - age // MICROSECOND

@@ -9,7 +9,6 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Overwrite, Send
 from pydantic import BaseModel
 
-from langmem_checkpointers.collector import collector_paused
 from langmem_checkpointers.forms import (
     EXACT,
     PLAIN,
@@ -42,6 +41,10 @@ _SHORTEST_PAGE, _LONGEST_PAGE = 4, 64
 
 def store(thread: Thread, value: Any, *, split: bool = False) -> Node:
     """Store what is new in a value. `split` takes a dict apart however small it is."""
+    if type(value) is list and value and isinstance(value[0], BaseMessage):
+        # The usual case, which the rest would come to by a longer way.
+        top = list_form(thread, store_each(thread, value.copy()))
+        return top if len(top) <= _SHORT_BYTES else add_branch(thread, top)
     [form] = thread.codec.quick_forms([value])
     if form and len(form) <= _SHORT_BYTES:
         return thread.codec.dump(value)
@@ -68,7 +71,7 @@ def add_branch(thread: Thread, form: bytes) -> int:
 
 def list_form(thread: Thread, numbers: list[int], kind: int = LIST) -> bytes:
     """The top of a tree of pages over `numbers`."""
-    while len(pages := paginate(numbers)) > 1:
+    while len(numbers) > _SHORTEST_PAGE and len(pages := paginate(numbers)) > 1:
         numbers = [add_branch(thread, branch_form(kind, page)) for page in pages]
         kind = JOINED
     return branch_form(kind, numbers)
@@ -107,8 +110,7 @@ def load(thread: Thread, nodes: list[Node]) -> list[Any]:
     if not nodes:
         return []
     thread.fetch(numbers_in(nodes))
-    with collector_paused():
-        return _build(thread, nodes)
+    return _build(thread, nodes)
 
 
 def _build(thread: Thread, nodes: list[Any]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Adding a checkpoint, or a task's writes, to a thread."""
 
+import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -15,6 +16,7 @@ from langmem_checkpointers.thread import Thread
 from langmem_nodes.errors import RunError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
 
 
 def microseconds(moment: datetime | str | None = None) -> int:
@@ -24,8 +26,9 @@ def microseconds(moment: datetime | str | None = None) -> int:
             moment = datetime.fromisoformat(moment)
         except ValueError:
             moment = None
-    moment = moment or datetime.now(UTC)
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+    if moment is None:
+        return time.time_ns() // 1000
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
 
 
 def run_key(run_id: object) -> bytes:

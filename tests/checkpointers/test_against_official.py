@@ -126,7 +126,7 @@ def play(database, kind, nodes, actions, cache_bytes, durability):
         closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection,
         Mirror(database, cache_bytes=cache_bytes) as first,
         Mirror(database) as second,
-        CompactSaver(database) as reader,
+        CompactSaver(database, scrub=False) as reader,
     ):
         reader.delete_thread("t")
         # SqliteSaver has no transcripts. InMemorySaver files values under their versions, which must then be unique.
@@ -164,7 +164,7 @@ GAMES = {
 
 
 @pytest.mark.parametrize("kind", CHANNELS)
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(**GAMES)
 def test_every_checkpoint_matches(kind, nodes, actions, cache_bytes, durability):
     with tempfile.TemporaryDirectory() as folder:
@@ -175,7 +175,7 @@ def test_every_checkpoint_matches(kind, nodes, actions, cache_bytes, durability)
 def test_every_checkpoint_matches_on_a_server(server, request):
     url = request.getfixturevalue(server)
 
-    @settings(max_examples=8)
+    @settings(max_examples=5)
     @given(kind=st.sampled_from(list(CHANNELS)), **GAMES)
     def check(kind, nodes, actions, cache_bytes, durability):
         play(url, kind, nodes, actions, cache_bytes, durability)

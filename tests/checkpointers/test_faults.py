@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import os
 import shutil
 import signal
 import subprocess
@@ -12,8 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from blockbuster import blockbuster_ctx
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
+from langmem_nodes import QdrantStore
 from langmem_nodes.errors import DamagedDataError, UnavailableError
 from tests.checkpointers.helpers import STATES, chat, config, numbered, said, say, sql
 
@@ -29,12 +32,16 @@ def test_two_savers_take_turns_on_one_thread(database, open_saver, kind):
 
 
 def test_the_cache_notices_a_database_restored_from_a_backup(tmp_path, open_saver):
+    def disconnect():
+        saver._shared.connections.close()
+        saver._shared.database.close()
+
     saver = open_saver(tmp_path / "live")
     say(chat(saver), "first")
-    saver._shared.database.close()
+    disconnect()
     shutil.copytree(tmp_path / "live", tmp_path / "backup")
     say(chat(saver), "lost")
-    saver._shared.database.close()
+    disconnect()
     shutil.copytree(tmp_path / "backup", tmp_path / "live", dirs_exist_ok=True)
     say(chat(open_saver(tmp_path / "live")), "second")
     assert said(chat(saver)) == ["first", "second"]
@@ -55,7 +62,7 @@ def test_retention_beside_writers_loses_nothing(database, open_saver, kind):
     shared, sweeper, done = open_saver(database), open_saver(database), threading.Event()
 
     def sweep():
-        while not done.wait(0.005):
+        while not done.wait(0.02):
             sweeper.apply_retention(keep_last=1)
 
     with ThreadPoolExecutor(4) as pool:
@@ -67,6 +74,38 @@ def test_retention_beside_writers_loses_nothing(database, open_saver, kind):
             done.set()
         sweeping.result()
     assert [said(chat(sweeper, kind), name) for name in "abc"] == [numbered(10)] * 3
+
+
+def test_deleting_beside_writers_waits_for_them_and_loses_nothing(tmp_path, open_saver):
+    saver, done = open_saver(tmp_path), threading.Event()
+    # After the rewrite of a file of this size, the next writer to commit starts to fold the log in.
+    saver.put(config("large"), empty_checkpoint() | {"channel_values": {"value": os.urandom(6_000_000)}}, {}, {})
+
+    def write(name):
+        graph, count = chat(open_saver(tmp_path)), 0
+        while not done.wait(0.005):
+            count += 1
+            assert len(say(graph, "hi", thread=name)) == 2 * count
+
+    with ThreadPoolExecutor(2) as pool:
+        writers = [pool.submit(write, name) for name in "ab"]
+        try:
+            for _ in range(4):
+                say(chat(saver), "hi")
+                saver.delete_thread("t")
+        finally:
+            done.set()
+    assert [writer.exception() for writer in writers] == [None, None]
+
+
+def test_a_database_can_be_shared_with_the_store(database, open_saver):
+    with QdrantStore(database, index=False) as store:
+        graph = chat(open_saver(database))
+        say(graph, "before")
+        store.put(("notes",), "key", {"text": "kept"})
+        assert len(say(graph, "after")) == 4
+        graph.checkpointer.delete_thread("t")
+        assert store.get(("notes",), "key").value == {"text": "kept"}
 
 
 def test_racing_runs_on_one_thread_each_keep_their_own_history(database, open_saver):
@@ -90,6 +129,7 @@ def test_forked_workers_share_a_saver_that_was_in_use(database, open_saver):
     workers = [fork.Process(target=say, args=(graph, *numbered(5)), kwargs={"thread": name}) for name in "tuv"]
     for worker in workers:
         worker.start()
+    assert saver._shared.database.engine.pool.checkedout() == 0
     say(graph, *numbered(5), thread="parent")
     for worker in workers:
         worker.join(60)
@@ -181,7 +221,7 @@ def test_any_lost_or_changed_row_is_an_error_never_a_shorter_history(tmp_path, o
     for (key,) in keys:
         for harm in harms:
             shutil.copytree(tmp_path / "whole", tmp_path / "harmed", dirs_exist_ok=True)
-            with open_saver(tmp_path / "harmed") as saver:
+            with open_saver(tmp_path / "harmed", scrub=False) as saver:
                 sql(saver, f"{harm.format(f'langmem_{table}')} WHERE {DAMAGE[table]} = ?", key)
                 try:
                     read(saver)
@@ -190,7 +230,9 @@ def test_any_lost_or_changed_row_is_an_error_never_a_shorter_history(tmp_path, o
                     assert "Thread 'ada'" in str(error)
                 saver.delete_thread("ada")
                 assert sql(saver, "SELECT 1 FROM langmem_checkpoint_items") == []
-                assert len(say(chat(saver, kind), "anew", thread="ada")) == 2
+                assert said(chat(saver, kind), "ada") == []
+    if keys:
+        assert len(say(chat(saver, kind), "anew", thread="ada")) == 2
     # Only the earlier tops of a transcript's list are rows that nothing reads.
     assert missed <= (6 if (kind, table) == ("transcript", "checkpoint_items") else 0)
 

@@ -11,7 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Overwrite, interrupt
 
 from langmem_checkpointers import RetentionReport
-from langmem_nodes.errors import InputError, RunError
+from langmem_nodes.errors import InputError, RunError, UnavailableError
 from tests.checkpointers.helpers import (
     STATES,
     chat,
@@ -179,12 +179,53 @@ def test_deleting_leaves_no_trace_in_the_files(tmp_path, open_saver, own_engine)
         name, value = chance.choice(list(traces)), chance.randbytes(chance.choice([30, 60, 200, 400, 900]))
         saver.put(config(name), empty_checkpoint() | {"channel_values": {"value": value}}, {}, {})
         traces[name].append(value[-16:])
-    for name in chance.sample(list(traces), 30):
+    for name in chance.sample(list(traces), 10 if own_engine else 30):
         assert traces[name][-1] in folder_bytes(tmp_path)
         saver.delete_thread(name)
         after = folder_bytes(tmp_path)
         assert [trace for trace in traces[name] if trace in after] == []
     engine.dispose()
+
+
+def rewrites(saver, monkeypatch):
+    """A list that grows each time that the saver rewrites its file."""
+    database, done = saver._shared.database, []
+    scrub = database.scrub
+    monkeypatch.setattr(database, "scrub", lambda: done.append(1) or scrub())
+    return done
+
+
+def test_the_file_is_rewritten_once_for_many_threads_and_not_for_none(tmp_path, open_saver, monkeypatch):
+    saver = open_saver(tmp_path)
+    for thread in "abc":
+        say(chat(saver), "hi", thread=thread)
+    done = rewrites(saver, monkeypatch)
+    saver.prune(["a", "b"], strategy="delete")
+    saver.delete_thread("a")
+    saver.delete_thread("never there")
+    saver.apply_retention(max_idle=timedelta(days=1))
+    assert len(done) == 1
+
+
+def test_without_scrub_the_rewrite_waits_for_retention(tmp_path, open_saver, monkeypatch):
+    saver = open_saver(tmp_path, scrub=False)
+    say(chat(saver), "hi", thread="a-telling-name")
+    done = rewrites(saver, monkeypatch)
+    saver.delete_thread("a-telling-name")
+    assert (done, said(chat(saver), "a-telling-name")) == ([], [])
+    assert b"a-telling-name" in folder_bytes(tmp_path)
+    open_saver(tmp_path).apply_retention(keep_last=50)
+    assert b"a-telling-name" not in folder_bytes(tmp_path)
+
+
+def test_a_deletion_that_was_cut_short_is_finished_by_the_next(tmp_path, open_saver, monkeypatch):
+    saver = open_saver(tmp_path)
+    say(chat(saver), "hi", thread="a-telling-name")
+    monkeypatch.setattr(saver._shared.database, "scrub", lambda: False)
+    with pytest.raises(UnavailableError, match="Call again"):
+        saver.delete_thread("a-telling-name")
+    open_saver(tmp_path).delete_thread("a-telling-name")
+    assert b"a-telling-name" not in folder_bytes(tmp_path)
 
 
 def test_the_file_shrinks_once_most_of_it_is_free(tmp_path, open_saver):

@@ -21,7 +21,7 @@ from langgraph.types import Send
 
 from langmem_checkpointers import CompactSaver, packing
 from langmem_checkpointers.values import paginate
-from langmem_nodes.errors import DamagedDataError
+from langmem_nodes.errors import DamagedDataError, SetupError
 from tests.checkpointers.helpers import STATES, chat, config, copies, echo, file_size, numbered, said, say, sql
 
 SECRET = "The spare key is under the third flowerpot from the left"
@@ -245,3 +245,10 @@ def test_a_value_that_cannot_be_serialized_stores_nothing(database, open_saver):
     assert got(saver) == "first"
     put(saver, [kept], address)
     assert got(open_saver(database)) == [kept]
+
+
+@pytest.mark.parametrize("option", [{"cache_bytes": -1}, {"serde": "json"}, {"scrub": "no"}])
+def test_a_wrong_option_is_named(tmp_path, option):
+    [(name, value)] = option.items()
+    with pytest.raises(SetupError, match=f"{name} is {value!r}"):
+        CompactSaver(tmp_path, **option)
