@@ -1,8 +1,9 @@
 """Saving with a chat model.
 
-    python benchmarks/saving.py concurrent [--turns 200] [--seconds 1]  # async turns that all wait on a slow model
-    python benchmarks/saving.py backlog [--saves 1000] [--users 20]     # the queue through a model outage
-    python benchmarks/saving.py quality openai:NAME                     # your model beside the rules; calls it
+    python -m benchmarks.saving                      # concurrent and backlog, with a scripted model
+    python -m benchmarks.saving concurrent           # async turns that all wait on a slow model
+    python -m benchmarks.saving backlog              # the queue through a model outage
+    python -m benchmarks.saving quality openai:NAME  # your model beside the rules; calls it
 
 For an OpenAI-compatible server, set OPENAI_BASE_URL.
 """
@@ -12,21 +13,18 @@ import asyncio
 import json
 import logging
 import os
-import sys
 import tempfile
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from typing import NamedTuple
 
 from langchain_core.callbacks import get_usage_metadata_callback
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import Memory, MemoryContext, MemoryState, auto_save, extract_candidates
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-from tests.support.model_script import ScriptedModel, memories
+from tests.support.model_script import ScriptedModel, memories, pairs
 
 # Model-written and model-labelled. Turns; words that the active records must hold; words that they must not.
 # A turn that starts with ">" is the assistant's.
@@ -76,7 +74,7 @@ def quality(options: argparse.Namespace) -> None:
         print(f"| {model or 'rules'} | {figures} |", flush=True)
 
 
-async def _turns(store: object, turns: int, seconds: float) -> float:
+async def _turns(store: object, turns: int, seconds: float) -> tuple[float, int]:
     model = ScriptedModel(replies=[memories(("I like tea", "I like tea"))], delay=seconds)
     with Memory(store, model=model) as memory:
         builder = StateGraph(MemoryState, context_schema=MemoryContext)
@@ -90,68 +88,92 @@ async def _turns(store: object, turns: int, seconds: float) -> float:
         took = time.perf_counter() - start
     assert {state["memory_saved"]["default"]["receipts"][0]["action"] for state in states} == {"saved"}
     assert len(model.prompts) == turns + 1
-    return took
+    return took, model.most_at_once
 
 
-def concurrent(options: argparse.Namespace) -> None:
+def show_concurrent(turns: int, seconds: float) -> None:
     pool = min(32, (os.cpu_count() or 1) + 4)
-    print(f"| Store | Instant model | {options.seconds:g} s model | Waves of {pool} threads would add |")
-    print("|---|---|---|---|")
-    for name in ("InMemoryStore", "folder"):
-        times = []
-        for seconds in (0, options.seconds):
+    print(f"| {turns} turns on | Instant model | {seconds:g} s model | Calls at once | Waves of {pool} would add |")
+    print("|---|---|---|---|---|")
+    for name in ("InMemoryStore", "a folder"):
+        runs = []
+        for delay in (0, seconds):
             with tempfile.TemporaryDirectory() as folder:
-                times.append(
-                    asyncio.run(_turns(folder if name == "folder" else InMemoryStore(), options.turns, seconds))
-                )
-        waves = -(-options.turns // pool) * options.seconds
-        print(f"| {name} | {times[0]:.1f} s | {times[1]:.1f} s | {waves:.0f} s |", flush=True)
+                runs.append(asyncio.run(_turns(folder if name == "a folder" else InMemoryStore(), turns, delay)))
+        (instant, _), (slow, at_once) = runs
+        print(f"| {name} | {instant:.1f} s | {slow:.1f} s | {at_once} | {-(-turns // pool) * seconds:.0f} s |")
 
 
-def backlog(options: argparse.Namespace) -> None:
+class Backlog(NamedTuple):
+    queued: int
+    calls_in_outage: int
+    drain_seconds: float
+    calls_after: int
+    most_at_once: int
+    left: int
+    right: int
+    """How many users have their new home as their only active record."""
+
+
+def backlog(store: object, saves: int, users: int) -> Backlog:
+    """Each user names a home, chats and moves while the model is down. Only the model can read the old home."""
+
     def read(prompt: str) -> object:
-        return memories(("The user lives in Oslo", "I live in Oslo")) if "I live in Oslo" in prompt else memories()
+        if pairs(prompt):
+            return {"verdicts": []}
+        return memories(("I live in Oslo", "in Oslo, where I live")) if '"text": "Here' in prompt else memories()
 
-    logging.disable(logging.WARNING)
-    model, first = ScriptedModel(replies=[RuntimeError("down")]), datetime(2024, 1, 1, tzinfo=UTC)
-    each = options.saves // options.users
-    said = ["I live in Oslo", *(f"What is {number} squared?" for number in range(each - 2)), "I moved to Lima"]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Memory(folder, model=model, settings={"save": "background"}) as memory,
-    ):
-        scopes, start = [memory.user(user) for user in range(options.users)], time.perf_counter()
+    model, first = ScriptedModel(replies=[RuntimeError("down")], delay=0.001), datetime(2024, 1, 1, tzinfo=UTC)
+    said = [
+        "Here in Oslo, where I live, it rains",
+        *(f"What is {n} squared?" for n in range(saves // users - 2)),
+        "I moved to Lima",
+    ]
+    with Memory(store, model=model, settings={"save": "background"}) as memory:
+        scopes = [memory.user(user) for user in range(users)]
         for minute, text in enumerate(said):
             for scope in scopes:
                 scope.observe(text, thread_id="1", at=first + timedelta(minutes=minute))
         memory.flush()
-        outage, refused, model.replies = time.perf_counter() - start, len(model.prompts), [read]
+        queued = sum(scope.stats()["queue"]["depth"] for scope in scopes)
+        start, refused, model.replies = time.perf_counter(), len(model.prompts), [read]
         memory.flush()
-        drain = time.perf_counter() - start - outage
+        seconds, calls = time.perf_counter() - start, len(model.prompts) - refused
         left = sum(scope.stats()["queue"][count] for scope in scopes for count in ("depth", "failed"))
-        right = sum([record.text for record in scope.records()] == ["I moved to Lima"] for scope in scopes)
-    print("| Saves | Outage | Calls in it | Drained in | Calls after it | Left | Users with only the new home |")
+        homes = [{record.text: record.status for record in scope.records(status=None)} for scope in scopes]
+    right = homes.count({"I live in Oslo": "superseded", "I moved to Lima": "active"})
+    return Backlog(queued, refused, seconds, calls, model.most_at_once, left, right)
+
+
+def show_backlog(saves: int, users: int) -> None:
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as folder:
+        result = backlog(folder, saves, users)
+    print("| Queued | Calls in the outage | Drained in | Calls after it | At once | Left | Users with the right home |")
     print("|---|---|---|---|---|---|---|")
-    calls = len(model.prompts) - refused
-    figures = f"{outage:.0f} s | {refused} | {drain:.0f} s | {calls} | {left} | {right}/{options.users}"
-    print(f"| {len(said) * options.users} | {figures} |")
+    print("| {:,} | {} | {:.0f} s | {:,} | {} | {} | {} of {} |".format(*result, users))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    commands = parser.add_subparsers(required=True)
-    parsers = {run: commands.add_parser(run.__name__) for run in (concurrent, backlog, quality)}
-    for run, command in parsers.items():
-        command.set_defaults(run=run)
-    parsers[concurrent].add_argument("--turns", type=int, default=200)
-    parsers[concurrent].add_argument("--seconds", type=float, default=1)
-    parsers[backlog].add_argument("--saves", type=int, default=1000)
-    parsers[backlog].add_argument("--users", type=int, default=20)
-    parsers[quality].add_argument("model", help="provider:name")
-    parsers[quality].add_argument("--timeout", type=float, default=120)
-    parsers[quality].add_argument("--verbose", action="store_true", help="print every receipt")
+    parser.add_argument("part", nargs="?", choices=["concurrent", "backlog", "quality"])
+    parser.add_argument("model", nargs="?", help="provider:name, for quality")
+    parser.add_argument("--turns", type=int, default=200)
+    parser.add_argument("--seconds", type=float, default=1, help="how long the slow model takes")
+    parser.add_argument("--saves", type=int, default=10_000)
+    parser.add_argument("--users", type=int, default=100)
+    parser.add_argument("--timeout", type=float, default=120, help="the time limit for your model")
+    parser.add_argument("--verbose", action="store_true", help="print every receipt of quality")
     options = parser.parse_args()
-    options.run(options)
+    if options.part == "quality":
+        if not options.model:
+            parser.error("quality needs a model, such as openai:gpt-5-mini")
+        quality(options)
+    if options.part in (None, "concurrent"):
+        show_concurrent(options.turns, options.seconds)
+        print(flush=True)
+    if options.part in (None, "backlog"):
+        show_backlog(options.saves, options.users)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,10 @@ from langmem_nodes.nodes.extract_candidates import LISTED, WAITING, extracted
 from langmem_nodes.nodes.node import Node, Update
 from langmem_nodes.records import Action
 from langmem_nodes.saving import routing
-from langmem_nodes.saving.conversation import unsaved
-from langmem_nodes.saving.health import StoreHangsError, in_time
 from langmem_nodes.saving.pipeline import Saved
 from langmem_nodes.steps import Steps
 from langmem_nodes.text.messages import tool_calls_open
-from langmem_nodes.turns import scratch
+from langmem_nodes.turns.held import Held, to_save
 from langmem_nodes.turns.turn import Turn
 from langmem_nodes.upkeep import notes
 
@@ -26,27 +24,27 @@ def auto_save(
     memory: Memory, *, name: str | None = None, agent: str | None = None, messages_key: str = "messages"
 ) -> Node:
     """A node that logs every message of the thread that is not saved yet, and saves what was extracted from them."""
-    return Node(memory, _save, name=name or "auto_save", key=_KEY, agent=agent, messages_key=messages_key)
+    name = name or "auto_save"
+    return Node(memory, _save, name=name, key=_KEY, agent=agent, messages_key=messages_key, failed=_failed)
 
 
 def _save(turn: Turn) -> Steps[Update]:
     if tool_calls_open(turn.messages):
         return {_KEY: {"receipts": [], "waiting": WAITING}}
-    try:
-        # The turn has already waited for this store once.
-        if hang := scratch.kept(turn, StoreHangsError):
-            raise StoreHangsError(hang)
-        saved = yield from in_time(turn.services, _write(turn))
-    except RunError as error:
-        if turn.services.settings.strict:
-            raise
-        saved = Saved([routing.failure(error, turn.services.settings)])
+    saved = yield from _write(turn)
+    if not saved.queued and any(receipt.action is Action.FAILED for receipt in saved.receipts):
+        turn.services.part(Held).add(turn)
     return {_KEY: _report(saved)}
+
+
+def _failed(turn: Turn, why: str) -> dict[str, Any]:
+    turn.services.part(Held).add(turn)
+    return _report(Saved([routing.failure(RunError(why), turn.services.settings)]))
 
 
 def _write(turn: Turn) -> Steps[Saved]:
     view = turn.view
-    batches = unsaved(view, turn.own_messages, turn.thread_id, whole_thread=True)
+    batches = to_save(turn)
     saved = yield from routing.save_all(view, batches, partial(extracted, turn), forgiving=not view.settings.strict)
     return saved + Saved((yield from notes.after_turn(view)))
 

@@ -1,26 +1,22 @@
 """The `extract_candidates` node."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
-from langmem_nodes.errors import RunError
 from langmem_nodes.llm import Usage
 from langmem_nodes.memory import Memory
 from langmem_nodes.nodes.node import Node, Update
 from langmem_nodes.records import Action, Receipt
 from langmem_nodes.saving import custom
 from langmem_nodes.saving.candidates import Candidate
-from langmem_nodes.saving.conversation import Batch, clean, unsaved
+from langmem_nodes.saving.conversation import Batch, clean
 from langmem_nodes.saving.extraction import Extraction, extract
-from langmem_nodes.saving.health import StoreHangsError, in_time
 from langmem_nodes.steps import Steps
 from langmem_nodes.text.messages import tool_calls_open
 from langmem_nodes.turns import scratch
+from langmem_nodes.turns.held import to_save
 from langmem_nodes.turns.identity import field
 from langmem_nodes.turns.turn import Turn
-
-logger = logging.getLogger(__name__)
 
 KEY = "memory_candidates"
 WAITING = "A tool call has no result yet."
@@ -34,7 +30,8 @@ def extract_candidates(
     memory: Memory, *, name: str | None = None, agent: str | None = None, messages_key: str = "messages"
 ) -> Node:
     """A node that finds what is worth remembering in the messages that are not saved yet. It saves nothing."""
-    return Node(memory, _extract, name=name or "extract_candidates", key=KEY, agent=agent, messages_key=messages_key)
+    name = name or "extract_candidates"
+    return Node(memory, _extract, name=name, key=KEY, agent=agent, messages_key=messages_key, failed=_failed)
 
 
 def extracted(turn: Turn, batch: Batch) -> Extraction | None:
@@ -62,20 +59,15 @@ def _extract(turn: Turn) -> Steps[Update]:
         return {KEY: {"candidates": [], "waiting": WAITING}}
     if turn.services.settings.save == "background":
         return {KEY: {"candidates": [], "waiting": "Extraction happens in the background."}}
-    try:
-        return {KEY: (yield from in_time(turn.services, _read(turn)))}
-    except RunError as error:
-        if turn.services.settings.strict:
-            raise
-        why = clean(str(error), turn.services.settings)[:400]
-        logger.warning("Nothing was extracted, and the turn goes on: %s", why)
-        if isinstance(error, StoreHangsError):
-            scratch.keep(turn, StoreHangsError, why)
-        return {KEY: {"candidates": [], "error": why}}
+    return {KEY: (yield from _read(turn))}
+
+
+def _failed(_turn: Turn, _why: str) -> dict[str, Any]:
+    return {"candidates": []}
 
 
 def _read(turn: Turn) -> Steps[dict[str, Any]]:
-    batches, found = unsaved(turn.view, turn.own_messages, turn.thread_id, whole_thread=True), []
+    batches, found = to_save(turn), []
     for batch in batches:
         found.append((yield from extract(turn.view, batch)))
         scratch.keep(turn, ("candidates", batch.key), found[-1])

@@ -13,7 +13,7 @@ from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
 from langmem_nodes.llm import quoted
 from langmem_nodes.records import PRIORITIES, Action, Kind, Receipt
-from langmem_nodes.saving.candidates import Candidate, Said
+from langmem_nodes.saving.candidates import PLAINLY_STATED, Candidate, Said
 from langmem_nodes.saving.conversation import Batch, clean, clean_json
 from langmem_nodes.saving.gate import UNSUPPORTED, date_in
 from langmem_nodes.saving.support import find_support
@@ -171,7 +171,7 @@ def _candidate(
     return Candidate(
         text=text,
         kind=kind,
-        confidence=_share(fields.get("confidence"), 0.95),
+        confidence=_share(fields.get("confidence"), PLAINLY_STATED),
         # Only the program makes a record critical.
         importance=min(_share(fields.get("importance"), 0.5), 0.95),
         said_id=said.id,

@@ -8,6 +8,9 @@ from typing import Any, Self
 
 from langmem_nodes.records import Kind
 
+PLAINLY_STATED = 0.95
+"""The confidence of what a message says outright. At this, a user's stated change replaces any record."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Said:

@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from langmem_nodes import inputs
-from langmem_nodes.records import Action, Kind, Receipt, Status, digest, record_id
+from langmem_nodes.records import Action, Kind, Receipt, Record, Status, digest, record_id
 from langmem_nodes.saving.candidates import Said
 from langmem_nodes.saving.secrets import redact
 from langmem_nodes.settings import Settings
@@ -18,6 +18,9 @@ from langmem_nodes.text.messages import role_of
 from langmem_nodes.tiers import erasure, log
 from langmem_nodes.tiers.space import Draft, Space
 from langmem_nodes.tiers.view import View
+
+_HEARD = "heard"
+"""Digests of the user messages of runs with no checkpointer."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,10 +36,19 @@ class Batch:
     noted: dict[str, Any] = field(default_factory=dict)
     """What to note on the thread with them, so that the next save knows where to start."""
     refused: Sequence[Receipt] = ()
+    stateless: bool = False
+    """Its run has no checkpointer, so these messages may come again under other ids."""
 
     @property
     def key(self) -> str:
         return digest(self.epoch, [said.id for said in self.said])
+
+    def append_to_log(self, draft: Draft, passages: Sequence[Record]) -> None:
+        """Log the passages, and note the batch as taken."""
+        log.append(draft, self.thread_id, passages, **self.noted)
+        for said in self.said if self.stateless else ():
+            if said.role == "user":
+                draft.set_value(_HEARD, digest(self.thread_id, said.text), {"at": said.at.isoformat()})
 
 
 def clean(text: str, settings: Settings) -> str:
@@ -59,10 +71,12 @@ def unsaved(
     at: datetime | None = None,
     *,
     whole_thread: bool = False,
+    stateless: bool = False,
 ) -> list[Batch]:
     """What the user and the assistant said that is not in the log yet.
 
     With `whole_thread`, everything before the last saved message is known to be saved, and is not looked at.
+    When `stateless`, earlier turns are known by their words: a client that sends its history again gives it new ids.
     """
     epoch = erasure.epoch(view)
     agents = {message.name for message in messages if message.type == "ai"} | {view.owner.agent}
@@ -73,6 +87,8 @@ def unsaved(
         entries = list(reader.since(messages, state.get("last") if whole_thread else None))[::-1]
     else:
         entries = list(reader.without_ids(messages, state if at is None and thread_id is not None else None))
+    if stateless:
+        entries = _recognised(view, thread_id, entries)
     saved = view.own.get(entry.said.id for entry in entries if not entry.saved)
     seen = {*saved, *(entry.said.id for entry in entries if entry.saved)}
     fresh = []
@@ -82,7 +98,7 @@ def unsaved(
             fresh.append(index)
     size = view.settings.saving.batch_messages
     chunks = (fresh[start : start + size] for start in range(0, len(fresh), size))
-    batches = [_batch(entries, chunk, thread_id, epoch, whole_thread) for chunk in chunks]
+    batches = [replace(_batch(entries, chunk, thread_id, epoch, whole_thread), stateless=stateless) for chunk in chunks]
     if batches and fresh[0] == 0 and "latest" in state:
         # A thread that is observed a message at a time: a short answer still has its question.
         batches[0] = replace(batches[0], previous=logged(view.own, [state["latest"]]).get(state["latest"]))
@@ -112,6 +128,19 @@ class _Entry:
     saved: bool = False
     noted: dict[str, Any] = field(default_factory=dict)
     refusal: Receipt | None = None
+
+
+def _recognised(view: View, thread_id: str | None, entries: Sequence[_Entry]) -> list[_Entry]:
+    """The entries, with each turn before the last marked as saved if its user message has been heard."""
+    namespace = view.owner.namespace(_HEARD)
+    turns = [n for n, entry in enumerate(entries) if entry.said.role == "user"]
+    addresses = [(namespace, digest(thread_id, entries[n].said.text)) for n in turns[:-1]]
+    heard, marked = view.backend.get(addresses) if addresses else {}, list(entries)
+    # What stands before the first user message, such as a greeting, was saved with it.
+    for address, start, end in zip(addresses, [0, *turns[1:]], turns[1:], strict=False):
+        if address in heard:
+            marked[start:end] = (replace(entry, saved=True) for entry in entries[start:end])
+    return marked
 
 
 def _batch(

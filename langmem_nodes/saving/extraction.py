@@ -132,7 +132,9 @@ def _with_rules(found: Candidate, ruled: Sequence[Candidate]) -> Candidate:
         if _alike(candidate, found):
             # As an event, "I moved to Lima" would leave the old home standing.
             lasting = candidate.kind in KNOWN_KINDS and found.kind is Kind.EVENT
-            kind = candidate.kind if lasting or candidate.explicit else found.kind
+            # A "maybe" waits for approval, however sure the model is.
+            hedged = candidate.kind is Kind.THOUGHT and found.kind in KNOWN_KINDS
+            kind = candidate.kind if lasting or hedged or candidate.explicit else found.kind
             return replace(
                 found, kind=kind, explicit=candidate.explicit, valid_from=candidate.valid_from or found.valid_from
             )

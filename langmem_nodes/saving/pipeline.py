@@ -51,7 +51,7 @@ def save(view: View, batch: Batch, found: Extraction, job: Job | None = None) ->
         # Another worker may have saved the same turn while this one was extracting.
         saved = draft.get(passages)
         new = [passage for id, parts in passages.items() if id not in saved for passage in parts]
-        log.append(draft, batch.thread_id, new, **batch.noted)
+        batch.append_to_log(draft, new)
         offers = [(candidate, offer) for candidate, offer in offers if candidate.said_id not in saved]
         if job and owed:
             offers = _still_owed(view, draft, job, offers)
@@ -72,7 +72,7 @@ def enqueue(view: View, batch: Batch) -> Saved:
         # The job goes first, so that a write cut short on a store without transactions is queued again.
         if batch.said:
             jobs.put(draft, jobs.job_for(view, batch))
-        log.append(draft, batch.thread_id, [], **batch.noted)
+        batch.append_to_log(draft, [])
     if not batch.said:
         return Saved(batch.refused)
     reason = f"{len(batch.said)} message{'s' * (len(batch.said) > 1)} will be saved in the background."

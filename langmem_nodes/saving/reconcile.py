@@ -7,17 +7,19 @@ Of two statements made at one moment, the one stored first is the earlier.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from langmem_nodes.records import KNOWN_KINDS, Action, Change, Kind, Receipt, Record, Source, Status, record_id
-from langmem_nodes.saving.candidates import Relation
+from langmem_nodes.saving.candidates import PLAINLY_STATED, Relation
 
 Relate = Callable[[str, str], tuple[Relation, str]]
 """How the second, later text stands to the first, and why."""
 
 _CURRENT = frozenset({Status.ACTIVE, Status.PENDING, Status.ARCHIVED, Status.MERGED})
 _OPPOSED = frozenset({Relation.CHANGE, Relation.CONFLICT})
+# Dates as loose as "last year" reach back almost this far.
+_LONG_BEFORE = timedelta(days=3 * 365)
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,9 +120,16 @@ def _holds(old: Record, new: Record) -> bool:
     return old.status in _CURRENT
 
 
-def _may_replace(later: Record, earlier: Record) -> bool:
-    # The assistant cannot unsettle what the user said.
-    return later.confidence >= earlier.confidence if later.known == earlier.known else later.known
+def _obstacle(earlier: Record, later: Record, source: Source) -> str | None:
+    """Why a stated change does not replace the earlier record, if it does not."""
+    if later.known != earlier.known:
+        return None if later.known else "The assistant cannot unsettle what the user said."
+    # Nobody knows better than the user: what they state plainly is as good as what the program remembered.
+    if later.confidence < (min(earlier.confidence, PLAINLY_STATED) if source.role == "user" else earlier.confidence):
+        return "The change is stated with less confidence."
+    if source is later.source and later.valid_from and earlier.created_at - later.valid_from > _LONG_BEFORE:
+        return "The change is dated years before the other statement was made."
+    return None
 
 
 def _stated_change(earlier: Record, later: Record, source: Source, relate: Relate) -> str | None:
@@ -130,7 +139,7 @@ def _stated_change(earlier: Record, later: Record, source: Source, relate: Relat
         # One record may have been said both as "I live in Lima" and as "I moved to Lima".
         spoken = relate(earlier.text, source.quote)
         relation, reason = spoken if spoken[0] in _OPPOSED else (relation, reason)
-    return reason if relation is Relation.CHANGE and _may_replace(later, earlier) else None
+    return reason if relation is Relation.CHANGE and not _obstacle(earlier, later, source) else None
 
 
 def _ending(new: Record, old: Record, relate: Relate) -> _Ending | None:
@@ -151,7 +160,7 @@ def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str 
     earlier, later = (old, new) if old.created_at <= new.created_at else (new, old)
     relation, reason = relate(earlier.text, later.text)
     if relation is Relation.CHANGE:
-        return "The change is stated with less confidence."
+        return _obstacle(earlier, later, later.source) or reason
     return reason if relation is Relation.CONFLICT else None
 
 

@@ -41,7 +41,7 @@ _LABELLED = [
     )
 ]
 _CARD = re.compile(
-    r"(?<![0-9A-Za-z_+/=#-])(?<!\d\.)(?=[2-6])"
+    r"(?<![0-9A-Za-z_+/=#-])(?<!\d\.)"
     r"(?:(\d{4}([ .\xa0-]?)\d{4}\2\d{4}\2\d{4})(?:\2\d{3})?|\d{4}([ -]?)\d{6}\3\d{4,5})(?![0-9A-Za-z_])"
 )
 _VALUE = re.compile(
@@ -52,6 +52,7 @@ _PLACEHOLDER = re.compile(
     r"\[redacted\]|[<{$%]\{?[A-Za-z_ -]+[>}%]*$|[*x•.]+$|your[_-]|[A-Za-z_.]+[(\[]|(?:self|os|request|process)\.", re.I
 )
 _PASSPHRASE_WORDS = 4
+_CARD_LABEL_REACH = 24
 
 
 def redact(text: str) -> str:
@@ -123,12 +124,15 @@ def _hide(text: str, spans: list[tuple[int, int]]) -> str:
 
 
 def _hide_card(match: re.Match[str]) -> str:
+    before = match.string[max(0, match.start() - _CARD_LABEL_REACH) : match.start()]
+    # A mistyped number fails the check, and is still nearly all of a real one.
+    is_named = any(_cue(code, "card").search(before) for code in present(before))
     # Three more digits are part of a long number, or else the security code.
-    return REDACTED if _is_card(match[0]) or (match[1] and match[2] and _is_card(match[1])) else match[0]
+    return REDACTED if is_named or _is_card(match[0]) or (match[1] and match[2] and _is_card(match[1])) else match[0]
 
 
 def _is_card(number: str) -> bool:
     digits = [int(sign) for sign in number if sign.isdecimal()]
-    if len(digits) < 16 and number[:2] not in {"30", "34", "36", "37", "38"}:
+    if not 2 <= digits[0] <= 6 or (len(digits) < 16 and number[:2] not in {"30", "34", "36", "37", "38"}):
         return False
     return (sum(digits[::-2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[-2::-2])) % 10 == 0

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from langmem_nodes.saving.candidates import Said
+from langmem_nodes.saving.rules.claims import claims
 from langmem_nodes.saving.rules.prose import mask_quotes, own_sentences
 from langmem_nodes.saving.rules.relate import differences
 from langmem_nodes.text.dates import find_dates
@@ -14,6 +15,7 @@ from langmem_nodes.text.terms import terms
 _WITH_QUOTE = 0.3
 """The share of a statement's terms that must be in the message when the model quoted it. It may have paraphrased."""
 _WITHOUT_QUOTE = 0.6
+_ROOT = 5
 _NAMES_FOR_THE_USER = "user assistant пользователь 用户 사용자"
 _NUMBER = re.compile(r"\d+")
 _NAME = re.compile(r"(?<=[^\W_] )[A-ZÀ-ÞА-ЯЁ][^\W\d_]+")
@@ -104,14 +106,21 @@ def _bears_out(text: str, source: str, share: float, at: datetime) -> bool:
         told = (other for ahead in (False, True) for other in find_dates(source, at, ahead=ahead))
         if any(date.start <= other.start and other.end <= date.end for other in told):
             text = text[: date.span[0]].ljust(date.span[1]) + text[date.span[1] :]
-    if shared(text, source) < share:
+    if shared(text, source) < share or not _values_heard(text, source):
         return False
     numbers = set(_NUMBER.findall(source)) | set(_NUMBER.findall(re.sub(r"(?<=\d)[, ](?=\d{3})", "", source)))
     names = _terms(" ".join(_NAME.findall(text)))
     heard = set(terms(source))
     # "Postgres" bears out "PostgreSQL".
-    starts = {term[:5] for term in heard}
-    return set(_NUMBER.findall(text)) <= numbers and all(name in heard or name[:5] in starts for name in names)
+    starts = {term[:_ROOT] for term in heard}
+    return set(_NUMBER.findall(text)) <= numbers and all(name in heard or name[:_ROOT] in starts for name in names)
+
+
+def _values_heard(text: str, source: str) -> bool:
+    """The words "I like rowing" are half of "I like opera", but not the one that matters."""
+    heard, plain = set(terms(source)), source.casefold()
+    values = (terms(claim.value) for claim in claims(text) if claim.stands_alone)
+    return all(any(term in heard or term[:_ROOT] in plain for term in value) for value in values if value)
 
 
 def _flipped(text: str, quote: str, message: str) -> bool:

@@ -13,7 +13,7 @@ from contextvars import Context
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from langmem_nodes.errors import RunError
+from langmem_nodes.errors import RunError, UnavailableError
 from langmem_nodes.recall.deadline import DATABASE, STORE, limited
 from langmem_nodes.saving import pipeline, routing
 from langmem_nodes.saving.conversation import Batch, unsaved
@@ -28,6 +28,12 @@ from langmem_nodes.turns.waiting import in_time
 logger = logging.getLogger(__name__)
 
 _LONGEST_WAIT = 15
+
+
+def to_save(turn: Turn) -> list[Batch]:
+    """The messages of the turn's thread that are not saved yet."""
+    stateless = not (turn.run and turn.run.resumable)
+    return unsaved(turn.view, turn.own_messages, turn.thread_id, whole_thread=True, stateless=stateless)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,7 +73,7 @@ class Held:
                     self._save(save)
                 except erasure.ErasedError:
                     pass
-                except RunError:
+                except UnavailableError:
                     raise
                 except Exception:
                     logger.exception("A save that was waiting for the store cannot be made.")
@@ -133,5 +139,5 @@ def _batches(view: View, save: _Save) -> list[Batch]:
         erases = [view.backend.store.get(erasure.EPOCHS, key, refresh_ttl=False) for key in erasure.keys(view.owner)]
     if any(erase and erase.updated_at.timestamp() >= save.held_at for erase in erases):
         return []
-    batches = unsaved(view, save.turn.own_messages, save.turn.thread_id, whole_thread=True)
+    batches = to_save(save.turn)
     return [replace(batch, said=[replace(said, at=save.said_at) for said in batch.said]) for batch in batches]

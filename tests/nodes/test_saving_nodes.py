@@ -86,6 +86,20 @@ def test_a_replayed_turn_saves_nothing_twice(memory):
     assert [len(record.sources) for record in memory.user("ada").records()] == [1]
 
 
+@pytest.mark.parametrize("save", ["inline", "background"])
+def test_history_sent_again_to_a_graph_with_no_checkpointer_is_saved_once(make_memory, clock, save):
+    memory = make_memory(InMemoryStore(), settings={"save": save})
+    graph, history = build(memory, checkpointer=None), [("user", "I like tea"), ("assistant", "Good.")]
+    for text in ("I live in Oslo", "I moved to Lima", "I like tea", "Any news?"):
+        clock.advance(days=1)
+        graph.invoke({"messages": [*history, ("user", text)]}, context=ADA)
+        history += [("user", text), ("assistant", "Noted.")]
+    memory.flush()
+    ada = memory.user("ada")
+    assert {record.text: len(record.sources) for record in ada.records()} == {"I like tea": 2, "I moved to Lima": 1}
+    assert [message.text for message in ada.records(kinds=["message"])] == [text for _, text in history]
+
+
 def test_saving_waits_while_a_tool_call_is_open(memory):
     state = say(build(memory, reply=AIMessage("", tool_calls=[{"name": "f", "args": {}, "id": "1"}])), "I like tea")
     assert ("waiting" in state["memory_saved"]["default"], texts(memory)) == (True, [])

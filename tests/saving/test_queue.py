@@ -8,9 +8,10 @@ import pytest
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
+from benchmarks.saving import backlog
 from langmem_nodes import Memory, QdrantStore, UnavailableError
 from langmem_nodes.saving import jobs
-from tests.support.model_script import memories, pairs
+from tests.support.model_script import memories
 from tests.support.model_server import HANG, Refuse
 
 SLOW = {"retry_seconds": 1000, "poll_seconds": 1000}
@@ -160,24 +161,13 @@ def test_turns_stop_waiting_for_a_model_that_keeps_hanging(make_memory, scripted
     assert (len(model.prompts), queue(ada)["depth"]) == (2, 4)
 
 
-def test_a_backlog_neither_floods_the_model_nor_revives_old_facts(make_memory, scripted, clock):
-    def read(prompt):
-        return {"verdicts": []} if pairs(prompt) else memories(("The user lives in Oslo", "I live in Oslo"))
-
-    model = scripted(RuntimeError("down"))
-    memory = make_memory(InMemoryStore(), model=model, settings=options(**SLOW))
-    ada = memory.user("ada")
-    for text in ("I live in Oslo", *(f"Question {number}?" for number in range(60)), "I moved to Lima"):
-        clock.advance(minutes=1)
-        ada.observe(text)
-    memory.flush()
-    assert (len(model.prompts) <= 12, queue(ada)["depth"], texts(ada)) == (True, 62, ["I moved to Lima"])
-    model.replies = [read]
-    memory.flush()
-    assert (queue(ada)["depth"], [r.text for r in ada.records(status=None)]) == (
-        0,
-        ["I live in Oslo", "I moved to Lima"],
-    )
+def test_a_backlog_neither_floods_the_model_nor_revives_old_facts():
+    result = backlog(InMemoryStore(), saves=90, users=6)
+    assert (result.queued, result.left, result.right) == (90, 0, 6)
+    assert result.calls_in_outage < 30
+    # One call reads each save, and one more judges each user's late statement.
+    assert 90 <= result.calls_after <= 96
+    assert result.most_at_once <= 4
 
 
 def test_what_is_forgotten_while_the_model_is_down_is_not_read_again(make_memory, scripted):

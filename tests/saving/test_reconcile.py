@@ -67,6 +67,21 @@ def test_a_change_at_lower_confidence_is_only_flagged(ada):
     assert ada.get(old.id).disputes == (receipt.record.id,)
 
 
+@pytest.mark.parametrize("days", [(0, 1), (1, 0)], ids=["in order", "remembered late"])
+def test_the_users_own_word_replaces_what_the_program_remembered(ada, clock, days):
+    first, second = clock.now, clock.now + timedelta(days=1)
+    steps = [lambda: ada.remember("I live in Oslo", at=first), lambda: ada.observe("I moved to Lima", at=second)]
+    for day in days:
+        steps[day]()
+    assert [(record.text, record.disputes) for record in ada.records()] == [("I moved to Lima", ())]
+
+
+def test_a_change_dated_years_before_the_other_statement_is_only_flagged(ada):
+    ada.observe("I live in Oslo")
+    (receipt,) = ada.observe("In 1998 I moved to Rome")
+    assert (receipt.action, "dated years before" in receipt.reason, len(ada.records())) == ("flagged", True, 2)
+
+
 def test_a_stated_change_settles_an_earlier_dispute(ada):
     for text in ("I live in Oslo", "I live in Lima", "I moved to Lima"):
         ada.remember(text)

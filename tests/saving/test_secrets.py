@@ -37,6 +37,12 @@ SECRETS = [
     ("제 비밀번호는 {}이에요", "tiger77"),
     ("pay with {}.", "4111 1111 1111 1111"),
     ("card {} 12/27", "5555-5555-5555-4444"),
+    ("my card number is {}", "1234 5678 9012 3456"),
+    ("номер карты {}", "4111 1111 1111 1112"),
+    ("export DB_PASS={}", "letmein7"),
+    ("password - {}", "zebra77"),
+    ("My password, by the way, is {}", "kitten99"),
+    ("the login is admin / {}", "hunter22"),
     ("amex {}", "3782 822463 10005"),
     ("卡号{}谢谢", "4242424242424242"),
 ]

@@ -29,6 +29,9 @@ def say(scope, clock, *messages):
         ("I like jazz", "I don't like jazz any more"),
         ("I live in Oslo", "I moved to Lima"),
         ("I work at Acme", "I work at Initech now"),
+        ("Я живу в Москве", "Я переехала в Казань"),
+        ("我住在北京", "我搬到上海了"),
+        ("저는 서울에 살아요", "부산으로 이사했어요"),
     ],
 )
 @pytest.mark.parametrize("newest_first", [False, True])
@@ -58,9 +61,10 @@ def test_a_stated_change_replaces_and_keeps_history(ada, old, new, newest_first)
         ("I eat meat", "My cousin is vegan", "saved"),
     ],
 )
-def test_similar_is_not_the_same(ada, first, second, action):
-    ada.remember(first)
-    assert ada.remember(second).action in ([action] if action else ["saved", "flagged"])
+@pytest.mark.parametrize("explicit", [False, True])
+def test_similar_is_not_the_same(ada, first, second, action, explicit):
+    *_, receipt = (ada.remember(text) if explicit else ada.observe(text)[0] for text in (first, second))
+    assert receipt.action in ([action] if action else ["saved", "flagged"])
     assert texts(ada) == ([first] if action == "reinforced" else sorted([first, second]))
 
 
@@ -152,11 +156,12 @@ def test_a_message_over_the_limit_is_refused_and_the_rest_saved(make_memory):
 def test_secrets_reach_no_file(make_memory, tmp_path):
     memory, key = make_memory(), "sk-proj-" + "a1B2c3D4" * 5
     receipts = memory.user("ada").observe(f"My API key is {key}. My card is 4111 1111 1111 1111. I like tea.")
+    receipts += memory.user("ada").observe("Remember that my password is hunter2")
     receipts.append(memory.user("ada").remember(f"The deploy key {key} expires in May"))
     memory.close()
     files = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"I like tea" in files
-    for secret in (key, "4111 1111"):
+    for secret in (key, "4111 1111", "hunter2"):
         assert secret not in str(receipts)
         assert secret.encode() not in files
 

@@ -61,6 +61,7 @@ def test_an_accepted_proposal_is_the_users_decision(using):
         ("I take 10 mg of Zoloft", "take 10 mg"),
         ("I like jazz", "like jazz"),
         ("I like jazz", None),
+        ("I take aspirin", "I take 10 mg"),
         ("I live in Kyoto", "I lived in Kyoto"),
         ("I am a pilot", "I am a pilot"),
         ("I am a pilot", None),
@@ -133,6 +134,11 @@ def test_rules_take_over_from_a_bad_answer_and_the_receipt_says_so(using, reply)
     (receipt,) = ada.observe("I like tea")
     assert (receipt.action, "Rules took over" in receipt.reason, len(model.prompts)) == ("saved", True, 1)
     assert "Rules took over" in ada.observe("What is the capital of Peru?")[0].reason
+
+
+def test_a_maybe_stays_pending_when_the_model_calls_it_a_decision(using):
+    ada, _ = using(memories(("We will drop the free plan", "drop the free plan", {"kind": "decision"})))
+    assert [receipt.action for receipt in ada.observe("Maybe we should drop the free plan")] == ["pending"]
 
 
 def test_rules_read_the_rest_of_a_cut_answer(using):

@@ -8,7 +8,7 @@ def scripted():
     """`scripted(reply, ...)` builds a chat model; see `ScriptedModel`."""
     from tests.support.model_script import ScriptedModel
 
-    return lambda *replies, **options: ScriptedModel(replies=list(replies), **options)
+    return lambda *replies, **options: ScriptedModel(replies=list(replies or ["Noted."]), **options)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -22,6 +23,8 @@ class ScriptedModel(BaseChatModel):
     delay: float = 0
     prompts: list[str] = Field(default_factory=list)
     """The text of each call so far."""
+    waiting: list[None] = Field(default_factory=list)
+    most_at_once: int = 0
 
     @property
     def _llm_type(self):
@@ -29,13 +32,24 @@ class ScriptedModel(BaseChatModel):
 
     def _generate(self, messages, stop=None, run_manager=None, **kwargs):
         prompt, reply = self._next(messages)
-        time.sleep(self.delay)
+        with self._counted():
+            time.sleep(self.delay)
         return _result(prompt, reply)
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **kwargs):
         prompt, reply = self._next(messages)
-        await asyncio.sleep(self.delay)
+        with self._counted():
+            await asyncio.sleep(self.delay)
         return _result(prompt, reply)
+
+    @contextmanager
+    def _counted(self):
+        self.waiting.append(None)
+        self.most_at_once = max(self.most_at_once, len(self.waiting))
+        try:
+            yield
+        finally:
+            self.waiting.pop()
 
     def _next(self, messages):
         prompt = "\n\n".join(message.text for message in messages)

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import lru_cache
 
 from langmem_nodes.saving.rules.clauses import Clause, clauses
 from langmem_nodes.saving.rules.grammar import Features, Grammar, grammar
+from langmem_nodes.text.dates import find_dates
 from langmem_nodes.text.language import detect
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import stem
@@ -14,6 +16,9 @@ from langmem_nodes.text.terms import stem
 Words = tuple[str, ...]
 
 SPEAKER = "user"
+SOME_DAY = datetime(2001, 1, 17, tzinfo=UTC)
+"""Relative dates are compared as seen from one day; any day will do."""
+
 _TOKEN = re.compile(
     r"[a-z]+-?\d[a-z\d-]*|(?<![\w-])-\d+(?:\.\d+)?|\d+(?:[.:/-]\d+)*|[㐀-鿿]|[가-힣]+|[^\W\d_㐀-鿿가-힣]+[+#]*|[%$€£¥₽₩<>+]"
 )
@@ -80,6 +85,9 @@ def _claim(clause: Clause, rules: Grammar) -> Claim:
         features |= {"many"}
     elif "speaker" not in features and clause.frame and "copular" in features and rules.cue("only_one").search(subject):
         features |= {"one"}
+    if "result" in features and "dated" in features and features.isdisjoint({"copular", "choice"}):
+        # In "I moved to Lima in 2010" the date says when it changed, and is no part of the value.
+        value = _undated(value, rules) or ("" if "habit" in features else value)
     dropped = head(value, rules) if "drops" in features else ""
     if swap := rules.cue("replaces").search(value):
         dropped = next(filter(None, swap.groups()), "")
@@ -98,6 +106,12 @@ def _claim(clause: Clause, rules: Grammar) -> Claim:
         rules=rules,
         stands_alone=clause.kind is not None and clause.link != "because" and "refers_back" not in features,
     )
+
+
+def _undated(value: str, rules: Grammar) -> str:
+    for start, end in sorted((date.span for date in find_dates(value, SOME_DAY)), reverse=True):
+        value = rules.cue("before_date").sub("", value[:start]) + value[end:]
+    return value.strip()
 
 
 def head(value: str, rules: Grammar) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from langmem_nodes.records import Kind
-from langmem_nodes.saving.candidates import Candidate, Said
+from langmem_nodes.saving.candidates import PLAINLY_STATED, Candidate, Said
 from langmem_nodes.saving.rules.clauses import Clause, clauses
 from langmem_nodes.saving.rules.grammar import Grammar, grammar
 from langmem_nodes.saving.rules.prose import mask_quotes, own_sentences
@@ -17,8 +17,6 @@ from langmem_nodes.text.terms import terms
 
 __all__ = ["agrees", "extract", "is_small_talk"]
 
-# One figure for all that is sure, because a change only replaces a record of no higher confidence.
-_SURE = 0.95
 _TENTATIVE = 0.6
 _EXPLICIT_IMPORTANCE = 0.7
 _LONGEST_STATEMENT = 700
@@ -206,7 +204,7 @@ def _candidate(statement: _Statement, said: Said) -> Candidate:
     return Candidate(
         text=text,
         kind=statement.kind,
-        confidence=_TENTATIVE if statement.kind is Kind.THOUGHT else _SURE,
+        confidence=_TENTATIVE if statement.kind is Kind.THOUGHT else PLAINLY_STATED,
         importance=statement.importance,
         said_id=said.id,
         quote=quote,

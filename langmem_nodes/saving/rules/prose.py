@@ -3,7 +3,7 @@
 import re
 
 from langmem_nodes.saving.rules.grammar import grammar
-from langmem_nodes.text.language import present
+from langmem_nodes.text.language import detect, present
 from langmem_nodes.text.sentences import sentences
 
 _FENCED = re.compile(r'(```|~~~|""").*?(?:\1|\Z)', re.DOTALL)
@@ -23,7 +23,9 @@ _QUOTED = re.compile(
 )
 _TURN = re.compile(r"^([^\W\d][\w ]{0,20})[:：] ?\S[^\n]*", re.MULTILINE)
 _BULLET = re.compile(r"(?:[-*•]|\d{1,2}[.)])\s+")
+_WORD = re.compile(r"\w")
 _HIDDEN = "□"
+_INTERJECTION = len("haha, ")
 
 
 def mask_quotes(text: str) -> str:
@@ -41,10 +43,16 @@ def own_sentences(text: str) -> list[tuple[int, int]]:
             text = "\n" * about_the_above.end() + text[about_the_above.end() :]
         if handed_over := rules.cue("hands_over").search(text):
             text = text[: handed_over.start()]
-    spans = []
+    spans: list[tuple[int, int]] = []
     for start, end in sentences(text):
-        bullet = _BULLET.match(text, start, end)
-        spans.append((bullet.end() if bullet else start, end))
+        first = bullet.end() if (bullet := _BULLET.match(text, start, end)) else start
+        if joke := grammar(detect(text[first:end])).cue("retracts").search(text, first, end):
+            # "Just kidding" takes back what stands before it, in its own sentence or else in the last.
+            if joke.start() - first <= _INTERJECTION:
+                del spans[-1:]
+            first = rest.start() if (rest := _WORD.search(text, joke.end(), end)) else end
+        if first < end:
+            spans.append((first, end))
     return spans
 
 

@@ -64,7 +64,7 @@ def _adds_nothing(earlier: str, later: str) -> bool:
 
 def _is_history(claim: Claim) -> bool:
     """It tells of something that happened, unlike "I moved to Lima", which also tells how things are."""
-    return claim.has("past") and not claim.has("result")
+    return claim.has("past") and (claim.has("bygone") or not claim.has("result"))
 
 
 def _repeats(old: Claim, new: Claim) -> bool:
@@ -92,6 +92,9 @@ def _clash(old: Claim, new: Claim) -> str | None:
         comparable = old.attribute == new.attribute or (new.has("change") and old.has("listable", "habit", "option"))
         if comparable and new.dropped in old.heads | old.items and (new.has("change") or old.has("choice", "one")):
             return "replaces the earlier value"
+    # "I left Oslo" and "I left Acme" read alike: only the earlier statement tells a home from an employer.
+    if new.has("leaves") and old.has("one") and not old.has("negative") and new.heads and new.heads == old.heads:
+        return "says the opposite"
     if old.attribute != new.attribute or new.has("future", "would", "hedge"):
         return None
     if new.has("former"):
@@ -133,6 +136,8 @@ def _other_value(old: Claim, new: Claim) -> str | None:
         return "reverses the choice"
     if old.has("copular") and not old.has("named", "speaker") and _other_name(old, new):
         return "gives another name"
+    if old.has("main") and new.has("main") and new.has("change") and not _within(old.words, new.words):
+        return "gives another value"
     exclusive = old.has("copular", "order") or (old.has("choice") and new.has("choice"))
     return "picks another of the same sort" if (exclusive or _takes_over(new)) and _rivals(old, new) else None
 
@@ -141,7 +146,11 @@ def _other_name(old: Claim, new: Claim) -> bool:
     """Both values are just a name, in the same role: "in Berlin" and "in Munich"."""
     a, b = _NAME.match(old.value), _NAME.match(new.value)
     is_short = max(len(old.words), len(new.words)) <= _LONGEST_NAME
-    return bool(a and b and a[1] == b[1]) and is_short and not _within(old.words, new.words)
+    return (
+        bool(a and b and (a[1] == b[1] or (a[1] and new.has("result"))))
+        and is_short
+        and not _within(old.words, new.words)
+    )
 
 
 def _takes_over(claim: Claim) -> bool:
@@ -171,7 +180,7 @@ def _other_amount(old: Claim, new: Claim) -> bool:
     rest = [set(_without_amount(claim.words, claim)) for claim in (old, new)]
     if old.has("copular") and all(claim.rules.cue("amount").match(claim.value) for claim in (old, new)):
         return rest[0] <= rest[1] or rest[1] <= rest[0]
-    return rest[0] == rest[1] and not _is_label(new)
+    return rest[0] == rest[1] and ({"owned", "copular"} <= new.features or not _is_label(new))
 
 
 def _without_amount(value: Words, claim: Claim) -> Words:

@@ -1,10 +1,10 @@
 """Checks on the words of two texts, which hold whatever a model or an embedding says of them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 
-from langmem_nodes.saving.rules.claims import SPEAKER, Claim, claims, head, is_number, words
+from langmem_nodes.saving.rules.claims import SOME_DAY, SPEAKER, Claim, claims, head, is_number, words
 from langmem_nodes.saving.rules.grammar import grammar
 from langmem_nodes.text.dates import find_dates
 from langmem_nodes.text.language import detect
@@ -12,8 +12,6 @@ from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import stop_words, terms
 
 _CAPITALISED = re.compile(r"(?<![A-Za-zА-Яа-яЁё])[A-ZА-ЯЁ][^\W\d_가-힣㐀-鿿]+")
-# Relative dates are compared as seen from one day; any day will do.
-_SOME_DAY = datetime(2001, 1, 17, tzinfo=UTC)
 _SHORT_VALUE = 3
 _SHARE_OF_LONG_VALUE = 0.6
 
@@ -64,7 +62,7 @@ def _covers(value: set[str], heard: set[str]) -> bool:
 @lru_cache(maxsize=4096)
 def _dates(text: str) -> tuple[frozenset[tuple[datetime, datetime]], str]:
     """The periods that the text names, and the text without them."""
-    found = find_dates(text, _SOME_DAY)
+    found = find_dates(text, SOME_DAY)
     edges = [0, *(edge for date in found for edge in date.span), len(text)]
     rest = " ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     return frozenset((date.start, date.end) for date in found), rest

@@ -137,6 +137,23 @@ def test_small_talk_and_agreement():
     assert not any(map(agrees, ["Yes, but not yet", "Sure?", "Yesterday was fine", "no", "да нет", "예산이 부족해요"]))
 
 
+@pytest.mark.parametrize(
+    ("text", "statements"),
+    [
+        ("I like tea. I own a yacht. Just kidding!", ["I like tea."]),
+        ("I'm a doctor. jk, I'm a nurse", ["I'm a nurse"]),
+        ("I like tea. I own a yacht, just kidding", ["I like tea."]),
+    ],
+)
+def test_a_joke_takes_back_only_what_it_follows(text, statements):
+    assert [candidate.text for candidate in found(text)] == statements
+
+
+@pytest.mark.parametrize("text", ["I have " + "totally " * 45, "I find it " + "totally " * 45, "哈" * 300, "уже " * 90])
+def test_a_word_that_a_list_matches_in_two_ways_can_be_repeated(text):
+    assert found(f"{text}x") == []
+
+
 WORDS = sorted({word for _, text in MESSAGES for word in text.split(" ")})
 
 
