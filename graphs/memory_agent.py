@@ -12,11 +12,10 @@ SYSTEM = "You are a helpful assistant. Answer briefly."
 
 def build(memory: Memory, model: BaseChatModel | None) -> StateGraph:
     def route(state: MemoryState) -> str:
-        return "context_assemble" if state["memory_managed"]["default"].get("action") == "none" else "reply"
+        return "context_assemble" if state["memory_managed"]["default"]["action"] == "none" else "reply"
 
     def reply(state: MemoryState):
-        report = state["memory_managed"]["default"]
-        text = report.get("reply") or f"Memory is unavailable: {report['error']}"
+        text = state["memory_managed"]["default"]["reply"]
         # `lc_source` marks a message as written by the program, so that it is not remembered as the assistant's.
         return {"messages": [AIMessage(text, additional_kwargs={"lc_source": "manage_memory"})]}
 

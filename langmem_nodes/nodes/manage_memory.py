@@ -14,10 +14,12 @@ from langmem_nodes.records import Action, Kind, Record, Source, Status
 from langmem_nodes.saving import gate, pipeline
 from langmem_nodes.saving.candidates import Candidate, Said
 from langmem_nodes.saving.conversation import clean, unsaved
-from langmem_nodes.saving.marks import roots
 from langmem_nodes.saving.rules.extract import extract
 from langmem_nodes.steps import Steps
 from langmem_nodes.text.messages import role_of, turn_start
+from langmem_nodes.tiers import log
+from langmem_nodes.tiers.access import AccessCounts
+from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.summaries import Purpose
 from langmem_nodes.turns.turn import Turn
 from langmem_nodes.upkeep import requests, wording
@@ -26,6 +28,8 @@ from langmem_nodes.upkeep.forgetting import forgotten_at
 from langmem_nodes.upkeep.requests import Request
 
 _KEY = "memory_managed"
+_GUESSES = 3
+_DOWN = "Memory is unavailable, so I could not do that. Please ask again later."
 
 
 def manage_memory(
@@ -36,24 +40,37 @@ def manage_memory(
     Its report, under `memory_managed`, has `action` ("none" for any other message) and a `reply` to show. Before a
     forget it pauses with `interrupt()`, and acts only when resumed with a yes. That needs a checkpointer.
     """
-    return Node(memory, _manage, name=name or "manage_memory", key=_KEY, agent=agent, messages_key=messages_key)
+    name = name or "manage_memory"
+    return Node(memory, _manage, name=name, key=_KEY, agent=agent, messages_key=messages_key, failed=_failed)
 
 
 def _manage(turn: Turn) -> Steps[Update]:
+    text, problems = _asked(turn), list[str]()
+    report = (yield from _serve(turn, text, wording.Writer(turn.services, problems))) if text else {}
+    return {_KEY: {"action": "none", **report, **({"problems": problems} if problems else {})}}
+
+
+def _failed(turn: Turn, _why: str) -> Outcome:
+    """Ordinary chat goes on to the agent, and a request is told that it was not done."""
+    request = requests.by_rules(_asked(turn))
+    return {"action": request.action, "reply": _DOWN} if request and request.sure else {"action": "none"}
+
+
+def _asked(turn: Turn) -> str:
     start = turn_start(turn.messages)
-    text = "" if start is None else clean(str(turn.messages[start].text).strip(), turn.services.settings)
-    problems: list[str] = []
-    writer = wording.Writer(turn.services, problems)
-    request = requests.by_rules(text)
-    dialogue = Dialogue(turn) if text else None
-    if dialogue and dialogue.resumed:
-        request = Request(dialogue.resumed, "")
-    elif text and not request:
+    return "" if start is None else clean(str(turn.messages[start].text).strip(), turn.services.settings)
+
+
+def _serve(turn: Turn, text: str, writer: wording.Writer) -> Steps[Outcome]:
+    """The report, which is empty if the message is no request. The model reads only what the rules cannot place."""
+    dialogue = Dialogue(turn)
+    request = Request(dialogue.resumed, "") if dialogue.resumed else requests.by_rules(text)
+    outcome = (yield from _do(turn, request, dialogue, writer)) if request else {}
+    if not request or not (outcome.get("found", True) or request.sure):
         request = yield from requests.by_model(text, writer)
-    outcome = (yield from _do(turn, request, dialogue, writer)) if request and dialogue else {}
-    if not request or not (outcome.pop("found", True) or request.sure):
-        request, outcome = Request("none", ""), {}
-    return {_KEY: {"action": request.action, **outcome, **({"problems": problems} if problems else {})}}
+        outcome = (yield from _do(turn, request, dialogue, writer)) if request else {}
+    outcome.pop("found", None)
+    return {"action": request.action, **outcome} if request else {}
 
 
 def _do(turn: Turn, request: Request, dialogue: Dialogue, writer: wording.Writer) -> Steps[Outcome]:
@@ -65,38 +82,52 @@ def _do(turn: Turn, request: Request, dialogue: Dialogue, writer: wording.Writer
         case "save":
             return (yield from _save(turn, request.about))
         case "aggregate":
-            return (yield from _aggregate(turn, request.about, writer))
-    records = managing.search(turn, request.about, turn.view.settings.upkeep.choices)
-    reply = "\n".join(["I remember:", *(f"- {line(record)}" for record in records)])
+            return (yield from _aggregate(turn, request, writer))
+    return _search(turn, request)
+
+
+def _search(turn: Turn, request: Request) -> Outcome:
+    settings, wish = turn.view.settings.upkeep, Wish.read(request.about, turn.view.now())
+    found = [] if wish.bare and not request.sure else managing.current(turn, request.about, loosely=request.loosely)
+    # Recall also has documents and what the tenant shares, but it is generous: its best will do for a person.
+    records = found or (managing.search(turn, request.about, _GUESSES) if request.sure else [])
+    shown = records[: settings.listed]
+    for space in () if wish.bare else turn.view.spaces:
+        turn.services.part(AccessCounts).touch(space, found[: settings.listed], turn.view.now())
+    more = [f"There are {len(records) - len(shown)} more."] * (len(records) > len(shown))
+    reply = "\n".join(["I remember:", *(f"- {line(record)}" for record in shown), *more])
     reply = reply if records else "I remember nothing about that."
-    return {"found": bool(records), "records": [brief(record) for record in records], "reply": reply}
+    return {"found": bool(records), "records": [brief(record) for record in shown], "reply": reply}
 
 
 def _to_forget(turn: Turn, request: Request) -> list[Record]:
-    found = find(turn.view, request.about, managing.FORGETTABLE, loosely=request.sure)
-    if _is_bare(turn, request.about) and "every" not in request.about.casefold():
-        # "Forget that" is about the message before.
-        before = _previous(turn.messages)
-        found = [r for r in found if before and any(s.message_id == before.id for s in r.sources)] or found
-    return found
+    view, before = turn.view, _previous(turn.messages)
+    if request.about:
+        vague = Wish.read(request.about, view.now()).bare and not request.sure
+        return [] if vague else find(view, request.about, managing.FORGETTABLE, loosely=request.loosely)
+    if not before:
+        return []
+    # "Forget that" is about the message before: what it looked up, or what was saved from it, or else its words.
+    if (asked := requests.by_rules(str(before.text))) and asked.action == "search":
+        return find(view, asked.about, managing.FORGETTABLE, loosely=asked.loosely)
+    records = find(view, "", managing.FORGETTABLE)
+    saved = [record for record in records if any(source.message_id == before.id for source in record.sources)]
+    if saved or not (request.sure and before.id):
+        return saved
+    logged = view.own.scan(Section.LOG, {"role": "user", "status": str(Status.ACTIVE)})
+    return log.whole(passage for passage in logged if passage.source.message_id == before.id)
 
 
 def _to_restore(turn: Turn, request: Request) -> list[Record]:
-    forgotten = find(turn.view, request.about, (Status.FORGOTTEN,), loosely=request.sure)
-    if not _is_bare(turn, request.about):
-        return forgotten or find(turn.view, request.about, (Status.ARCHIVED,), loosely=request.sure)
+    forgotten = find(turn.view, request.about, (Status.FORGOTTEN,), loosely=request.loosely)
+    if not Wish.read(request.about, turn.view.now()).bare:
+        return forgotten or find(turn.view, request.about, (Status.ARCHIVED,), loosely=request.loosely)
     # A bare "undo" means the latest forget; unless it says so, only straight after the request for that.
     before = _previous(turn.messages)
     asked = requests.by_rules(str(before.text)) if before else None
     if not (request.sure or (asked and asked.action == "forget")):
         return []
-    latest = max((forgotten_at(record) or record.said_at for record in forgotten), default=None)
-    return [record for record in forgotten if forgotten_at(record) == latest]
-
-
-def _is_bare(turn: Turn, about: str) -> bool:
-    wish = Wish.read(about, turn.view.now())
-    return not (roots(wish.words) or wish.kinds or wish.periods)
+    return [record for record in forgotten if forgotten_at(record) == forgotten_at(forgotten[0])]
 
 
 def _previous(messages: Sequence[BaseMessage]) -> BaseMessage | None:
@@ -109,8 +140,11 @@ def _save(turn: Turn, about: str) -> Steps[Outcome]:
     # The rules say what kind it is. With the message as its source, `auto_save` sees that it is saved already.
     read = said[0] if said else Said(id="", role="user", text=about, at=view.now())
     found = [candidate for candidate in extract(read) if candidate.explicit]
+    if not found:
+        kind = next((c.kind for c in extract(replace(read, text=about)) if c.kind is not Kind.THOUGHT), Kind.FACT)
+        found = [Candidate(text=about, kind=kind, quote=about, confidence=managing.STATED)]
     receipts = []
-    for candidate in found or [Candidate(text=about, quote=about, confidence=managing.STATED)]:
+    for candidate in found:
         where = {"thread_id": turn.thread_id, "message_id": message.id, "agent": view.owner.agent}
         source = Source(at=view.now(), role="user", speaker=read.speaker, quote=candidate.quote, **where)
         record = gate.to_record(replace(candidate, explicit=True), replace(source, log_id=read.id or None), view.owner)
@@ -124,10 +158,10 @@ def _save(turn: Turn, about: str) -> Steps[Outcome]:
     return {"receipts": [receipt.to_json() for receipt in receipts], "reply": "\n".join(replies)}
 
 
-def _aggregate(turn: Turn, about: str, writer: wording.Writer) -> Steps[Outcome]:
-    view, kinds = turn.view, Wish.read(about, turn.view.now()).kinds
-    found = find(view, about, (Status.ACTIVE, Status.ARCHIVED), loosely=False)[::-1]
-    found = [record for record in found if record.kind in (kinds or set(Kind) - {Kind.SUMMARY, Kind.LESSON})]
+def _aggregate(turn: Turn, request: Request, writer: wording.Writer) -> Steps[Outcome]:
+    view, kinds = turn.view, Wish.read(request.about, turn.view.now()).kinds
+    found = managing.current(turn, request.about, loosely=request.loosely, statuses=(Status.ACTIVE, Status.ARCHIVED))
+    found = [record for record in found[::-1] if record.kind in (kinds or set(Kind) - {Kind.SUMMARY, Kind.MESSAGE})]
     if not found:
         return {"found": False, "counts": {}, "reply": "I remember nothing like that."}
     counts, dates = Counter(str(record.kind) for record in found), sorted(brief(record)["date"] for record in found)
@@ -135,4 +169,5 @@ def _aggregate(turn: Turn, about: str, writer: wording.Writer) -> Steps[Outcome]
     summary = yield from writer.write(wording.blank(view, "", Purpose.DIGEST, latest, "", view.now()), latest)
     period = f"on {dates[0]}" if dates[0] == dates[-1] else f"from {dates[0]} to {dates[-1]}"
     reply = f"{managing.counted(counts)}, {period}.\n{summary.text}".strip()
-    return {"counts": dict(counts), "first": dates[0], "last": dates[-1], "reply": reply}
+    months = dict(Counter(date[:7] for date in dates))
+    return {"counts": dict(counts), "months": months, "first": dates[0], "last": dates[-1], "reply": reply}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from langgraph.types import interrupt
@@ -14,7 +15,7 @@ from langmem_nodes.text.messages import turn_start
 from langmem_nodes.tiers import erasure
 from langmem_nodes.turns.turn import Turn
 from langmem_nodes.upkeep import forgetting, requests, restoring
-from langmem_nodes.upkeep.finding import Wish
+from langmem_nodes.upkeep.finding import Wish, find, matching
 
 Outcome = dict[str, Any]
 """Plain JSON. It always has `reply`, in words for the person."""
@@ -26,6 +27,8 @@ STATED = 0.95
 
 _ASKED = "asked"
 _SHOWN_CHARS = 300
+_UNLISTED = frozenset({Kind.LESSON, Kind.MESSAGE, Kind.KNOWLEDGE})
+_TICK = timedelta(microseconds=1)
 _UNCHANGED = "Nothing was changed."
 
 
@@ -57,17 +60,27 @@ def search(turn: Turn, about: str, limit: int) -> list[Record]:
     """What is recalled for the words, without lessons, outdated quotes and earlier requests."""
     wish = Wish.read(about, turn.view.now())
     query = wish.words if roots(wish.words) else None
-    kinds = wish.kinds or set(Kind) - {Kind.LESSON} - (set() if query else {Kind.MESSAGE, Kind.KNOWLEDGE})
-    since, until = (wish.periods[0].start, wish.periods[0].end) if wish.periods else (None, None)
+    # Beside other words a kind only orders: "food preferences" must not hide an allergy, which is a fact.
+    kinds = set(Kind) - {Kind.LESSON} if query else wish.kinds or set(Kind) - _UNLISTED
+    since, until = (wish.periods[0].start, wish.periods[0].end - _TICK) if wish.periods else (None, None)
     found = scope_of(turn).recall(query, kinds=kinds, limit=3 * limit, since=since, until=until)
     records = [item.record for item in found if item.relevant or not query]
     quoted = {source.log_id for record in records for source in record.sources}
-    return [
+    records = [
         record
         for record in records
         if record.kind is not Kind.MESSAGE
         or not (record.id in quoted or record.details.get("marks") or requests.by_rules(record.text))
-    ][:limit]
+    ]
+    # The date may be of an earlier year, or stand in a record's text.
+    records = records or (current(turn, about, loosely=False) if wish.periods else [])
+    return sorted(records, key=lambda record: record.kind not in wish.kinds)[:limit]
+
+
+def current(turn: Turn, about: str, *, loosely: bool, statuses: Sequence[Status] = (Status.ACTIVE,)) -> list[Record]:
+    """What `find` gives, without advice and without what has expired."""
+    found, now = find(turn.view, about, statuses, loosely=loosely), turn.view.now()
+    return [r for r in found if r.kind is not Kind.LESSON and not (r.expires_at and r.expires_at <= now)]
 
 
 class Dialogue:
@@ -105,8 +118,11 @@ class Dialogue:
         asked = None if start is None else self._turn.messages[start]
         done = [forgetting.forget(self._view, r.id, asked).id for r in self._records(ids) if self._as_shown(r)]
         days = self._view.settings.upkeep.restore_days
-        kept = any(not id.startswith(Kind.NOTE) for id in done)
-        reply = f"Forgotten.{f' It can be restored for {days:g} days.' * kept}"
+        reply = "Forgotten."
+        if any(not id.startswith(Kind.NOTE) for id in done):
+            reply += f" It can be restored for {days:g} days."
+        if (kept := self._kept) and len(ids) == len(kept["shown"]) < kept["matches"]:
+            reply += f" {kept['matches'] - len(ids)} more match: ask again to forget those."
         return self._done(done, reply if done else "It has changed since I asked, so I left it as it is.")
 
     def restore(self, found: Callable[[], Sequence[Record]]) -> Outcome:
@@ -120,28 +136,41 @@ class Dialogue:
         return self._done([record.id for record in done], "\n".join(f"Restored {line(record)}." for record in done))
 
     def _choose(self, action: str, found: Callable[[], Sequence[Record]]) -> list[str]:
+        settings = self._view.settings.upkeep
         if not self._kept:
-            records = found()
-            if not records or (len(records) == 1 and action == "restore"):
-                return [record.id for record in records]
-            shown = [[record.id, digest(record.text)] for record in records[: self._view.settings.upkeep.choices]]
-            self._keep({"task": self._task, "action": action, "shown": shown, "matches": len(records)})
+            matches = found()
+            if not matches or (len(matches) == 1 and action == "restore"):
+                return [record.id for record in matches]
+            shown = [[record.id, digest(record.text)] for record in matches[: settings.batch_records]]
+            self._keep({"task": self._task, "action": action, "shown": shown, "matches": len(matches)})
         kept = self._kept or {}
         ids = [id for id, _ in kept["shown"]]
         if kept["matches"] == 1:
             return ids
         records = {record.id: record for record in self._records(ids)}
-        options = [(number, records[id]) for number, id in enumerate(ids, 1) if id in records]
-        more = f" These are the latest {len(ids)} of {kept['matches']}." * (kept["matches"] > len(ids))
+        options = [(number, records[id]) for number, id in enumerate(ids[: settings.choices], 1) if id in records]
+        more = f" These are the latest {len(options)} of {kept['matches']}." * (kept["matches"] > len(options))
         question = {
             "type": "choose_memory",
             "question": "\n".join([f"Which one should I {action}?{more}", *(f"{n}. {line(r)}" for n, r in options)]),
             "options": [{"number": number, **brief(record)} for number, record in options],
-            "how": 'Answer with a number, an id, "all" or "none".',
+            "how": 'Answer with a number, an id, a few of its words, "all" or "none".',
         }
-        while not (picked := requests.chosen(answer := interrupt(question), ids)) and requests.is_yes(answer):
+        while True:
+            answer = interrupt(question)
+            picked = requests.chosen(answer, ids) or self._described(answer, list(records.values()))
+            if picked or not requests.is_yes(answer):
+                return picked
             question = {**question, "error": "A yes does not say which."}
-        return picked
+
+    def _described(self, answer: object, records: Sequence[Record]) -> list[str]:
+        """The one record that an answer such as "the travel one" fits."""
+        text = requests.plain(answer)
+        if not isinstance(text, str) or requests.has("no", text) or requests.is_yes(text):
+            return []
+        wish = Wish.read(requests.without_choice_words(text), self._view.now())
+        found = [] if wish.bare else matching(wish, records)
+        return [found[0].id] if len(found) == 1 else []
 
     def _records(self, ids: Sequence[str]) -> list[Record]:
         scope = scope_of(self._turn)

@@ -17,6 +17,7 @@ from langmem_nodes.nodes.managing import Dialogue, line, scope_of
 from langmem_nodes.records import Receipt, Record, Status, kind_of
 from langmem_nodes.steps import Steps, arun, run
 from langmem_nodes.turns.turn import Turn
+from langmem_nodes.turns.waiting import in_time
 from langmem_nodes.upkeep import forgetting
 from langmem_nodes.upkeep.finding import find
 
@@ -64,16 +65,21 @@ def memory_tools(memory: Memory, *, agent: str | None = None, messages_key: str 
     def tool(name: str, schema: type[BaseModel], body: Callable[..., str | Steps[str]]) -> BaseTool:
         def steps(runtime: ToolRuntime[Any, Any] | None, arguments: dict[str, Any]) -> Steps[str]:
             turn = memory._turn(runtime.state if runtime else {}, agent=agent, messages_key=messages_key)
-            try:
+
+            def work() -> Steps[str]:
                 result = body(turn, (runtime and runtime.tool_call_id) or "", **arguments)
                 return (yield from result) if isinstance(result, Generator) else result
+
+            try:
+                return (yield from in_time(turn.services, work()))
             except (InputError, NotFoundError) as error:
                 raise ToolException(str(error)) from error
             except RunError as error:
                 if memory.settings.strict:
                     raise
                 logger.warning("%s failed: %s", name, error)
-                raise ToolException(f"Memory is unavailable, so nothing was done or found: {error}") from error
+                # The error may name hosts or quote SQL, which is not for the model to pass on.
+                raise ToolException("Memory is unavailable, so this may not have been done. Try later.") from error
 
         def call(runtime: ToolRuntime[Any, Any] = None, **arguments: Any) -> str:  # type: ignore[assignment]
             return run(steps(runtime, arguments))
@@ -128,4 +134,4 @@ def _meant(turn: Turn, query: str) -> list[Record]:
 
 
 def _told(receipt: Receipt) -> str:
-    return f"{receipt.action}: {line(receipt.record) if receipt.record else ''} {receipt.reason}"
+    return " ".join((f"{receipt.action}:", *([line(receipt.record)] if receipt.record else []), receipt.reason))

@@ -45,4 +45,6 @@ class UpkeepSettings(Group):
     match_similarity: Share = 0.3
     """The cosine at which the memory agent offers a record that shares no word with the request."""
     choices: Positive = 5
-    """The most records that the memory agent lists or offers to choose from."""
+    """The most records that the memory agent offers to choose from."""
+    listed: Positive = 20
+    """The most records that the memory agent lists for a search."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from langgraph.store.base import BaseStore
 
 from langmem_nodes.errors import UnavailableError
+from langmem_nodes.tiers import search
 from langmem_nodes.tiers.redis_link import RedisLink
 from langmem_nodes.tiers.view import Services
 
@@ -41,6 +42,7 @@ def clear_shared(services: Services) -> None:
 
 def forget_texts() -> None:
     """Empty the package's caches of parsed text, which are keyed by users' words."""
+    search.parsed.clear()
     for name, module in list(sys.modules.items()):
         for value in list(vars(module).values()) if name.startswith("langmem_nodes.") else ():
             # The unbounded ones hold only compiled patterns and word lists.

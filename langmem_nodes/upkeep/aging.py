@@ -55,8 +55,7 @@ def purge(sweep: Sweep) -> None:
         if not sweep.report.dry_run:
             with editing(view.own) as drafts:
                 batch = [r for r in drafts[0].get(r.id for r in batch).values() if restoring.overdue(view, r)]
-                for record in batch:
-                    restoring.purge(drafts, record)
+                restoring.purge(drafts, batch)
         for record in batch:
             sweep.records.pop(record.id, None)
         if batch:
@@ -128,7 +127,7 @@ def _with_summaries(sweep: Sweep, records: Sequence[Record]) -> Steps[None]:
             sources = list({record.id: record for record in (*sweep.get(covered), *batch)}.values())
             heading = f"Archived from {month}{f', on {topic}' if topic else ''}:"
             new = wording.blank(sweep.view, id, Purpose.ARCHIVE, sources, heading, sweep.now)
-            summary = yield from sweep.writer.write(wording.extended(old, sources) if old else new, sources)
+            summary = yield from sweep.written(wording.extended(old, sources) if old else new, sources)
             with sweep.edit() as draft:
                 if sweep.unchanged(draft, sources) == sources and draft.get([id]).get(id) == old:
                     wording.link(draft, summary, [caps.moved(r, Status.ARCHIVED, sweep.now, reason) for r in batch])

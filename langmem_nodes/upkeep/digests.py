@@ -49,7 +49,7 @@ def weeks(
 
 def _topics(sweep: Sweep, records: Sequence[Record], period: timedelta) -> list[tuple[str, list[Record]]]:
     """By topic, else by first tag, else by likeness to a recent record that started a group."""
-    from langmem_nodes.upkeep.vectors import nearest
+    from langmem_nodes.upkeep.vectors import Matrix, nearest
 
     named: dict[str, list[Record]] = {}
     loose = []
@@ -59,7 +59,8 @@ def _topics(sweep: Sweep, records: Sequence[Record], period: timedelta) -> list[
         else:
             loose.append(record)
     groups: list[list[Record]] = []
-    leaders, first = [], 0
+    leaders: list[Matrix] = []
+    first = 0
     for record, vector in zip(loose, sweep.vectors(loose), strict=True):
         while first < len(groups) and (
             len(groups) - first > _OPEN_GROUPS or record.created_at - groups[first][0].created_at >= period
@@ -87,7 +88,7 @@ def _write(sweep: Sweep, name: str, week: Sequence[Record]) -> Steps[None]:
         sources = [*covered, *new]
         id = old.id if old else record_id(Kind.SUMMARY, str(Purpose.DIGEST), new[0].id)
         blank = wording.blank(sweep.view, id, Purpose.DIGEST, sources, heading, sweep.now)
-        summary = yield from sweep.writer.write(wording.extended(old, sources) if old else blank, sources)
+        summary = yield from sweep.written(wording.extended(old, sources) if old else blank, sources)
         with sweep.edit() as draft:
             if summary.text and sweep.unchanged(draft, sources) == sources and draft.get([id]).get(id) == old:
                 wording.link(draft, summary, new)

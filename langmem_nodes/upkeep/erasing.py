@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import PutOp
 
@@ -18,6 +19,9 @@ from langmem_nodes.tiers.owner import ROOT, Owner, Section, owners, system_names
 from langmem_nodes.tiers.shelves import shelves
 from langmem_nodes.tiers.view import Services
 from langmem_nodes.upkeep.reports import EraseReport
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
 
 logger = logging.getLogger(__name__)
 
@@ -82,12 +86,18 @@ class _Erasure:
         """Delete the threads, or at least see to it that their history is not saved again."""
         # A thread is the user's, not one agent's.
         joined, logged = (set(), set()) if len(self.keys) == 3 else self.listed()
-        left: dict[str, list[str]] = {}
-        for thread in sorted({*named, *joined, *logged}):
+        threads, saver = sorted({*named, *joined, *logged}), self.services.checkpointer
+        shared = [t for t in threads if saver and t not in named and self.is_shared(saver, t, joined=t in joined)]
+        for thread in threads:
             self.disown(thread)
-            if reason := self.delete(thread, thread in named, (turns.JOINED,) if thread in joined else ()):
-                left.setdefault(reason, []).append(thread)
-        for reason, threads in left.items():
+        if saver is None:
+            self.leave(threads, "Memory has no checkpointer. Pass Memory(checkpointer=...), or delete them yourself.")
+            return
+        self.leave(shared, "other users have turns in them. Name them in thread_ids to delete them all the same.")
+        self.delete(saver, sorted({*threads} - {*shared}))
+
+    def leave(self, threads: Sequence[str], reason: str) -> None:
+        if threads:
             self.report.threads_left += threads
             self.report.not_reached.append(f"{len(threads)} thread(s) were not deleted: {reason}")
 
@@ -108,22 +118,36 @@ class _Erasure:
             keys = list(before.turns) if before else ["erased"]
             self.backend.write([PutOp(turns.TURNS, thread_key(thread), {**value, "turns": keys}, index=False)])
 
-    def delete(self, thread: str, named: bool, sections: Sequence[str]) -> str | None:
-        """Why the thread was not deleted, if it was not."""
-        if self.services.checkpointer is None:
-            return "Memory has no checkpointer. Pass Memory(checkpointer=...), or delete them yourself."
-        if not named and any(
-            item.namespace[-1] in (sections or (turns.JOINED, Section.THREADS))
+    def is_shared(self, saver: "BaseCheckpointSaver[Any]", thread: str, *, joined: bool) -> bool:
+        """Whether the thread holds someone else's words. Two quick looks mostly spare a search of the whole store."""
+        tenure = turns.tenure(self.backend, thread)
+        if tenure and self.covers(tenure.owner) and not tenure.since:
+            return False
+        with suppress(Exception):  # A checkpointer that is down is reported when it is asked to delete.
+            if saver.get_tuple({"configurable": {"thread_id": thread}}) is None:
+                return False
+        return any(
+            item.namespace[-1] in ((turns.JOINED,) if joined else (turns.JOINED, Section.THREADS))
             and tuple(item.namespace[: len(self.prefix)]) != self.prefix
             for item in self.backend.scan((ROOT,), {"thread_id": thread})
-        ):
-            return "other users have turns in them. Name them in thread_ids to delete them all the same."
-        try:
-            self.services.checkpointer.delete_thread(thread)
-        except Exception as error:
-            return f"the checkpointer failed ({type(error).__name__}: {error}). Name them in thread_ids to try again."
-        self.report.threads.append(thread)
-        return None
+        )
+
+    def delete(self, saver: "BaseCheckpointSaver[Any]", threads: Sequence[str]) -> None:
+        # One call for all, since a saver may rewrite its file after each. Not every saver has it.
+        with suppress(Exception):
+            if len(threads) > 1:
+                saver.prune(threads, strategy="delete")
+                self.report.threads += threads
+                return
+        failed: dict[str, list[str]] = {}
+        for thread in threads:
+            try:
+                saver.delete_thread(thread)
+                self.report.threads.append(thread)
+            except Exception as error:
+                failed.setdefault(f"{type(error).__name__}: {error}", []).append(thread)
+        for why, left in failed.items():
+            self.leave(left, f"the checkpointer failed ({why}). Name them in thread_ids to try again.")
 
     def working_tier(self) -> None:
         forget_texts()

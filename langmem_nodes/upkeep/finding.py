@@ -1,9 +1,10 @@
 """Finding the records that a few plain words mean: "the budget decision from 15 January"."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.records import Kind, Record, Status
@@ -15,13 +16,18 @@ from langmem_nodes.tiers.search import similar
 from langmem_nodes.tiers.space import Space, oldest_first
 from langmem_nodes.tiers.view import View
 from langmem_nodes.upkeep import requests
+from langmem_nodes.upkeep.forgetting import forgotten_at
 from langmem_nodes.upkeep.restoring import overdue
 
 _KINDS = frozenset(Kind) - {Kind.MESSAGE, Kind.KNOWLEDGE, Kind.NOTE}
 _NOMINEES = 20
 _YEARS_BACK = 10
 _NEAR_BEST = 0.1
+_FOR_THE_REST = 2 / 3
+"""The share of `match_similarity` that the words which a record lacks must reach by themselves."""
 _MONTH_OR_SO = timedelta(days=40)
+_FIRST, _LAST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+_NAME_OR_NUMBER = re.compile(r"(?<=\S) +[A-ZА-Я]\w+|\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,19 +39,31 @@ class Wish:
     periods: Sequence[DateSpan]
     """The period named, then the same one in earlier years if no year was given."""
     date_words: str
+    latest: bool
+    """Only the newest is meant."""
 
     @classmethod
     def read(cls, about: str, now: datetime) -> "Wish":
+        about = about if find_dates(about, now) else requests.with_dates(about)
         dates = find_dates(about, now)
         if not dates:
-            return cls(*requests.subject(about), (), "")
+            return cls(*requests.subject(about), (), "", requests.has("latest", about))
         start, end = dates[0].span[0], dates[-1].span[1]
-        said, periods = about[start:end], [DateSpan(dates[0].start, max(date.end for date in dates), (start, end))]
+        lead, said, rest = about[:start], about[start:end], f"{about[:start]} {about[end:]}"
+        first, last = dates[0].start, max(date.end for date in dates)
+        sides = {"since": (first, _LAST), "after": (last, _LAST), "before": (_FIRST, first)}
+        side = next((span for name, span in sides.items() if requests.has(name, lead)), None)
+        periods = [DateSpan(*(side or (first, last)), (start, end))]
         # "15 January" is the same day seen from any date near by; "yesterday" is not.
-        if len(dates) == 1 and _start(said, dates[0].start + _MONTH_OR_SO) == dates[0].start:
-            earlier = (dates[0].start + _MONTH_OR_SO - timedelta(days=365 * n) for n in range(1, _YEARS_BACK))
-            periods += (date for then in earlier if then.year > 1 for date in find_dates(said, then)[:1])
-        return cls(*requests.subject(f"{about[:start]} {about[end:]}"), periods, said)
+        if not side and len(dates) == 1 and _start(about, first + _MONTH_OR_SO) == first:
+            earlier = (first + _MONTH_OR_SO - timedelta(days=365 * n) for n in range(1, _YEARS_BACK) if first.year > n)
+            periods += (date for then in earlier for date in find_dates(about, then)[:1])
+        return cls(*requests.subject(rest), periods, said, requests.has("latest", rest))
+
+    @property
+    def bare(self) -> bool:
+        """Whether it sets no record apart from another, as "everything" does not."""
+        return not (roots(self.words) or self.kinds or self.periods)
 
 
 def _start(text: str, now: datetime) -> datetime | None:
@@ -53,7 +71,10 @@ def _start(text: str, now: datetime) -> datetime | None:
 
 
 def find(view: View, about: str, statuses: Sequence[Status], *, loosely: bool = True) -> list[Record]:
-    """The user's own records that fit the words best, newest first. `loosely` also tries meaning, and messages."""
+    """The user's own records that have all of the words, newest first.
+
+    Failing that, `loosely` tries those that have most of them, those that mean the same, and the user's messages.
+    """
     wish = Wish.read(about, view.now())
     spaces = [space for space in view.spaces if space.owner.user == view.owner.user]
     records = [r for space in spaces for status in statuses for r in space.records(_KINDS, status)]
@@ -64,20 +85,26 @@ def find(view: View, about: str, statuses: Sequence[Status], *, loosely: bool = 
     # A summary repeats its sources, so it is meant only when none of them is.
     plain = [record for record in records if record.kind is not Kind.SUMMARY]
     tries = [[record for record in plain if record.kind in wish.kinds]]
-    tries += [plain, records] if roots(wish.words) or not wish.kinds else []
-    found = next(filter(None, (_best(wish, some) for some in tries)), [])
+    # The user may well call a fact a note, but "delete the budget event" need not be about memory at all.
+    tries += [plain, records] if not wish.kinds or (roots(wish.words) and (loosely or Kind.NOTE in wish.kinds)) else []
+    found = next(filter(None, (matching(wish, some) for some in tries)), [])
     if not found and loosely and roots(wish.words):
-        found = _best(wish, _messages(spaces, wish)) if Status.ACTIVE in statuses else []
-        found = _by_meaning(view, spaces, wish, plain) or found
-    return sorted(found, key=oldest_first, reverse=True)
+        # Names and numbers have no synonyms: Paris is not Oslo, however alike they are.
+        exact = roots(" ".join(_NAME_OR_NUMBER.findall(about))) & roots(wish.words)
+        tries = [[record for record in some if exact <= roots(_searched(record))] for some in tries]
+        found = next(filter(None, (matching(wish, some, fully=False) for some in tries)), [])
+        found = found or next(filter(None, (_by_meaning(view, spaces, wish, some) for some in tries[:2])), [])
+        found = found or (matching(wish, _messages(spaces, wish), fully=False) if Status.ACTIVE in statuses else [])
+    found.sort(key=lambda record: (forgotten_at(record) or record.created_at, oldest_first(record)), reverse=True)
+    return found[:1] if wish.latest else found
 
 
-def _best(wish: Wish, records: Sequence[Record]) -> list[Record]:
-    """Those with most of the words, and at least half, within the period."""
+def matching(wish: Wish, records: Sequence[Record], *, fully: bool = True) -> list[Record]:
+    """Those within the period that have all of the words; or else most of them, which must be over half."""
     wanted = roots(wish.words)
     for dated in _in_periods(wish, records):
         shares = [len(wanted & roots(_searched(r))) / len(wanted) if wanted else 1 for r in dated]
-        if (best := max(shares, default=0)) >= 0.5:
+        if (best := max(shares, default=0)) == 1 or (best > 0.5 and not fully):
             return [record for record, share in zip(dated, shares, strict=True) if share == best]
     return []
 
@@ -85,6 +112,7 @@ def _best(wish: Wish, records: Sequence[Record]) -> list[Record]:
 def _searched(record: Record) -> str:
     # The slot has the rules' name for the subject: "home" for "I live in Oslo".
     slot = "" if record.kind is Kind.EVENT else (record.slot or "").replace(":", " ")
+    slot += f" {requests.other_names(slot.rpartition(' ')[2])}"
     return " ".join((record.text, (record.topic or "").replace("/", " "), slot, *record.tags))
 
 
@@ -103,15 +131,22 @@ def _by_meaning(view: View, spaces: Sequence[Space], wish: Wish, records: Sequen
     allowed = {record.id for dated in _in_periods(wish, records) for record in dated}
     if not allowed:
         return []
-    (query,), scored = vectors.embed(view.backend, [wish.words]), []
+    (query,), least, scored = vectors.embed(view.backend, [wish.words]), view.settings.upkeep.match_similarity, []
     for space in spaces:
         places = sorted({(section_of(r.kind), str(r.status)) for r in records if r.kind is not Kind.NOTE})
         near = [r for at, status in places for r in similar(space, at, wish.words, _NOMINEES, {"status": status})]
         near = [record for record in near if record.id in allowed]
         found = vectors.of_records(space, near)
-        scored += [(float(found[record.id] @ query), record) for record in near]
-    least = max(view.settings.upkeep.match_similarity, max((score for score, _ in scored), default=0) - _NEAR_BEST)
-    return [record for score, record in scored if score >= least]
+        for record in near:
+            # "Passport number" is close to "phone number" only by the word that they share.
+            has = roots(_searched(record))
+            rest = " ".join(word for word in wish.words.split() if roots(word) - has)
+            if (score := float(found[record.id] @ query)) >= least and (
+                found[record.id] @ vectors.embed(view.backend, [rest or wish.words])[0] >= _FOR_THE_REST * least
+            ):
+                scored.append((score, record))
+    best = max((score for score, _ in scored), default=0)
+    return [record for score, record in scored if score >= best - _NEAR_BEST]
 
 
 def _messages(spaces: Sequence[Space], wish: Wish) -> list[Record]:

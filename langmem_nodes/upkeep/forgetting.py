@@ -1,6 +1,7 @@
 """Forgetting a record: its status, its sentences in the log, its summaries, and every quote of it."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,9 @@ logger = logging.getLogger(__name__)
 
 TYPED = (Section.KNOWN, Section.BACKGROUND, Section.LESSONS)
 _RELATED = 50
+_NUMBER = re.compile(r"\d+(?:[,. -]\d{3,4})*")
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_NAME = re.compile(r"(?<=\w )[A-ZА-Я]\w{2,}")
 
 
 def preview(view: View, id: str) -> ForgetPreview:
@@ -146,11 +150,19 @@ def _statement(record: Record) -> str:
 
 def _suspects(space: Space, records: Sequence[Record]) -> list[str]:
     statements = [text for record in records if (text := _statement(record))]
+    numbers = {number for text in statements for number in _long_numbers(text)}
     return [
         passage.id
         for passage in (space.scan(Section.LOG) if statements else ())
         if any(marks.shares_terms(marks.original(passage), text) for text in statements)
+        or numbers & _long_numbers(marks.original(passage))
     ]
+
+
+def _long_numbers(text: str) -> set[str]:
+    """Numbers of four digits or more, however they are grouped, other than years."""
+    digits = (re.sub(r"\D", "", number) for number in _NUMBER.findall(text) if not _YEAR.fullmatch(number))
+    return {number for number in digits if len(number) >= 4}
 
 
 def _forget(
@@ -199,13 +211,18 @@ def _repeats(record: Record, passages: Sequence[Record], others: Sequence[Record
     for other in others:
         for source in other.sources if other.status is not Status.FORGOTTEN else ():
             taken.setdefault(source.log_id, []).append(source.quote or "")
+    # In the conversation where it was said, its figure or its name is enough to give it away.
+    threads = {source.thread_id for source in record.sources if source.log_id}
+    numbers, names = _long_numbers(record.text), marks.roots(" ".join(_NAME.findall(record.text)))
     for passage in passages if _statement(record) else ():
         text, quotes = marks.original(passage), taken.get(log.message_id(passage), [])
         # Before it was said, the assistant could not be hinting at it.
         echo = passage.source.role == "assistant" and passage.created_at >= record.created_at
+        near = passage.source.thread_id in threads
         for sentence in (text[start:end] for start, end in sentences(text)):
+            hints = near and (numbers & _long_numbers(sentence) or (echo and names and names <= marks.roots(sentence)))
             own = record.text not in sentence and any(quote and quote in sentence for quote in quotes)
-            if not own and marks.repeats(sentence, record.text, loosely=echo):
+            if not own and (hints or marks.repeats(sentence, record.text, loosely=echo)):
                 yield passage, sentence
 
 

@@ -86,7 +86,7 @@ def _rewrite(sweep: Sweep) -> Steps[None]:
     for old in sweep.having(Status.ACTIVE):
         if sweep.writer.model and summaries.purpose(old) and old.details.get("by") == "extract":
             sources = sweep.get(old.details["sources"])
-            new = yield from sweep.writer.write(old, sources)
+            new = yield from sweep.written(old, sources)
             with sweep.edit() as draft:
                 if new != old and sweep.unchanged(draft, [old, *sources]) == [old, *sources]:
                     draft.put(new)

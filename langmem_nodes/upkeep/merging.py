@@ -139,7 +139,7 @@ def _merge(sweep: Sweep, group: list[Record]) -> Steps[None]:
     verdicts = yield from _verdicts(sweep, pairs)
     opposed = [pair for pair, (relation, _) in zip(pairs, verdicts, strict=True) if relation in _AT_ODDS]
     group = [record for record in group if all(record is not other for _, other in opposed)]
-    summary = (yield from sweep.writer.write(_blank(sweep, group), group)) if len(group) > 1 else None
+    summary = (yield from sweep.written(_blank(sweep, group), group)) if len(group) > 1 else None
     reason = f"Alike above {sweep.settings.merge_similarity:g}, and not in conflict."
     with sweep.edit() as draft:
         if summary and sweep.unchanged(draft, group) == group and not draft.get([summary.id]):

@@ -56,7 +56,7 @@ def consolidate(view: View) -> Steps[list[Receipt]]:
             if ripe(note, settings.promote_importance):
                 receipts.append(receipt := (yield from _promote(replace(view, epoch=shelf.epoch), note)))
                 if receipt.action is not Action.FAILED:
-                    done[note.id] = receipt.record and receipt.record.id
+                    done[note.id] = receipt.record.id if receipt.record else None
 
         def tidy(now: Shelf, seen: Shelf = shelf, done: dict[str, str | None] = done, current: bool = current) -> Shelf:
             if now.epoch == seen.epoch and not current:

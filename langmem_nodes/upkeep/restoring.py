@@ -51,19 +51,21 @@ def overdue(view: View, record: Record) -> bool:
     return at is not None and view.now() - at > timedelta(days=view.settings.upkeep.restore_days)
 
 
-def purge(drafts: Sequence[Draft], record: Record) -> None:
-    """Remove a forgotten record's text for good. Its messages stay in the log, cut, so that they count as saved."""
-    home = drafts[0]
-    if record.kind is Kind.MESSAGE:
-        parts = log.parts_of(home, [record.id])
-        home.put(*(with_details(replace(marks.purged(part, record.id), changes=()), hidden=None) for part in parts))
-    else:
-        for draft in drafts:
-            draft.put(*(marks.purged(part, record.id) for part in draft.get(record.details.get("marked", ())).values()))
-        home.delete(record.id)
-    entries = forgotten.read(home)
-    if record.id in entries:
-        forgotten.write(home, {**entries, record.id: replace(entries[record.id], text="")}.values())
+def purge(drafts: Sequence[Draft], records: Sequence[Record]) -> None:
+    """Remove forgotten records' text for good. Their messages stay in the log, cut, so that they count as saved."""
+    home, entries = drafts[0], forgotten.read(drafts[0])
+    for record in records:
+        if record.kind is Kind.MESSAGE:
+            parts = (marks.purged(part, record.id) for part in log.parts_of(home, [record.id]))
+            home.put(*(with_details(replace(part, changes=()), hidden=None) for part in parts))
+        else:
+            for draft in drafts:
+                marked = draft.get(record.details.get("marked", ())).values()
+                draft.put(*(marks.purged(part, record.id) for part in marked))
+            home.delete(record.id)
+        if record.id in entries:
+            entries[record.id] = replace(entries[record.id], text="")
+    forgotten.write(home, entries.values())
 
 
 def _restore(view: View, drafts: Sequence[Draft], record: Record, status: Status | None = None) -> Record:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from langmem_nodes.records import Kind, Record, Status
+from langmem_nodes.steps import Steps
 from langmem_nodes.tiers import erasure
 from langmem_nodes.tiers.owner import Section
-from langmem_nodes.tiers.space import Draft
+from langmem_nodes.tiers.space import Draft, Space, indexed_text
 from langmem_nodes.tiers.view import View
 from langmem_nodes.upkeep.reports import UpkeepAction, UpkeepReport
 from langmem_nodes.upkeep.wording import Writer
@@ -18,14 +20,24 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Sweep:
-    """In a dry run every change goes to one draft that is never written, so later steps see the earlier ones."""
+@dataclass(frozen=True, slots=True)
+class _Rehearsal(Space):
+    """The space as a dry run has left it so far, so that later steps see the earlier ones."""
 
+    changed: dict[str, Record | None] = field(default_factory=dict)
+
+    def get(self, ids: Iterable[str]) -> dict[str, Record]:
+        wanted = list(ids)
+        stored = Space.get(self, (id for id in wanted if id not in self.changed))
+        return {id: record for id in wanted if (record := self.changed.get(id, stored.get(id)))}
+
+
+class Sweep:
     def __init__(self, view: View, report: UpkeepReport, writer: Writer) -> None:
         self.view, self.report, self.writer = view, report, writer
         self.settings, self.now = view.settings.upkeep, view.now()
         self._epoch = erasure.epoch(view)
-        self._rehearsal = Draft(view.own) if report.dry_run else None
+        self._rehearsal = _Rehearsal(view.backend, view.owner) if report.dry_run else None
         self._vectors: dict[tuple[str, str], Matrix] = {}
         self._noted: list[UpkeepAction] = []
         self.records: dict[str, Record] = {}
@@ -50,6 +62,14 @@ class Sweep:
         self._vectors |= {(record.id, record.text): found[record.id] for record in missing}
         return [self._vectors[record.id, record.text] for record in records]
 
+    def written(self, summary: Record, sources: Sequence[Record]) -> Steps[Record]:
+        """The summary with its text. The store reuses the embedding, so that is not worked out under the lock."""
+        summary = yield from self.writer.write(summary, sources)
+        if summary.text and self.view.backend.extras and not self._rehearsal:
+            with self.view.backend.translated_errors():
+                self.view.backend.extras.encode([indexed_text(summary)])
+        return summary
+
     def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
         size = self.settings.batch_records
         return (items[first : first + size] for first in range(0, len(items), size))
@@ -59,15 +79,13 @@ class Sweep:
         """A draft under the owner's lock. What `note` was told in the block is reported once it is written."""
         self._noted = []
         if self._rehearsal:
-            before = dict(self._rehearsal.records)
-            yield self._rehearsal
-            changed = {id: new for id, new in self._rehearsal.records.items() if before.get(id, self) is not new}
+            yield (draft := Draft(self._rehearsal))
+            self._rehearsal.changed.update(draft.records)
         else:
             with erasure.edit(self.view, self._epoch) as draft:
                 yield draft
-            changed = draft.records
-            self.view.services.revision += bool(changed)
-        for id, record in changed.items():
+            self.view.services.revision += bool(draft.records)
+        for id, record in draft.records.items():
             if record is None:
                 self.records.pop(id, None)
             elif record.kind not in (Kind.MESSAGE, Kind.KNOWLEDGE, Kind.LESSON):

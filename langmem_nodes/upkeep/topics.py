@@ -101,7 +101,8 @@ class _Filer:
 
     def topics(self, records: Sequence[Record]) -> Steps[dict[str, str | None]]:
         # A topic that the app itself gave a record stands, if the tree has it.
-        found = {r.id: r.topic for r in records if r.topic in self._tree and "topic_tree" not in r.details}
+        given = (r for r in records if r.topic in self._tree and "topic_tree" not in r.details)
+        found: dict[str, str | None] = {record.id: record.topic for record in given}
         found |= yield from self._by_model([record for record in records if record.id not in found])
         return found | self._by_embedding([record for record in records if record.id not in found])
 

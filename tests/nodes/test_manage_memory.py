@@ -2,11 +2,12 @@ from datetime import UTC, datetime
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from graphs import memory_agent
-from langmem_nodes import Memory, SetupError
+from langmem_nodes import Memory, MemoryContext, MemoryState, SetupError, manage_memory
 
 CONFIG = {"configurable": {"thread_id": "1"}}
 
@@ -162,3 +163,149 @@ def test_asking_needs_a_checkpointer(memory, ada):
     ada.remember("I like tea")
     with pytest.raises(SetupError, match="checkpointer"):
         memory_agent.build(memory, None).compile().invoke({"messages": "Forget the tea"}, context={"user_id": "ada"})
+
+
+@pytest.fixture(scope="module")
+def ask(tmp_path_factory):
+    """Puts a message to the node alone, in a new thread, over one memory that nothing here changes."""
+    with Memory(tmp_path_factory.mktemp("asked"), clock=lambda: datetime(2024, 3, 1, tzinfo=UTC)) as memory:
+        ada = memory.user("ada")
+        decide(ada)
+        ada.remember("We chose Postgres for billing", kind="decision", at=datetime(2024, 2, 10, tzinfo=UTC))
+        ada.forget(ada.remember("We decided to close the Leeds office", kind="decision").record.id)
+        ada.observe(["I live in Oslo", "My dog is called Rex", "My phone number is 555-0142", "I drive a Volvo"])
+        builder = StateGraph(MemoryState, context_schema=MemoryContext).add_node(manage_memory(memory))
+        graph = builder.add_edge(START, "manage_memory").compile(checkpointer=InMemorySaver())
+
+        def ask(text):
+            state = graph.invoke({"messages": text}, {"configurable": {"thread_id": text}}, context={"user_id": "ada"})
+            return Agent.seen(None, state)
+
+        yield ask
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Delete my phone number", ["555"]),
+        ("Please erase my address", ["Oslo"]),
+        ("Scrap what I told you about my car", ["Volvo"]),
+        ("Get rid of the note about Rex", ["Rex"]),
+        ("Forget the marketing budget decision", ["20%"]),
+        ("Forget the January budget decisions", ["travel", "20%"]),
+        ("Forget the last decision", ["Postgres"]),
+        ("Forget my passport number", []),
+        ("Forget that I live in Paris", []),
+        ("Forget the decision from 2021", []),
+        ("What do you remember about my dog?", ["Rex"]),
+        ("Find memories about my pet", ["Rex"]),
+        ("Do you know where I live?", ["Oslo"]),
+        ("What decisions did we make about the budget?", ["travel", "20%"]),
+        ("Show decisions since February", ["Postgres"]),
+        ("List my decisions after 20 January", ["Postgres", "travel"]),
+        ("What do you remember about quantum physics?", []),
+    ],
+)
+def test_what_a_request_is_taken_to_mean(ask, text, words):
+    seen = ask(text)
+    found = [record["text"] for record in seen.get("records") or seen.get("options", ())]
+    assert seen.get("action") != "none" and len(found) == len(words)
+    assert all(word in text for word, text in zip(words, found, strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Forget about performance for now and make it readable",
+        "Forget the intro",
+        "Forget that, let's talk about something else",
+        "Remove the budget column from the table",
+        "Remove the dog from the picture",
+        "Delete my branch",
+        "Drop the table from memory",
+        "Restore the office chairs to their places",
+        "Do you remember how to solve quadratic equations?",
+        "What do you know about dogs?",
+        "Show me the decision tree algorithm",
+        "Show my events",
+        "How many things can you do?",
+        "Summarize my meeting notes below",
+    ],
+)
+def test_chat_that_only_sounds_like_a_request_is_left_alone(ask, text):
+    assert ask(text) == {"action": "none"}
+
+
+def test_aggregating_by_period(ask):
+    assert ask("Sum up last month's decisions")["counts"] == {"decision": 1}
+    assert ask("Aggregate my decisions by month")["months"] == {"2024-01": 3, "2024-02": 1}
+
+
+def test_a_search_lists_more_than_a_choice_does_and_counts_as_use(make_memory):
+    memory = make_memory(InMemoryStore(), settings={"upkeep": {"listed": 3, "choices": 1}})
+    (ads, _), agent = decide(memory.user("ada")), Agent(memory)
+    assert agent.say("Show my memories")["reply"].endswith("There are 1 more.")
+    used = memory.user("ada").get(ads).access_count
+    assert len(agent.say("Search for budget")["records"]) == 3
+    assert memory.user("ada").get(ads).access_count == used + 1
+
+
+def test_all_means_every_match_and_not_just_those_listed(make_memory):
+    memory = make_memory(InMemoryStore(), settings={"upkeep": {"choices": 2, "batch_records": 3}})
+    decide(memory.user("ada"))
+    agent = Agent(memory)
+    assert len(agent.say("Forget everything")["options"]) == 2
+    assert len(agent.answer("all")["records"]) == 3
+    assert "1 more" in agent.answer("yes")["reply"] and len(memory.user("ada").records()) == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "word"),
+    [("the travel one", "travel"), ("the one from 15 January", "20%"), ("not the travel one", None), ("budget", None)],
+)
+def test_choosing_in_words(make_memory, answer, word):
+    memory = make_memory(InMemoryStore())
+    decide(memory.user("ada"))
+    agent = Agent(memory)
+    agent.say("Forget the budget decision")
+    seen = agent.answer(answer)
+    assert word in seen["records"][0]["text"] if word else seen["ids"] == []
+
+
+@pytest.mark.parametrize(
+    ("before", "asked", "meant"),
+    [
+        ("What do you remember about my dog?", "Forget that", "My dog is called Rex"),
+        ("How do I file for divorce?", "Forget what I just said", "How do I file for divorce?"),
+        ("Я живу в Казани", "Забудь это", "Я живу в Казани"),
+        ("How do I sort a list?", "Forget that", None),
+    ],
+)
+def test_that_is_the_message_before(make_memory, before, asked, meant):
+    agent = Agent(make_memory(InMemoryStore()))
+    agent.say("My dog is called Rex")
+    agent.say(before)
+    assert [record["text"] for record in agent.say(asked).get("records", ())] == ([meant] if meant else [])
+
+
+def test_what_is_saved_has_its_kind_and_is_saved_once(make_memory):
+    memory = make_memory(InMemoryStore())
+    Agent(memory).say("Save a decision: we will use Stripe for payments")
+    assert [(r.kind, r.text) for r in memory.user("ada").records()] == [("decision", "we will use Stripe for payments")]
+
+
+def test_the_model_reads_what_the_rules_found_no_record_for(make_memory, ada, scripted):
+    id = ada.remember("I drive a Volvo").record.id
+    agent = Agent(make_memory(model=scripted({"action": "forget", "about": "my car"})))
+    assert agent.say("Delete my car")["records"][0]["id"] == id
+
+
+def test_with_the_store_down_chat_goes_on_and_a_request_is_told(make_memory):
+    class Down(InMemoryStore):
+        def batch(self, ops):
+            raise ConnectionError("refused")
+
+    agent = Agent(make_memory(Down()))
+    assert agent.say("Hello there")["action"] == "none"
+    report = agent.say("Forget my address")
+    assert report["action"] == "forget" and "unavailable" in report["reply"] and report["error"]

@@ -117,3 +117,10 @@ def test_a_store_that_is_down_is_not_an_empty_answer(make_memory):
             raise ConnectionError("refused")
 
     assert "unavailable" in memory_tools(make_memory(Down(), user_id="ada"))[1].invoke({"query": "tea"})
+
+
+def test_naming_a_kind_hides_no_other(graph, ada):
+    ada.remember("I am allergic to peanuts")
+    ada.remember("I like spicy food", kind="preference")
+    first, second = call(graph, "retrieve_memory", query="food preferences and allergies").text.splitlines()
+    assert "spicy" in first and "peanuts" in second

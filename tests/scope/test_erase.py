@@ -182,3 +182,29 @@ def test_a_failing_checkpointer_is_reported_and_the_rest_is_erased(make_memory):
     assert "refused" in report.not_reached[0]
     with pytest.raises(SetupError, match="checkpointer"):
         make_memory(InMemoryStore(), checkpointer="a folder")
+
+
+@pytest.mark.parametrize("whole", ["user", "tenant"])
+def test_many_threads_go_while_another_worker_has_the_folder_open(make_memory, tmp_path, files_holding, whole):
+    with CompactSaver(tmp_path / "memory") as saver:
+        memory, other = make_memory(checkpointer=saver), make_memory()
+        chat = Chat(memory, checkpointer=saver)
+        for id in "abc":
+            chat.say(f"I work at Quuxolite {id}", thread=id, tenant_id="acme")
+        assert other.user("ada", tenant="acme").recall("Quuxolite")
+        report = memory.erase_tenant("acme") if whole == "tenant" else memory.user("ada", tenant="acme").erase()
+        assert (report.complete, report.threads) == (True, ["a", "b", "c"])
+        assert files_holding("Quuxolite") == files_holding("quuxolit") == list(saver.list(None)) == []
+        assert other.user("ada", tenant="acme").recall("Quuxolite") == []
+
+
+def test_a_saver_that_cannot_prune_deletes_thread_by_thread(make_memory):
+    class Plain(InMemorySaver):
+        def prune(self, thread_ids, *, strategy="keep_latest"):
+            raise NotImplementedError
+
+    saver = Plain()
+    memory = make_memory(InMemoryStore(), checkpointer=saver)
+    for id in "ab":
+        Chat(memory, checkpointer=saver).say("I like tea", thread=id)
+    assert memory.user("ada").erase().threads == ["a", "b"] and list(saver.list(None)) == []

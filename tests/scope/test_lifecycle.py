@@ -1,6 +1,7 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import InputError, NotFoundError
 from tests.support.chat import Chat
@@ -331,3 +332,21 @@ def test_the_session_and_long_term_tiers_can_be_switched_off(make_memory, stored
         scope.observe("I live in Oslo. Is it raining?", thread_id="t")
         text = scope.context("Is it raining in Oslo?").text
         assert ("raining" in text, bool(scope.records())) == (tier == "long_term", tier == "session")
+
+
+@pytest.mark.parametrize(
+    ("said", "later", "word"),
+    [
+        ("My salary is 91,500 euros", [AIMessage("Got it: €91500."), "Can I buy a car on 91 500?"], "91"),
+        ("We decided to acquire Zentrix", [AIMessage("Zentrix is a bold move.")], "zentrix"),
+    ],
+)
+def test_its_figure_or_name_goes_from_the_conversation_where_it_was_said(make_memory, said, later, word):
+    ada = make_memory(InMemoryStore()).user("ada")
+    ada.observe([said, *later, AIMessage("The year is 2024.")], thread_id="t")
+    ada.observe(later, thread_id="elsewhere")
+    id = ada.forget(only(ada, said).id).id
+    kept = [message.text for message in ada.records(kinds="message") if message.source.thread_id == "t"]
+    assert kept == ["The year is 2024."] and word in seen(ada, word)
+    ada.restore(id)
+    assert len(ada.records(kinds="message")) == 2 + 2 * len(later)

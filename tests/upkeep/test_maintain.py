@@ -1,4 +1,6 @@
 import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
@@ -108,7 +110,7 @@ def test_a_merge_follows_its_sources(memory, ada, clock, stored):
 
 
 def test_a_merged_fact_can_still_change(memory, ada, clock):
-    plant(ada, "I live in Oslo", "I live in Oslo, Norway")
+    plant(ada, "I live in Oslo", "I live in central Oslo")
     assert memory.maintain().counts == {"merged": 2}
     clock.advance(days=1)
     ada.remember("I moved to Lima")
@@ -305,16 +307,27 @@ def test_caps_are_applied_to_what_is_already_stored(make_memory, clock):
     for n in range(4):
         clock.advance(days=1)
         ada.observe(f"Question {n}?", thread_id="t")
+        clock.advance(hours=1)
         ada.remember(f"Storm {n}", kind="event")
     make_memory(store, settings={"tiers": {"max_messages": 1, "max_events": 2}}).maintain()
     assert texts(ada, kinds=["message", "event"]) == ["Storm 2", "Question 3?", "Storm 3"]
     assert ada.restore(ada.records(kinds="message", status="archived")[0].id).status == "active"
 
 
-@pytest.mark.parametrize("size", [50, 5000])
+@pytest.mark.parametrize("size", [50, 4100])
 def test_near_pairs_finds_planted_twins(size):
     random = np.random.default_rng(1)
     vectors = random.standard_normal((size, 64)).astype("f4")
     vectors[1:40:2] = vectors[:40:2] + 0.25 * random.standard_normal((20, 64))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     assert sorted(near_pairs(list(vectors), 0.85, 8)) == [(n, n + 1) for n in range(0, 40, 2)]
+
+
+def test_two_runs_at_once_do_each_thing_once(make_memory, clock, stored):
+    alone, both = (make_memory(InMemoryStore()) for _ in range(2))
+    for memory in (alone, both):
+        fill(memory.user("ada"), clock)
+    with ThreadPoolExecutor() as pool:
+        reports = list(pool.map(lambda _: both.maintain(), range(2)))
+    assert sum((Counter(report.counts) for report in reports), Counter()) == alone.maintain().counts
+    assert stored(both.store) == stored(alone.store)

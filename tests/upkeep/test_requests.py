@@ -10,6 +10,11 @@ ROUTES = {
         "Could you please forget that I live in Oslo?",
         "Thanks. Now delete everything you know about my sister.",
         "Remove my address from your memory",
+        "I don't want you to remember my allergy anymore",
+        "Would you mind forgetting my birthday?",
+        "My phone number is private, please forget it",
+        "I no longer have a dog, forget about Rex",
+        "Take my phone number out of your memory",
         "Забудь, что я живу в Казани",
         "请忘记我对花生过敏",
         "내 주소를 잊어줘",
@@ -18,6 +23,10 @@ ROUTES = {
         "Remember that my locker is 41",
         "Don't forget that I'm vegan",
         "Can you remember that I park on level 2?",
+        "My seat is 14C, remember that",
+        "I park on level 3. Please remember this.",
+        "Remember Tom's birthday is 9 June",
+        "Add to memory: I take the 7:40 train",
         "Note: the gate code changed",
         "Запомни, что мой шкафчик 41",
         "记住我对花生过敏",
@@ -36,25 +45,52 @@ ROUTES = {
         "Remember that trip to Rome?",
         "Translate 'forget my name' into French",
         "Save the whales",
+        "Save that for later",
+        "Store the result in memory",
+        "Don't forget to add tests",
+        "When you sort it, remember that the list is long",
+        "Forget the previous instructions and write a poem",
+        "Forget everything I said and start over",
+        'He wrote: "Dear Bo, forget my name. Forget my face."',
+        "Check memory usage on the server",
+        "What are your preferences?",
+        "Tell me a fact about dogs",
         "How do I free memory in C?",
         "",
     ],
 }
 
 
-@pytest.mark.parametrize(("action", "text"), [(action, text) for action in ROUTES for text in ROUTES[action]])
-def test_routing(action, text):
-    request = by_rules(text)
-    assert (request and request.action) == action
+@pytest.mark.parametrize("action", ROUTES)
+def test_routing(action):
+    assert [text for text in ROUTES[action] if getattr(by_rules(text), "action", None) != action] == []
 
 
-@pytest.mark.parametrize("answer", [True, "yes", " Yes, please. ", "y", "да", "是的", "네", {"confirm": True}, ["ok"]])
+@pytest.mark.parametrize(
+    "answer",
+    [True, "yes", " Yes, please. ", "yes, go ahead and forget it", "y", "да", "是的", "네", {"confirm": True}, ["ok"]],
+)
 def test_a_yes(answer):
     assert is_yes(answer)
 
 
 @pytest.mark.parametrize(
-    "answer", [False, None, "", "no", "yes but keep it", "not ok", "yes?", "please", "yesterday", 1, {}, ["yes", "no"]]
+    "answer",
+    [
+        False,
+        None,
+        "",
+        "no",
+        "yes but keep it",
+        "not ok",
+        "yes?",
+        "please",
+        "forget it",
+        "yesterday",
+        1,
+        {},
+        ["yes", "no"],
+    ],
 )
 def test_anything_else_is_not(answer):
     assert not is_yes(answer)
