@@ -1,6 +1,7 @@
 """Memory for `create_agent`: the four nodes as one middleware. Needs the `langchain` extra."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any, NotRequired
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -12,7 +13,7 @@ from langmem_nodes.errors import SetupError
 from langmem_nodes.memory import Memory
 from langmem_nodes.nodes.advisory_inject import advisory_inject
 from langmem_nodes.nodes.auto_save import auto_save
-from langmem_nodes.nodes.context_assemble import context_assemble
+from langmem_nodes.nodes.context_assemble import assemble
 from langmem_nodes.nodes.learn_lesson import learn as learn_from
 from langmem_nodes.nodes.node import Body, Node
 from langmem_nodes.nodes.state import MemoryReports
@@ -37,6 +38,30 @@ class _State(AgentState[Any], MemoryReports):
     """The turn's user message. A summariser may drop it from `messages` during a long tool loop."""
 
 
+class _Reminded(ModelRequest[Any]):
+    """Keeps the memory block when later middleware, such as a `dynamic_prompt`, replaces the system message."""
+
+    block = ""
+
+    @classmethod
+    def of(cls, request: ModelRequest[Any], block: str) -> "_Reminded":
+        reminded = cls.__new__(cls)
+        vars(reminded).update(vars(request), block=block)
+        return reminded
+
+    def override(self, **overrides: Any) -> ModelRequest[Any]:
+        request = super().override(**overrides)
+        system = request.system_message or SystemMessage("")
+        if self.block not in system.text:
+            content: Any = system.content
+            if isinstance(content, str):
+                content = f"{content}\n\n{self.block}" if content else self.block
+            else:
+                content = [*content, {"type": "text", "text": self.block}]
+            request = request.override(system_message=system.model_copy(update={"content": content}))
+        return self.of(request, self.block)
+
+
 class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
     """Recalls once a turn, adds the memory block to each model call's system prompt, and saves when the turn ends.
 
@@ -56,9 +81,10 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         if not isinstance(memory, Memory):
             raise SetupError(f"MemoryMiddleware was given {type(memory).__name__}. Pass a Memory.")
         self._memory, self._learn, self._trim = memory, learn, trim
-        self._recall = (advisory_inject(memory, agent=agent), context_assemble(memory, agent=agent))
+        advise = advisory_inject(memory, agent=agent)
+        self._agent = advise.agent
+        self._recall = (advise, self._node(partial(assemble, query=None, trim=trim), "memory_context", starts=True))
         self._save = auto_save(memory, agent=agent) if save else None
-        self._agent = self._recall[0].agent
 
     def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return run(self._begin(state))
@@ -127,7 +153,10 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         messages: list[Any] = prompting.prompt(turn, None, system=request.system_message, trim=self._trim)
         system = messages.pop(0) if messages and isinstance(messages[0], SystemMessage) else None
         messages = [message for message in messages if not restored or message.id != restored.id]
-        return request.override(system_message=system, messages=messages), Command(update=update) if update else None
+        own = request.system_message.text if request.system_message else ""
+        block = system.text.removeprefix(own).strip() if system else ""
+        reminded = _Reminded.of(request.override(system_message=system, messages=messages), block)
+        return reminded, Command(update=update) if update else None
 
     def _tool_raised(self, request: ToolCallRequest, error: Exception) -> Steps[None]:
         if self._learn and not isinstance(error, GraphBubbleUp):
@@ -135,7 +164,8 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
             yield from node.steps(_with_question(request.state)[0])
 
     def _finish(self, state: _State) -> Steps[dict[str, Any]]:
-        whole, update = _with_question(state)[0], {}
+        whole = _with_question(state)[0]
+        update: dict[str, Any] = {}
         if self._save:
             update |= yield from self._save.steps(whole)
         if self._learn:
@@ -149,6 +179,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
 
 
 def _fix_owner(turn: Turn) -> dict[str, Any]:
+    """Reading the view notes whose turn this is, which a resume and a summarised history rely on."""
     return {"memory_context": {"user": turn.view.owner.user}}
 
 

@@ -1,6 +1,11 @@
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    SummarizationMiddleware,
+    TodoListMiddleware,
+    dynamic_prompt,
+)
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -49,6 +54,10 @@ def agent_with(model, *middleware, tools=(look_up,), **options):
     return create_agent(model, tools, middleware=middleware, context_schema=MemoryContext, **options)
 
 
+async def call(agent, use_async, *arguments, **options):
+    return await agent.ainvoke(*arguments, **options) if use_async else agent.invoke(*arguments, **options)
+
+
 def texts(scope):
     return [record.text for record in scope.records()]
 
@@ -59,7 +68,7 @@ async def test_it_saves_recalls_once_a_turn_and_leaves_messages_alone(memory, us
     agent = agent_with(model, MemoryMiddleware(memory))
     for thread, text in [("1", FACT), ("2", "Suggest a snack")]:
         arguments = ({"messages": text}, {"configurable": {"thread_id": thread}})
-        state = await agent.ainvoke(*arguments, context=ADA) if use_async else agent.invoke(*arguments, context=ADA)
+        state = await call(agent, use_async, *arguments, context=ADA)
     assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
     for prompt in model.prompts[1:]:
         assert prompt[0].text.startswith("Be brief.") and "peanuts" in prompt[0].text
@@ -67,6 +76,8 @@ async def test_it_saves_recalls_once_a_turn_and_leaves_messages_alone(memory, us
     assert [record.access_count for record in memory.user("ada").records()] == [1]
     assert state["memory_context"]["default"]["user"] == "ada"
     assert "memory_question" not in state
+    assert "peanuts" in str(state["memory_recalled"])
+    assert "peanuts" not in str(list(agent.checkpointer.list(arguments[1])))
 
 
 def test_a_system_messages_cache_marks_survive(memory):
@@ -78,6 +89,27 @@ def test_a_system_messages_cache_marks_survive(memory):
     )
     assert model.prompts[0][0].content[0] == block
     assert "peanuts" in model.prompts[0][0].text
+
+
+@pytest.mark.parametrize("content", ["Be kind.", [{"type": "text", "text": "Be kind."}]])
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_other_middleware_may_rewrite_the_system_prompt(memory, place, content):
+    memory.user("ada").remember(FACT)
+    model, middleware = Model(), [dynamic_prompt(lambda request: SystemMessage(content)), TodoListMiddleware()]
+    middleware.insert(place, MemoryMiddleware(memory))
+    agent_with(model, *middleware).invoke({"messages": "Hi"}, THREAD, context=ADA)
+    system = model.prompts[0][0].text
+    assert system.startswith("Be kind.")
+    assert (system.count("peanuts"), "write_todos" in system, "Be brief." in system) == (1, True, False)
+
+
+@pytest.mark.parametrize("trim", [False, True])
+def test_history_is_cut_only_on_request_and_the_report_says_so(make_memory, trim):
+    model, history = Model(), [(role, f"Remark {n}. " + "Well " * 40) for n in range(8) for role in ("user", "ai")]
+    agent = agent_with(model, MemoryMiddleware(make_memory(settings={"max_tokens": 400}), trim=trim))
+    state = agent.invoke({"messages": [*history, ("user", "Go on")]}, THREAD, context=ADA)
+    left_out = len(history) + 1 - len([message for message in model.prompts[0] if message.type != "system"])
+    assert bool(left_out) == bool(state["memory_context"]["default"]["dropped_for_budget"]["messages"]) == trim
 
 
 def test_save_false_only_reads(memory):
@@ -107,13 +139,14 @@ def test_a_summary_is_not_the_user_and_does_not_swallow_the_turn(memory, order):
     assert [len(record.sources) for record in memory.user("ada").records()] == [1, 1, 1]
 
 
+@pytest.mark.parametrize(("use_async", "order"), [(False, 1), (True, -1)])
 @pytest.mark.parametrize("resumer", [None, {"user_id": "operator"}])
-def test_an_approval_resumes_for_the_same_user(memory, resumer):
+async def test_an_approval_resumes_for_the_same_user(memory, resumer, use_async, order):
     memory.user("ada").remember("I live in Oslo")
     model = Model(script=[("look_up", {"topic": "a"})])
-    agent = agent_with(model, MemoryMiddleware(memory), HumanInTheLoopMiddleware({"look_up": True}))
-    assert agent.invoke({"messages": FACT}, THREAD, context=ADA)["__interrupt__"]
-    agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD, context=resumer)
+    agent = agent_with(model, *[MemoryMiddleware(memory), HumanInTheLoopMiddleware({"look_up": True})][::order])
+    assert (await call(agent, use_async, {"messages": FACT}, THREAD, context=ADA))["__interrupt__"]
+    await call(agent, use_async, Command(resume={"decisions": [{"type": "approve"}]}), THREAD, context=resumer)
     assert "Oslo" in model.prompts[-1][0].text
     assert memory.users() == ["ada"]
     assert FACT in texts(memory.user("ada"))

@@ -123,7 +123,9 @@ def test_every_graph_is_served_and_describes_its_context(connect):
     defined = {path.stem for path in (ROOT / "graphs").glob("*.py") if "\ngraph = " in path.read_text()}
     assert set(served) == {*defined, "with_model"}
     for graph, assistant in served.items():
-        fields = client.assistants.get_schemas(assistant)["context_schema"]["properties"]
+        schemas = client.assistants.get_schemas(assistant)
+        assert list(schemas["input_schema"]["properties"]) == ["messages"]
+        fields = schemas["context_schema"]["properties"]
         assert fields["user_id"]["description"] and fields["tenant_id"]["description"]
         assert say(client, "Hello", graph=graph, context={"user_id": "visitor"})["messages"][-1]["type"] == "ai"
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, NotRequired
 from langgraph.channels import UntrackedValue
 from langgraph.graph import MessagesState
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 Reports = dict[str, Any]
@@ -25,24 +26,29 @@ class _UntrackedReports(UntrackedValue[Reports]):
         return bool(values)
 
 
+# Left out of the JSON schemas, or Studio's input form would ask a person to fill in each report.
+_Merged = Annotated[Reports, SkipJsonSchema(), merge_reports]
+_Untracked = Annotated[Reports, SkipJsonSchema(), _UntrackedReports]
+
+
 class MemoryReports(TypedDict):
     """A report from each node. They are for people to read: the nodes work without them."""
 
-    memory_lessons: NotRequired[Annotated[Reports, merge_reports]]
+    memory_lessons: NotRequired[_Merged]
     """From `advisory_inject`: the lessons chosen."""
-    memory_context: NotRequired[Annotated[Reports, merge_reports]]
+    memory_context: NotRequired[_Merged]
     """From `context_assemble`: tokens by section, what was left out, which tiers answered."""
-    memory_recalled: NotRequired[Annotated[Reports, _UntrackedReports]]
+    memory_recalled: NotRequired[_Untracked]
     """From `context_assemble`: each item's text and why it was chosen. Not checkpointed."""
-    memory_candidates: NotRequired[Annotated[Reports, merge_reports]]
+    memory_candidates: NotRequired[_Merged]
     """From `extract_candidates`: what may be worth saving."""
-    memory_saved: NotRequired[Annotated[Reports, merge_reports]]
+    memory_saved: NotRequired[_Merged]
     """From `auto_save`: the receipts."""
-    memory_learned: NotRequired[Annotated[Reports, merge_reports]]
+    memory_learned: NotRequired[_Merged]
     """From `learn_lesson`: the receipts."""
-    memory_confirmed: NotRequired[Annotated[Reports, merge_reports]]
+    memory_confirmed: NotRequired[_Merged]
     """From `confirm_memories`: what the person decided."""
-    memory_managed: NotRequired[Annotated[Reports, merge_reports]]
+    memory_managed: NotRequired[_Merged]
     """From `manage_memory`: what was asked for and done."""
 
 

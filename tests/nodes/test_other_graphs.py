@@ -37,14 +37,14 @@ def thread(id):
     return {"configurable": {"thread_id": id}}
 
 
-def build(memory, schema, prompts, key="messages", agent=None):
+def build(memory, schema, prompts, key="messages", agent=None, context=None):
     def respond(state):
         prompts.append(memory.prompt(state, system="Be brief.", agent=agent))
         return {key: [AIMessage("Noted.")]}
 
     nodes = [node(memory, messages_key=key, agent=agent) for node in (advisory_inject, context_assemble)]
     nodes += [respond, *(node(memory, messages_key=key, agent=agent) for node in (extract_candidates, auto_save))]
-    return StateGraph(schema).add_sequence(nodes).add_edge(START, "advisory_inject")
+    return StateGraph(schema, context_schema=context).add_sequence(nodes).add_edge(START, "advisory_inject")
 
 
 @dataclass
@@ -86,6 +86,52 @@ async def test_any_state_type_remembers(memory, schema, saver):
     assert prompts[-1][-1].text == "Suggest a snack"
     assert [len(record.sources) for record in memory.user("ada").records()] == [1, 1]
     assert len(memory.user("ada").records(kinds=["message"])) == 6
+
+
+@dataclass
+class DataclassContext:
+    user_id: str
+
+
+class PydanticContext(BaseModel):
+    user_id: str
+    tenant_id: str | None = None
+
+
+@pytest.mark.parametrize("context", [DataclassContext, PydanticContext])
+def test_any_context_type_names_the_user(memory, context):
+    prompts = []
+    graph = build(memory, MessagesState, prompts, context=context).compile()
+    graph.invoke({"messages": FACT}, context=context(user_id="ada"))
+    for user in ("ada", "bo"):
+        graph.invoke({"messages": "Suggest a snack"}, context={"user_id": user})
+    assert ["peanuts" in prompt[0].text for prompt in prompts[1:]] == [True, False]
+
+
+def test_branches_sent_to_one_node_each_recall_for_their_own_query(memory):
+    class Job(TypedDict):
+        item: str
+
+    class Found(TypedDict):
+        found: Annotated[list, operator.add]
+
+    for text in ("The boiler was repaired", "The cat was vaccinated"):
+        memory.user("ada").remember(text, kind="event")
+
+    def work(state: Job):
+        block = memory.prompt(state)[0].text
+        return {"found": [[word for word in ("boiler", "cat") if word in block]]}
+
+    inner = StateGraph(Job, output_schema=Found)
+    inner.add_sequence([context_assemble(memory, query=lambda state: state["item"]), work])
+    builder = StateGraph(Found).add_node("job", inner.add_edge(START, "context_assemble").compile())
+    jobs = [Send("job", {"item": item}) for item in ("boiler repair", "cat vaccination") * 3]
+    graph = builder.add_conditional_edges(START, lambda state: jobs).compile()
+    assert graph.invoke({"found": []}, context=ADA)["found"] == [["boiler"], ["cat"]] * 3
+
+
+def test_a_person_is_asked_only_for_messages(memory):
+    assert list(Chat(memory).graph.get_input_jsonschema()["properties"]) == ["messages"]
 
 
 @pytest.mark.parametrize("kind", ["no index", "index", "sqlite"])
