@@ -18,7 +18,14 @@ E = TypeVar("E", bound=StrEnum)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _LONGEST_ID = 256
 
-show = reprlib.repr
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print an integer of thousands of digits.
+        return super().repr_int(x, level) if x.bit_length() < 1000 else f"an integer of {x.bit_length():,} bits"
+
+
+show = _Brief().repr
 
 
 def storable(text: str) -> str:
@@ -27,7 +34,7 @@ def storable(text: str) -> str:
 
 
 def text(value: object, name: str, limit: int) -> str:
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str) or not value or value.isspace():
         raise InputError(f"{name} is {show(value)}. Pass a string with something in it.")
     if len(value) > limit:
         raise TooLargeError(
@@ -39,16 +46,17 @@ def text(value: object, name: str, limit: int) -> str:
 
 def identifier(value: object, name: str) -> str:
     """A user, tenant, agent or thread id. `7` and `"7"` are the same id."""
-    if isinstance(value, bool) or not isinstance(value, str | Integral | UUID) or not str(value).strip():
+    blank = isinstance(value, str) and not value.strip()
+    if blank or isinstance(value, bool) or not isinstance(value, str | Integral | UUID):
         raise InputError(f"{name} is {show(value)}. Pass a non-empty string, an integer or a UUID.")
-    if len(str(value)) > _LONGEST_ID:
+    if abs(int(value)) >= 10**_LONGEST_ID if isinstance(value, Integral) else len(str(value)) > _LONGEST_ID:
         raise InputError(f"{name} {show(value)} is longer than {_LONGEST_ID} characters. Pass a shorter id or a hash.")
     # str() of a str subclass, such as an enum member, need not be its text.
     return str.__str__(value) if isinstance(value, str) else str(value)
 
 
 def share(value: object, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= 1:
         raise InputError(f"{name} is {show(value)}. Pass a number from 0 to 1.")
     return float(value)
 
@@ -94,10 +102,14 @@ def metadata(value: object, limits: LimitSettings) -> dict[str, Any]:
     def copy(part: object, path: str, depth: int) -> Any:
         nonlocal room
         if depth > limits.metadata_depth:
-            raise TooLargeError(f"metadata is nested deeper than {limits.metadata_depth} levels. Flatten it.")
+            raise TooLargeError(
+                f"metadata is nested deeper than {limits.metadata_depth} levels (limits.metadata_depth). Flatten it."
+            )
         room -= len(part) + 2 if isinstance(part, str) else 2
         if room < 0:
-            raise TooLargeError(f"metadata is over {limits.metadata_chars:,} characters. Store a reference instead.")
+            raise TooLargeError(
+                f"metadata is over {limits.metadata_chars:,} characters (limits.metadata_chars). Store a reference."
+            )
         if isinstance(part, Mapping):
             if others := [key for key in part if not isinstance(key, str)]:
                 raise InputError(f"{path} has the key {show(others[0])}. Keys must be strings.")

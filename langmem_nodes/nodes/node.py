@@ -69,8 +69,7 @@ class Node(Runnable[Any, dict[str, Any]]):
         turn = self._memory._turn(state, agent=self.agent, messages_key=self._messages_key, starts=starts)
         try:
             # The nodes that start a turn are those that recall, which has deadlines of its own.
-            untimed = self._starts or (self._key in ("memory_saved", "memory_candidates") and not self._failed)
-            update = yield from (self._work(turn) if untimed else self._in_time(turn))
+            update = yield from (self._work(turn) if self._starts else self._in_time(turn))
         except (RunError, TooLargeError) as error:
             if self._memory.settings.strict:
                 raise

@@ -1,23 +1,16 @@
-"""Not asking again and again of a model or a store that is down."""
+"""Not asking again and again of a model that is down."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, TypeVar
 
-from langmem_nodes.errors import ModelError, UnavailableError
+from langmem_nodes.errors import ModelError
 from langmem_nodes.llm import BadAnswerError
-from langmem_nodes.llm.calling import TooSlowError, limited
-from langmem_nodes.steps import Call, Steps
 from langmem_nodes.tiers.view import Services
-
-T = TypeVar("T")
 
 _FAILURES = 3
 _HANGS = 2
 _LONGEST_REST = 60
-_MOST_STUCK = 8
 
 
 class ModelHealth:
@@ -57,48 +50,3 @@ class ModelHealth:
             self._until = now + (max(limit, rest) if self._hangs else rest)
             raise
         self.reset()
-
-
-class StoreHangsError(UnavailableError):
-    """The store did not answer a node in time."""
-
-
-class _Stuck:
-    def __init__(self, _services: Services) -> None:
-        self.steps: set[object] = set()
-
-
-def in_time(services: Services, steps: Steps[T]) -> Steps[T]:
-    """The same steps, but storage work that takes too long is left to finish alone, and raises `StoreHangsError`."""
-    seconds, stuck = services.settings.saving.store_seconds, services.part(_Stuck).steps
-    finished: list[T] = []
-    working = [False]
-
-    def advance(reply: object, error: Exception | None) -> Call[Any] | None:
-        try:
-            return steps.throw(error) if error else steps.send(reply)
-        except StopIteration as stop:
-            finished.append(stop.value)
-            return None
-        finally:
-            working[0] = False
-            stuck.discard(steps)
-
-    reply, error = None, None
-    while True:
-        if len(stuck) >= _MOST_STUCK:
-            raise StoreHangsError("The store has not answered earlier saves yet.")
-        try:
-            working[0] = True
-            call = limited(partial(advance, reply, error), None, seconds).blocking()
-        except TooSlowError:
-            stuck.add(steps)
-            if not working[0]:
-                stuck.discard(steps)
-            raise StoreHangsError(f"The store gave no answer in {seconds:g} s (saving.store_seconds).") from None
-        if call is None:
-            return finished[0]
-        try:
-            reply, error = (yield call), None
-        except Exception as failure:
-            reply, error = None, failure

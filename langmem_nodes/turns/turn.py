@@ -22,6 +22,7 @@ from langmem_nodes.turns.owning import Claim, Owners, Standing, Ticket
 class _Memo:
     """Not `cached_property`: on Python 3.11 its lock is the class's, so one slow look-up would hold up every turn."""
 
+    asked: Owner | Exception | None = None
     backend: Backend | None = None
     place: Ticket | Standing | None = None
 
@@ -56,13 +57,15 @@ class Turn:
         start = turn_start(self.messages)
         return None if start is None else _key(self.messages, start)
 
-    @cached_property
-    def asked_for(self) -> Owner | Exception | None:
-        """Whom this run names. A `user_id` function may well fail on a resume, where its answer is not needed."""
-        try:
-            return self.identity.asked_for(self.state, self.run)
-        except Exception as error:
-            return error
+    @property
+    def asked_for(self) -> Owner | Exception:
+        """Whom this run names, or why nobody. On a resume, where a `user_id` function may well fail, that is fine."""
+        if self._memo.asked is None:
+            try:
+                self._memo.asked = self.identity.asked_for(self.state, self.run) or SetupError(NO_USER)
+            except Exception as error:
+                self._memo.asked = error
+        return self._memo.asked
 
     @property
     def view(self) -> View:
@@ -115,7 +118,8 @@ class Turn:
         return self.asked_for if isinstance(self.asked_for, Owner) else self._nobody()
 
     def _nobody(self) -> NoReturn:
-        raise self.asked_for if isinstance(self.asked_for, Exception) else SetupError(NO_USER)
+        assert isinstance(self.asked_for, Exception)
+        raise self.asked_for
 
 
 def _key(messages: Sequence[BaseMessage], index: int) -> str:
