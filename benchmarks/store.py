@@ -1,16 +1,19 @@
 """QdrantStore on a folder, beside InMemoryStore, SqliteStore and langgraph-store-qdrant.
 
-    python benchmarks/store.py [--items 10000] [--sizes 100000 1000000] [--only peers|scale]
+    python -m benchmarks.store [--items 10000] [--sizes 100000 1000000] [--only peers|scale]
 
-Vectors are synthetic, so no time goes to a model. SqliteStore needs a Python whose sqlite3 can load extensions.
+Vectors are synthetic, so no time goes to a model. docs/benchmarks/store.md has the method.
 """
 
 import argparse
 import asyncio
 import multiprocessing
+import os
 import random
 import sqlite3
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -25,9 +28,12 @@ from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes.store.qdrant_store import QdrantStore
 
-DIMS, PER_USER, BATCH = 384, 1000, 100
-WORDS = [f"word{letter}{other}" for letter in "abcdefghijklmnopqrstuvwxyz" for other in range(200)]
-WORD_ODDS = np.cumsum(1 / np.arange(1, len(WORDS) + 1)).tolist()
+DIMS, PER_USER, BATCH, FILL_BATCH = 384, 1000, 100, 5000
+IN_A_ROW = 10
+"""Users take turns to write this many, so that one user's items lie all over the files, as they do in real use."""
+WORDS = np.array([f"word{letter}{other}" for letter in "abcdefghijklmnopqrstuvwxyz" for other in range(200)], object)
+WORD_ODDS = 1 / np.arange(1, len(WORDS) + 1)
+KINDS = ["fact", "event", "task"]
 
 
 class SyntheticEmbeddings(Embeddings):
@@ -35,36 +41,37 @@ class SyntheticEmbeddings(Embeddings):
 
     model = "synthetic"
 
-    def __init__(self):
+    def __init__(self, lists):
+        self._lists = lists
         self._parts = np.random.default_rng(0).standard_normal((3, 1009, DIMS), dtype=np.float32)
 
     def embed_documents(self, texts):
         numbers = np.array([int(text.rpartition(" ")[2]) for text in texts])
         topics, first, second = self._parts
-        return (topics[numbers % 37] + first[numbers % 1009] + second[numbers // 1009 % 1009]).tolist()
+        vectors = topics[numbers % 37] + first[numbers % 1009] + second[numbers // 1009 % 1009]
+        return vectors.tolist() if self._lists else vectors
 
     def embed_query(self, text):
         return self.embed_documents([text])[0]
 
 
-def index():
-    return {"embed": SyntheticEmbeddings(), "dims": DIMS, "fields": ["text"]}
+def index(lists=True):
+    """Whatever is timed gets lists, as from a real embedder."""
+    return {"embed": SyntheticEmbeddings(lists), "dims": DIMS, "fields": ["text"]}
 
 
-def batches(count, per_user):
-    chance = random.Random(0)
-    for start in range(0, count, BATCH):
+def batches(count, users, size):
+    chance = np.random.default_rng(0)
+    for start in range(0, count, size):
+        numbers = range(start, min(start + size, count))
+        texts = chance.choice(WORDS, (len(numbers), 12), p=WORD_ODDS / WORD_ODDS.sum()).tolist()
         yield [
             PutOp(
-                ("users", str(n // per_user)),
+                ("users", str(n // IN_A_ROW % users)),
                 str(n),
-                {
-                    "text": f"{' '.join(chance.choices(WORDS, cum_weights=WORD_ODDS, k=12))} {n}",
-                    "kind": chance.choice(["fact", "event", "task"]),
-                    "importance": round(chance.random(), 2),
-                },
+                {"text": f"{' '.join(words)} {n}", "kind": KINDS[n % 3], "importance": n * 37 % 100 / 100},
             )
-            for n in range(start, min(start + BATCH, count))
+            for n, words in zip(numbers, texts, strict=True)
         ]
 
 
@@ -79,14 +86,26 @@ def query(number):
     return f"query {1_000_003 + 7919 * number}"
 
 
+def python_with_extensions():
+    """SqliteStore's index is an SQLite extension. When this Python cannot load one, the system's often can."""
+    system = Path(f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}")
+    if hasattr(sqlite3.Connection, "enable_load_extension") or not system.exists():
+        return None
+    check = subprocess.run([system, "-c", "import sqlite3; sqlite3.Connection.load_extension"], capture_output=True)
+    return None if check.returncode else system
+
+
 def open_peers(folder):
     from langgraph.store.sqlite import SqliteStore
 
     stores = {"QdrantStore": QdrantStore(folder / "ours", index=index()), "InMemoryStore": InMemoryStore(index=index())}
-    connection = sqlite3.connect(folder / "peer.sqlite", check_same_thread=False, isolation_level=None)
-    if hasattr(connection, "enable_load_extension"):
-        stores["SqliteStore"] = SqliteStore(connection, index={**index(), "text_fields": ["text"]})
-        stores["SqliteStore"].setup()
+    if hasattr(sqlite3.Connection, "enable_load_extension"):
+        as_ours = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
+        for name, pragmas in {"SqliteStore": "", "SqliteStore, flushing as we do": as_ours}.items():
+            connection = sqlite3.connect(folder / name, check_same_thread=False, isolation_level=None)
+            connection.executescript(pragmas)
+            stores[name] = SqliteStore(connection, index={**index(), "text_fields": ["text"]})
+            stores[name].setup()
     else:
         print("SqliteStore is left out: this Python's sqlite3 cannot load extensions.")
     try:
@@ -107,7 +126,7 @@ def beside_peers(folder, count, searches):
     ours.prepare()
     writing, searching = dict.fromkeys(stores, 0.0), {name: [] for name in stores}
     indexing = 0.0
-    for ops in batches(count, count):
+    for ops in batches(count, 1, BATCH):
         for name, store in stores.items():
             writing[name] += seconds(store.batch, ops)
             if store is ours:
@@ -122,36 +141,34 @@ def beside_peers(folder, count, searches):
         agreed += len(found["QdrantStore"] & found["InMemoryStore"])
     ours.close()
     print(f"\n{count:,} items in one namespace, {DIMS} dimensions, written {BATCH} at a time\n")
-    print("| Store | Top-10 search, ms | Times ours | Items written a second |\n|---|---|---|---|")
+    print("| Store | Top-10 search, ms | Times ours | Items written a second | Times ours |\n|---|---|---|---|---|")
     base = statistics.median(searching["QdrantStore"])
     for name in stores:
         median = statistics.median(searching[name])
-        print(f"| {name} | {median * 1000:.2f} | {median / base:.0f} | {count / writing[name]:,.0f} |")
+        rate = f"{count / writing[name]:,.0f} | {writing['QdrantStore'] / writing[name]:.2f}"
+        print(f"| {name} | {median * 1000:.2f} | {median / base:.0f} | {rate} |")
     print(
         f"\nQdrantStore, counting the index's catch-up too: {count / (writing['QdrantStore'] + indexing):,.0f} a second"
     )
-    print(f"Its top ten shares {agreed / searches / 10:.1%} with InMemoryStore's exact one")
+    print(f"Its top ten shares {agreed / searches / 10:.1%} with InMemoryStore's exact one", flush=True)
 
 
 def fill(folder, count):
-    with QdrantStore(folder, index=index()) as store:
-        for ops in batches(count, PER_USER):
+    with QdrantStore(folder, index=index(lists=False)) as store:
+        for ops in batches(count, count // PER_USER, FILL_BATCH):
             store.batch(ops)
 
 
-def rebuild(folder):
-    async def watch():
-        async with QdrantStore(folder, index=index()) as store:
-            start, worst = time.perf_counter(), 0.0
-            search = asyncio.ensure_future(store.asearch(("users", "0"), query=query(0)))
-            while not search.done():
-                before = time.perf_counter()
-                await asyncio.sleep(0.001)
-                worst = max(worst, time.perf_counter() - before - 0.001)
-            assert len(search.result()) == 10
-            return time.perf_counter() - start, worst, resident_megabytes()
-
-    return asyncio.run(watch())
+async def first_answer(store):
+    """How long a new store's first search takes, and the longest that the event loop was held up meanwhile."""
+    start, worst = time.perf_counter(), 0.0
+    search = asyncio.ensure_future(store.asearch(("users", "0"), query=query(0)))
+    while not search.done():
+        before = time.perf_counter()
+        await asyncio.sleep(0.001)
+        worst = max(worst, time.perf_counter() - before - 0.001)
+    assert len(search.result()) == 10
+    return time.perf_counter() - start, worst
 
 
 def search_users(stores, searches):
@@ -166,13 +183,10 @@ def search_users(stores, searches):
 
 
 def serve(folder, count, searches):
-    config = index()
-    start = time.perf_counter()
-    with QdrantStore(folder, index=config) as store:
-        assert len(store.search(("users", "0"), query=query(0))) == 10
-        reopening = time.perf_counter() - start
+    with QdrantStore(folder, index=index()) as store:
+        waited, lag = asyncio.run(first_answer(store))
         search_users({count: store}, searches)
-        return reopening, resident_megabytes()
+        return f"{waited:.2f} | {lag * 1000:.0f} | {resident_megabytes():.0f}"
 
 
 def resident_megabytes():
@@ -182,33 +196,28 @@ def resident_megabytes():
     return next((int(line.split()[1]) / 1000 for line in lines if line.startswith("VmHWM")), float("nan"))
 
 
-def in_new_process(call, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(call, *arguments).result()
+def new_processes(count=1):
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
 
 
 def at_scale(folder, sizes, searches):
-    print(f"\n{PER_USER:,} items a user; each step in a new process\n")
-    print(
-        "| Items | Reopen and answer, s | Rebuild, s | Worst loop lag in it, ms "
-        "| Memory serving, MB | Memory rebuilding, MB | Disk, MB |\n|---|---|---|---|---|---|---|"
-    )
-    for count in sizes:
-        place = folder / str(count)
-        in_new_process(fill, place, count)
-        rebuilding, lag, peak = in_new_process(rebuild, place)
-        reopening, memory = in_new_process(serve, place, count, searches)
-        disk = sum(path.stat().st_blocks * 512 for path in place.rglob("*")) / 1e6
-        print(
-            f"| {count:,} | {reopening:.2f} | {rebuilding:.1f} | {lag * 1000:.0f} "
-            f"| {memory:.0f} | {peak:.0f} | {disk:.0f} |",
-            flush=True,
-        )
+    places = {count: folder / str(count) for count in sizes}
+    with new_processes(len(sizes)) as pool:
+        list(pool.map(fill, places.values(), sizes))
+    print(f"\n{PER_USER:,} items a user; each row in a new process\n")
+    print("| Items | Index | First answer, s | Worst loop lag, ms | Peak memory, MB |\n|---|---|---|---|---|")
+    for count, place in places.items():
+        # Writing makes no index, so the first process to search has to build it.
+        for state in ("Rebuilt", "Reopened"):
+            with new_processes() as pool:
+                print(f"| {count:,} | {state} | {pool.submit(serve, place, count, searches).result()} |", flush=True)
     with ExitStack() as stack:
-        stores = {count: stack.enter_context(QdrantStore(folder / str(count), index=index())) for count in sizes}
-        print()
-        for count, median in search_users(stores, searches).items():
-            print(f"One user's search among {count:,} items: {median * 1000:.2f} ms")
+        stores = {count: stack.enter_context(QdrantStore(place, index=index())) for count, place in places.items()}
+        medians = search_users(stores, searches)
+    print("\n| Items | One user's search, ms | Times the first | Disk, MB |\n|---|---|---|---|")
+    for count, median in medians.items():
+        disk = sum(path.stat().st_blocks * 512 for path in places[count].rglob("*")) / 1e6
+        print(f"| {count:,} | {median * 1000:.2f} | {median / medians[sizes[0]]:.2f} | {disk:,.0f} |")
 
 
 def main():
@@ -219,7 +228,12 @@ def main():
     parser.add_argument("--only", choices=["peers", "scale"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if options.only != "scale":
+        if options.only != "scale" and (python := python_with_extensions()):
+            packages = [path for path in sys.path if not path.startswith(os.path.dirname(os.__file__))]
+            arguments = [f"--items={options.items}", f"--searches={options.searches}", "--only=peers"]
+            environment = {**os.environ, "PYTHONPATH": os.pathsep.join(packages)}
+            subprocess.run([python, __file__, *arguments], env=environment, check=True)
+        elif options.only != "scale":
             beside_peers(Path(folder), options.items, options.searches)
         if options.only != "peers":
             at_scale(Path(folder), options.sizes, 20 * options.searches)

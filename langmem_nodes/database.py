@@ -1,13 +1,16 @@
 """Opening and migrating SQL: SQLite in a folder, or PostgreSQL or MySQL/MariaDB by URL."""
 
+import errno
 import inspect
 import os
+import re
+import shutil
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -34,6 +37,10 @@ _ANSWER_SECONDS = 35
 """A server that is silent for longer than any wait for a lock has hung."""
 _FORK_SECONDS = 2
 _MIGRATION_LOCK = 0x6C616E676D656D
+_FULL_BYTES = 2**20
+_MYSQL_REFUSALS = (1044, 1045, 1049, 1142, 1698)
+_POSTGRES_REFUSAL = re.compile(r'authentication failed|no password supplied|no pg_hba|FATAL: .*" does not exist')
+"""libpq gives no code for a connection that was refused."""
 
 _versions = sa.Table(
     "langmem_versions",
@@ -67,7 +74,7 @@ class Database:
         _open_databases.add(self)
 
     def __str__(self) -> str:
-        return str(self.path or self._engine.url.render_as_string(hide_password=True))
+        return str(self.path or self._engine.url.set(query={}).render_as_string(hide_password=True))
 
     @property
     def engine(self) -> sa.Engine:
@@ -108,7 +115,7 @@ class Database:
 
     @contextmanager
     def translated_errors(self) -> Iterator[None]:
-        """Turn a driver's outage and corruption errors into ours, from SQLAlchemy or from a raw cursor."""
+        """Turn a driver's errors into ours, from SQLAlchemy or from a raw cursor, unless our own SQL is at fault."""
         try:
             yield
         except Exception as error:
@@ -116,8 +123,16 @@ class Database:
             driver = self._engine.dialect.loaded_dbapi
             if type(cause) is sqlite3.DatabaseError:
                 raise DamagedDataError(f"{self} is damaged or is not a SQLite database: {cause}") from error
-            if isinstance(cause, driver.OperationalError | driver.InterfaceError | sa.exc.TimeoutError):
-                raise UnavailableError(f"The database at {self} is not available: {cause}") from error
+            if isinstance(cause, driver.Error) and (fix := _fix_for_refusal(cause, self.path)):
+                # A connection keeps the rights that it was opened with, even once they are mended.
+                self.close()
+                # Refused from the start, it was set up wrongly. Later on it is a fault, which may pass.
+                kind = UnavailableError if self._ready else SetupError
+                raise kind(f"The database at {self} cannot be used: {str(cause).strip()}. {fix}") from error
+            outages = driver.OperationalError | driver.InterfaceError | driver.InternalError | sa.exc.TimeoutError
+            if isinstance(cause, outages):
+                fix = ". Its disk is full: free some space." if self.path and _is_full(self.path.parent) else ""
+                raise UnavailableError(f"The database at {self} is not available: {cause}{fix}") from error
             raise
 
     def scrub(self) -> bool:
@@ -127,7 +142,13 @@ class Database:
         with self.read() as connection:
             # secure_delete misses the stale copies that splitting a page leaves in its unused part.
             connection.exec_driver_sql("VACUUM")
-            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+            # While another process is at its own checkpoint, this answers "busy" without waiting.
+            deadline = time.monotonic() + _LOCK_SECONDS
+            while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.01)
+            return True
 
     def close(self) -> None:
         """Close our connections; a later use opens new ones. An engine that was passed in is left alone."""
@@ -157,11 +178,19 @@ class Database:
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
-                raise SetupError(f"Cannot create the folder {self.path.parent}: {error}. Use another path.") from error
+                problem = f"Cannot create the folder {self.path.parent}: {error}."
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise UnavailableError(f"{problem} Its disk is full: free some space.") from error
+                raise SetupError(f"{problem} Use another path.") from error
         with self._engine.connect() as connection:
             # Looking first lets a read-only role, and every start but the first, go without a lock.
-            if sa.inspect(connection).has_table(_versions.name) and self._version(connection) == len(self._migrations):
-                return
+            try:
+                if self._version(connection) == len(self._migrations):
+                    return
+            except sa.exc.DBAPIError as error:
+                # Most likely the table is not there yet. Any other fault shows again below.
+                if error.connection_invalidated:
+                    raise
             connection.rollback()
             with self._migration_lock(connection):
                 _versions.create(connection, checkfirst=True)
@@ -173,8 +202,8 @@ class Database:
                 connection.commit()
 
     def _version(self, connection: sa.Connection) -> int:
-        query = sa.select(_versions.c.version).where(_versions.c.component == self._component)
-        version: int = connection.scalar(query) or 0
+        rows = connection.exec_driver_sql(f"SELECT component, version FROM {_versions.name}")
+        version: int = max([version for component, version in rows if component == self._component], default=0)
         if version > len(self._migrations):
             raise SetupError(
                 f"{self} was written by a newer langmem-nodes ({self._component} schema {version}; this version "
@@ -197,6 +226,27 @@ class Database:
             yield
         finally:
             connection.execute(sa.select(sa.func.release_lock(name)))
+
+
+def _fix_for_refusal(cause: Any, path: Path | None) -> str | None:
+    """What to do, if the error is one of rights or of a wrong name."""
+    if path:
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+        closed = any(each.exists() and not os.access(each, os.W_OK) for each in (path, path.parent))
+        if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and closed):
+            return f"{path.parent} or a file in it is read-only: let this user write there, or use a copy."
+    elif (getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)) == "42501":
+        return "Grant this role the right to create and change the langmem_* tables."
+    elif (cause.args and cause.args[0] in _MYSQL_REFUSALS) or _POSTGRES_REFUSAL.search(str(cause)):
+        return "Check the URL's user, password and database name, and that user's rights."
+    return None
+
+
+def _is_full(folder: Path) -> bool:
+    """SQLite often calls this an I/O error."""
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free < _FULL_BYTES
+    return False
 
 
 def _url(location: object, component: str) -> sa.URL:
@@ -306,7 +356,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA synchronous=NORMAL")
     connection.execute("PRAGMA cache_size=-16000")
     # Otherwise the log stays as large as the largest transaction ever was.
-    connection.execute("PRAGMA journal_size_limit=4194304")
+    connection.execute("PRAGMA journal_size_limit=8388608")
 
 
 _open_databases: weakref.WeakSet[Database] = weakref.WeakSet()

@@ -108,6 +108,35 @@ def test_a_wrong_location_is_named_without_its_password(location, message):
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+@pytest.mark.parametrize("wrong", [{"database": "absent"}, {"username": "nobody", "password": "hunter2"}])
+def test_a_wrong_name_or_login_is_wrong_set_up(request, kind, wrong):
+    url = sa.make_url(request.getfixturevalue(f"{kind}_url")).set(**wrong)
+    with opened(url, create) as each, pytest.raises(SetupError, match="Check the URL") as caught:
+        numbers(each)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_password_among_the_urls_options_is_not_shown():
+    with opened("postgresql://ada@127.0.0.1/name?password=hunter2") as each:
+        assert str(each) == "postgresql+psycopg://ada@127.0.0.1/name"
+
+
+def test_a_role_that_may_not_write(postgres_url):
+    def with_option(option):
+        return opened(sa.make_url(postgres_url).set(query={"options": f"-c {option}"}), create)
+
+    with with_option("role=pg_read_all_data") as reader:
+        with pytest.raises(SetupError, match=r"permission denied(?s:.*)Grant"):
+            numbers(reader)
+        with opened(postgres_url, create) as owner:
+            assert numbers(owner) == numbers(reader) == []
+    # As a standby does, after a failover.
+    with with_option("default_transaction_read_only=on") as standby:  # noqa: SIM117
+        with pytest.raises(UnavailableError, match="read-only"), standby.write() as connection:
+            add_one(connection)
+
+
 def test_an_async_drivers_url_works(postgres_url):
     with opened(sa.make_url(postgres_url).set(drivername="postgresql+asyncpg"), create, add_one) as each:
         assert numbers(each) == [1]

@@ -37,17 +37,18 @@ class Cache(Generic[_K, _V]):
         return entry[1] if entry and entry[0] > time.monotonic() else None
 
     def put(self, key: _K, value: _V) -> None:
-        self._entries[key] = (time.monotonic() + self._seconds, value)
-        with suppress(KeyError):
-            while len(self._entries) > self._size:
-                self._entries.popitem(last=False)
+        self.put_many({key: value})
 
     def get_many(self, keys: Sequence[_K]) -> dict[_K, _V]:
         return {key: value for key in keys if (value := self.get(key)) is not None}
 
     def put_many(self, entries: Mapping[_K, _V]) -> None:
+        until = time.monotonic() + self._seconds
         for key, value in list(entries.items())[-self._size :]:
-            self.put(key, value)
+            self._entries[key] = (until, value)
+        with suppress(KeyError):
+            while len(self._entries) > self._size:
+                self._entries.popitem(last=False)
 
     def clear(self) -> None:
         self._entries.clear()

@@ -5,7 +5,7 @@ from typing import Any
 
 from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, SearchOp, TTLConfig, validate_op_namespace
 
-from langmem_nodes.errors import InputError, SetupError
+from langmem_nodes.errors import InputError, SetupError, TooLargeError
 
 _MOST = 2**40
 _MOST_NUMBERS = 1_000_000
@@ -39,7 +39,7 @@ def op(given: Op) -> Op:
 
 def vector_count(count: int, dims: int) -> None:
     if count * dims > _MOST_NUMBERS:
-        raise InputError(f"An item has {count:,} texts to index; the limit is {_MOST_NUMBERS // dims:,}. Split it.")
+        raise TooLargeError(f"An item has {count:,} texts to index; the limit is {_MOST_NUMBERS // dims:,}. Split it.")
 
 
 def ttl_config(config: TTLConfig | None) -> TTLConfig | None:

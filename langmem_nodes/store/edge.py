@@ -41,6 +41,8 @@ SMALL = 5000
 _QUANTISED_FROM = 128
 _FLUSH_EVERY = 4000
 _SEAL = "position.json"
+_ROOM = 32 * 2**20
+"""Edge maps sparse files, and touching one on a full disk kills the process. No step needs more than this."""
 
 
 class EdgeIndex:
@@ -134,19 +136,19 @@ class EdgeIndex:
                     self._shard.close()
                     self._shard = None
                     self._seal()
-            elif self._shard is not None:
-                self._discard()
+        if self._shard is not None:
+            self._discard()
         if self._slot:
             self._slot.release()
             self._slot = None
 
     def abandon(self) -> None:
         """In a forked child. The folder is the parent's, and freeing the shard would write to it."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        _never_free(self)
 
     def _search(self, query: Query) -> Hits:
-        corpus: list[Any] = [edge.FieldCondition(TAGS, match=edge.MatchValue(tag)) for tag in query.prefix]
-        if query.namespaces:
+        corpus: list[Any] = [edge.FieldCondition(TAGS, match=edge.MatchValue(tag)) for tag in query.prefix or ()]
+        if query.prefix is None:
             corpus.append(edge.FieldCondition(NAMESPACE, match=edge.MatchAny([str(n) for n in query.namespaces])))
         conditions = corpus + [edge.FieldCondition(TAGS, match=edge.MatchValue(tag)) for tag in query.labels]
         if query.ids is not None:
@@ -239,14 +241,24 @@ class EdgeIndex:
     def _discard(self) -> None:
         shard, self._shard, self._position = self._shard, None, None
         self._has_others = self._sealed = False
-        if shard is not None:
+        if shard is not None and self._disk_is_full():
+            _never_free(shard)
+        elif shard is not None:
             with suppress(BaseException):
                 shard.close()
         if self._slot:
             _delete(self._folder)
 
+    def _disk_is_full(self) -> bool:
+        try:
+            return shutil.disk_usage(self._root.parent).free < _ROOM
+        except OSError:
+            return False
+
     @contextmanager
     def _guarded(self) -> Iterator[None]:
+        if self._disk_is_full():
+            raise IndexDownError(f"The disk of the search index in {self._root} is full (under {_ROOM >> 20} MB free)")
         try:
             yield
         except BaseException as error:
@@ -266,6 +278,11 @@ def remove_idle(root: Path, keep: int = 0) -> None:
             if keep < 0:
                 _delete(folder)
             slot.release()
+
+
+def _never_free(holder: object) -> None:
+    """Freeing a shard flushes it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
 
 
 def _take(root: Path, name: str) -> BaseFileLock | None:

@@ -11,8 +11,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
-from langmem_nodes.errors import InputError
-from langmem_nodes.store.values import DEEPEST_VALUE, to_bytes
+from langmem_nodes.errors import InputError, TooLargeError
+from langmem_nodes.store.values import DEEPEST_VALUE, plain, to_bytes
 
 Test = Callable[[Any], bool]
 
@@ -30,17 +30,17 @@ class Filter:
     def __init__(self, spec: Mapping[str, Any] | None) -> None:
         if spec is not None and not isinstance(spec, Mapping):
             raise InputError(f"filter={spec!r} is not a dict. Write it as {{'field': value}}.")
-        spec = spec or {}
-        self._tests = [(field, _compile(wanted, 0)) for field, wanted in spec.items()]
-        self.key = repr(dict(spec)) if spec else ""
+        spec = _as_stored(spec or {}, 0)
+        self._tests = [(field, _compile(wanted)) for field, wanted in spec.items()]
+        self.key = repr(spec)
         self.spans: list[tuple[bytes, bytes]] = []
         """For each, a match has an entry in `langmem_fields` between these two, inclusive."""
         self.labels: list[str] = []
         """A match has all of these among its `labels`."""
         exact = 0
         for field, wanted in spec.items():
-            if not isinstance(field, str) or len(self.spans) == _MOST_CONDITIONS:
-                continue
+            if len(self.spans) == _MOST_CONDITIONS:
+                break
             if _has_operators(wanted) and "$eq" not in wanted:
                 self.spans += _range(field, wanted)
                 continue
@@ -81,7 +81,7 @@ def _entry(field: str, value: Any) -> bytes | None:
             text = text[:_KEPT_TEXT] + blake2b(text, digest_size=8).digest()
         return _field(field) + b"s" + text
     if isinstance(value, (int, float)):
-        bits = int.from_bytes(_double(max(-1e308, min(value, 1e308)) + 0.0))
+        bits = int.from_bytes(_double(value + 0.0 if abs(value) < 1e308 else 1e308 if value > 0 else -1e308))
         return _field(field) + b"n" + (bits ^ (2**64 - 1 if bits >> 63 else 2**63)).to_bytes(8)
     return None
 
@@ -102,20 +102,35 @@ def _range(field: str, wanted: Mapping[str, Any]) -> list[tuple[bytes, bytes]]:
 
 
 def _has_operators(wanted: Any) -> bool:
-    return isinstance(wanted, Mapping) and any(isinstance(name, str) and name.startswith("$") for name in wanted)
+    return isinstance(wanted, dict) and any(name.startswith("$") for name in wanted)
 
 
-def _compile(wanted: Any, depth: int) -> Test:
+def _as_stored(wanted: Any, depth: int) -> Any:
+    """In the form that values are read back in, so that what was put can be found by the same objects."""
     if depth > DEEPEST_VALUE:
-        raise InputError(f"The filter is nested more than {DEEPEST_VALUE} deep. Flatten it.")
+        raise TooLargeError(f"The filter is nested more than {DEEPEST_VALUE} deep. Flatten it.")
+    if isinstance(wanted, list | tuple):
+        return [_as_stored(part, depth + 1) for part in wanted]
+    if not isinstance(wanted, Mapping):
+        return plain(wanted)
+    stored = {}
+    for name, part in wanted.items():
+        # As strings, times in different zones would sort wrongly with no sign of it.
+        if name in _ORDERS and not isinstance(part, str | int | float):
+            raise InputError(f"{name} cannot compare with {part!r}. Use a number or a string, such as an ISO date.")
+        stored[name if type(name) is str else next(iter(plain({name: 0})))] = _as_stored(part, depth + 1)
+    return stored
+
+
+def _compile(wanted: Any) -> Test:
     if _has_operators(wanted):
         tests = [_operator(name, operand) for name, operand in wanted.items()]
         return tests[0] if len(tests) == 1 else lambda value: all(test(value) for test in tests)
-    if isinstance(wanted, Mapping):
-        fields = [(name, _compile(part, depth + 1)) for name, part in wanted.items()]
+    if isinstance(wanted, dict):
+        fields = [(name, _compile(part)) for name, part in wanted.items()]
         return lambda value: isinstance(value, dict) and all(test(value.get(name)) for name, test in fields)
-    if isinstance(wanted, list | tuple):
-        parts = [_compile(part, depth + 1) for part in wanted]
+    if isinstance(wanted, list):
+        parts = [_compile(part) for part in wanted]
         return lambda value: (
             isinstance(value, list) and len(value) == len(parts) and all(map(operator.call, parts, value))
         )
@@ -129,7 +144,5 @@ def _operator(name: str, operand: Any) -> Test:
         return lambda value: bool(value != operand)
     if name not in _ORDERS:
         raise InputError(f"Unsupported operator: {name}. Use $eq, $ne, $gt, $gte, $lt or $lte.")
-    if not isinstance(operand, str | int | float):
-        raise InputError(f"{name} cannot compare with {operand!r}. Use a number or a string, such as an ISO date.")
     kind, compare = str if isinstance(operand, str) else (int, float), _ORDERS[name]
     return lambda value: isinstance(value, kind) and compare(value, operand)

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,7 +13,17 @@ import numpy as np
 from langmem_nodes.store import values
 from langmem_nodes.store.embedder import texts_at
 from langmem_nodes.store.filters import labels
-from langmem_nodes.store.index import Hits, Index, IndexDownError, IndexLostError, Layout, Point, Position, Query
+from langmem_nodes.store.index import (
+    Hits,
+    Index,
+    IndexBusyError,
+    IndexDownError,
+    IndexLostError,
+    Layout,
+    Point,
+    Position,
+    Query,
+)
 from langmem_nodes.store.schema import Sql, State, chunks
 
 logger = logging.getLogger("langmem_nodes")
@@ -23,6 +33,7 @@ RETRY_SECONDS = 5.0
 
 _T = TypeVar("_T")
 _READ_AHEAD = 500
+_LOOK_SECONDS = 0.02
 _ADDED = (
     "SELECT v.item, v.changed, v.vectors, v.paths, i.value, i.namespace, n.path FROM langmem_vectors v "
     "JOIN langmem_items i ON i.id = v.item JOIN langmem_namespaces n ON n.id = i.namespace "
@@ -45,9 +56,11 @@ class Follower:
         self._reached = -1
         self._counted = False
         self._retry_at = 0.0
+        self._far_behind = False
 
-    def search(self, sql: Sql, state: State, queries: Sequence[Query]) -> list[Hits]:
-        return self._attempt(sql, state, lambda: self.index.search(queries), alone=not self.shared)
+    def search(self, sql: Sql, state: State, queries: Sequence[Query], *, wait: bool) -> list[Hits]:
+        """Without `wait`, raise `IndexBusyError` rather than queue behind a rebuild."""
+        return self._attempt(sql, state, lambda: self.index.search(queries), alone=not self.shared, wait=wait)
 
     def catch_up(self, sql: Sql, state: State, *, now: bool = False) -> None:
         """With `now`, try even an index that has just failed."""
@@ -80,20 +93,20 @@ class Follower:
             self._reached = -1
             self.index.close()
 
-    def _attempt(self, sql: Sql, state: State, action: Callable[[], _T], *, alone: bool) -> _T:
+    def _attempt(self, sql: Sql, state: State, action: Callable[[], _T], *, alone: bool, wait: bool = True) -> _T:
         try:
-            result = self._once(sql, state, action, alone, rebuild=True)
+            result = self._once(sql, state, action, alone, wait, rebuild=True)
         except IndexLostError:
-            result = self._once(sql, state, action, alone, rebuild=False)
+            result = self._once(sql, state, action, alone, wait, rebuild=False)
         if self.outage:
             logger.warning("The search index is back, and has caught up.")
             self.outage = None
         return result
 
-    def _once(self, sql: Sql, state: State, action: Callable[[], _T], alone: bool, *, rebuild: bool) -> _T:
+    def _once(self, sql: Sql, state: State, action: Callable[[], _T], alone: bool, wait: bool, *, rebuild: bool) -> _T:
         self._refuse_if_down()
         locked = alone or self._behind(sql, state)
-        with self._lock if locked else nullcontext():
+        with self._turn(wait) if locked else nullcontext():
             # Those who queued behind a call that failed do not each wait for the same failure.
             self._refuse_if_down()
             try:
@@ -103,6 +116,17 @@ class Follower:
             except IndexDownError as error:
                 self._failed(error, for_now=not (rebuild and isinstance(error, IndexLostError)))
                 raise
+
+    @contextmanager
+    def _turn(self, wait: bool) -> Iterator[None]:
+        while not self._lock.acquire(timeout=-1 if wait else _LOOK_SECONDS):
+            if self._far_behind:
+                raise IndexBusyError
+        try:
+            yield
+        finally:
+            self._far_behind = False
+            self._lock.release()
 
     def _behind(self, sql: Sql, state: State) -> bool:
         return state.head > self._reached or not self.index.is_built(sql, state.head)
@@ -136,9 +160,10 @@ class Follower:
                 index.remove(part, head)
             while added < head:
                 rows = sql.rows(_ADDED, generation, added, head, _READ_AHEAD)
+                self._far_behind = len(rows) == _READ_AHEAD
                 for points in chunks(_points(index.layout, rows), index.step):
                     index.add(points)
-                added = rows[-1][1] if len(rows) == _READ_AHEAD else head
+                added = rows[-1][1] if self._far_behind else head
                 index.advance(sql, Position(added, head))
             if position is None:
                 index.advance(sql, Position(head, head))

@@ -65,9 +65,9 @@ class Query(NamedTuple):
     vector: NDArray[np.float32] | None
     words: Sequence[int]
     namespaces: Sequence[int]
-    """Left empty when `prefix` says it."""
-    prefix: Sequence[str]
-    """With `namespaces`, the points over which IDF is taken."""
+    """The points to search, over which IDF is taken too."""
+    prefix: Sequence[str] | None
+    """When the namespaces are many: the tags, if any, that their points and no others have."""
     labels: Sequence[str]
     ids: Sequence[int] | None = None
 
@@ -90,6 +90,10 @@ class IndexDownError(Exception):
 
 class IndexLostError(IndexDownError):
     """The index is gone or damaged. Opening it again starts a new one."""
+
+
+class IndexBusyError(IndexDownError):
+    """Another thread is rebuilding the index."""
 
 
 class Index(Protocol):

@@ -152,11 +152,10 @@ class Indexing:
     def _folder(self, layout: Layout) -> Path:
         if path := self._database.path:
             return path.with_name(f"{path.stem}-index")
-        folder = Path(tempfile.gettempdir(), f"langmem-index-{layout.database_id}")
+        user = os.geteuid() if hasattr(os, "geteuid") else 0
+        folder = Path(tempfile.gettempdir(), f"langmem-index-{layout.database_id}-{user}")
         with suppress(OSError):
-            folder.mkdir(mode=0o700)
-        if hasattr(os, "getuid") and folder.exists() and folder.lstat().st_uid != os.getuid():
-            folder = folder.with_name(f"{folder.name}-{os.getuid()}")
-            with suppress(OSError):
-                folder.mkdir(mode=0o700)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            if folder.lstat().st_uid != user:
+                raise SetupError(f"{folder}, for the search index, is another user's. Remove it, or set TMPDIR.")
         return folder

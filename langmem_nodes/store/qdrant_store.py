@@ -128,6 +128,7 @@ class QdrantStore(BaseStore):
 
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> None:
         """Sweep on a thread, every 5 minutes unless told. `sweep_interval_minutes` in `ttl` starts this by itself."""
+        checks.ttl_config({"sweep_interval_minutes": sweep_interval_minutes})  # type: ignore[typeddict-item]
         minutes = sweep_interval_minutes or self._sweep_minutes or 5
         self._sweep_minutes, database = minutes, self._database
         with self._process.guard:

@@ -15,12 +15,12 @@ from langmem_nodes.store.embedder import texts_at
 from langmem_nodes.store.extras import Stored
 from langmem_nodes.store.filters import Filter
 from langmem_nodes.store.follower import Follower
-from langmem_nodes.store.index import Hits, IndexDownError, Query, best
+from langmem_nodes.store.index import Hits, IndexBusyError, IndexDownError, Query, best
 from langmem_nodes.store.reads import Reader, Row, Scope, to_row
 from langmem_nodes.store.schema import State, chunks
 
 LARGEST_SCAN = 20_000
-"""While the index is down, a search of more items than this fails, rather than load the database."""
+"""A search of more items than this waits for an index that is busy, and fails without one, to spare the database."""
 
 _LISTED_NAMESPACES = 32
 _IDS_AT_ONCE = 20_000
@@ -73,10 +73,7 @@ class Ranker:
         words = {text: self._words(text) for text in {ask.text for ask in asks if ask.vector is None}}
         attempts = [self._start(ask, words.get(ask.text, [])) for ask in asks]
         while pending := [attempt for attempt in attempts if attempt.found is None]:
-            try:
-                answers = self._ask_index(pending)
-            except IndexDownError as error:
-                answers = [self._ask_sql(attempt, error) for attempt in pending]
+            answers = self._nominate(pending)
             self._load(pending, answers)
             for attempt, nominated in zip(pending, answers, strict=True):
                 self._judge(attempt, nominated)
@@ -96,10 +93,25 @@ class Ranker:
                 attempt.size += attempt.size // 2
         return attempt
 
-    def _ask_index(self, attempts: list[_Attempt]) -> list[Hits]:
+    def _nominate(self, attempts: list[_Attempt], *, wait: bool = False) -> list[Hits]:
+        try:
+            return self._ask_index(attempts, wait)
+        except IndexDownError as error:
+            outage = error
+        matches = [
+            self._reader.ids(each.ask.scope, each.ask.filter, most=LARGEST_SCAN + 1) if each.ids is None else each.ids
+            for each in attempts
+        ]
+        if max(map(len, matches)) <= LARGEST_SCAN:
+            return [self._ask_sql(attempt, ids) for attempt, ids in zip(attempts, matches, strict=True)]
+        if isinstance(outage, IndexBusyError):
+            return self._nominate(attempts, wait=True)
+        raise UnavailableError(f"{outage}. SQL stands in only for up to {LARGEST_SCAN:,} items.") from outage
+
+    def _ask_index(self, attempts: list[_Attempt], wait: bool) -> list[Hits]:
         groups = [self._queries(attempt) for attempt in attempts]
         queries = [query for group in groups for query in group]
-        answers = iter(self._follower.search(self._reader.sql, self._state, queries))
+        answers = iter(self._follower.search(self._reader.sql, self._state, queries, wait=wait))
         return [
             next(answers) if len(group) == 1 else best(*[next(answers) for _ in group], limit=attempt.size)
             for attempt, group in zip(attempts, groups, strict=True)
@@ -107,9 +119,9 @@ class Ranker:
 
     def _queries(self, attempt: _Attempt) -> list[Query]:
         ask, layout = attempt.ask, self._layout
-        namespaces, prefix = list(ask.scope.paths), []
+        namespaces, prefix = list(ask.scope.paths), None
         if ask.scope.prefix is not None and len(namespaces) > _LISTED_NAMESPACES:
-            namespaces, prefix = [], [layout.tag(values.to_path(ask.scope.prefix))] if ask.scope.prefix else []
+            prefix = [layout.tag(values.to_path(ask.scope.prefix))] if ask.scope.prefix else []
         labels = [layout.label(label) for label in ask.filter.labels]
         query = Query(attempt.size, ask.vector, attempt.words, namespaces, prefix, labels)
         if attempt.ids is None:
@@ -151,20 +163,14 @@ class Ranker:
         else:
             attempt.size *= _WIDENING if not full or attempt.tries > 1 else 2
 
-    def _ask_sql(self, attempt: _Attempt, outage: IndexDownError) -> Hits:
+    def _ask_sql(self, attempt: _Attempt, matches: list[int]) -> Hits:
         """The index's answer, worked out the slow way."""
-        ask, layout = attempt.ask, self._layout
-        if attempt.ids is None:
-            attempt.ids = self._reader.ids(ask.scope, ask.filter, most=LARGEST_SCAN + 1)
-        if len(attempt.ids) > LARGEST_SCAN:
-            raise UnavailableError(f"{outage}. SQL stands in only for up to {LARGEST_SCAN:,} items.") from outage
+        ask, layout, attempt.ids = attempt.ask, self._layout, matches
         query = (
             "SELECT v.item, {} FROM langmem_vectors v JOIN langmem_items i ON i.id = v.item "
             "WHERE v.generation = ? AND v.item IN ({{}})"
         ).format("v.paths, i.value" if ask.vector is None else "v.vectors")
-        rows = (
-            row for ids in chunks(attempt.ids, 500) for row in self._reader.sql.rows_in(query, ids, layout.generation)
-        )
+        rows = (row for ids in chunks(matches, 500) for row in self._reader.sql.rows_in(query, ids, layout.generation))
         if ask.vector is None:
             weights = {item: layout.words(texts_at(values.load(value), paths)) for item, paths, value in rows}
             return best(_bm25(weights, attempt.words), limit=attempt.size)

@@ -7,6 +7,7 @@ conditional on the change number, and a removed point leaves a marker for a whil
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any, TypeVar
 
 from qdrant_client import QdrantClient
@@ -88,15 +89,20 @@ class ServerIndex:
             self._upsert([m.PointStruct(id=each, vector={}, payload=payload) for each in part], changed)
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
-        requests = [(number, request) for number, query in enumerate(queries) for request in self._searches(query)]
+        waiting = [(number, request) for number, query in enumerate(queries) for request in self._searches(query)]
         found: list[Hits] = [[] for _ in queries]
-        for part in chunks(requests, self._limit("search_max_batchsize", 32)):
-            for (number, _), answer in zip(part, self._query([request for _, request in part]), strict=True):
+        at_once = self._limit("search_max_batchsize", 32)
+        while waiting:
+            part, waiting = waiting[:at_once], waiting[at_once:]
+            for (number, request), answer in zip(part, self._query([request for _, request in part]), strict=True):
                 found[number] += [(int(point.id), point.score) for point in answer.points]
+                reached = (request.offset or 0) + len(answer.points)
+                if len(answer.points) == request.limit and reached < queries[number].limit:
+                    waiting.append((number, request.model_copy(update={"offset": reached})))
         return [best(hits, limit=query.limit) for hits, query in zip(found, queries, strict=True)]
 
     def count(self) -> int | None:
-        if self._limits.get("require_tenant_filter"):
+        if self._limits.get("require_tenant_filter") or self._limits.get("search_allow_exact") is False:
             return None
         live = m.Filter(must_not=[m.FieldCondition(key=_REMOVED_AT, range=m.Range(gte=0))])
         return self._call(lambda client: client.count(self._name, live, exact=True)).count
@@ -111,8 +117,9 @@ class ServerIndex:
     def rest(self) -> None:
         if time.monotonic() >= self._purge_at:
             old = m.FieldCondition(key=_REMOVED_AT, range=m.Range(lte=time.time() - MARKER_SECONDS))
-            self._call(lambda client: client.delete(self._name, m.Filter(must=[old])))
+            # Set first: a server that refuses this must not be asked, and then taken for down, at every rest.
             self._purge_at = time.monotonic() + MARKER_SECONDS / 4
+            self._call(lambda client: client.delete(self._name, m.Filter(must=[old])))
 
     def scrub(self) -> None:
         """A marker holds two numbers and nothing else. The server's optimiser clears its own files."""
@@ -240,27 +247,32 @@ class ServerIndex:
             yield part
 
     def _searches(self, query: Query) -> Iterator[m.QueryRequest]:
-        corpus: list[Any] = [_has(TAGS, [tag]) for tag in query.prefix]
-        if query.namespaces:
-            corpus.append(_has(NAMESPACE, [str(number) for number in query.namespaces]))
-        conditions = corpus + [_has(TAGS, [tag]) for tag in query.labels]
-        ways: list[dict[str, Any]]
-        if query.vector is None:
-            params = m.SearchParams(idf=m.IdfCorpusParams(corpus=m.Filter(must=corpus))) if corpus else None
-            words = m.SparseVector(indices=list(query.words), values=[1.0] * len(query.words))
-            ways = [{"query": m.NearestQuery(nearest=words), "using": WORDS, "params": params}]
+        """The first page of each request that the query takes under strict mode's limits."""
+        listed, page = self._limit("condition_max_size"), min(query.limit, self._limit("max_query_limit"))
+        corpora: list[list[Any]]
+        if query.prefix is None or self._limits.get("require_tenant_filter"):
+            corpora = [[_has(NAMESPACE, [str(number) for number in part])] for part in chunks(query.namespaces, listed)]
         else:
-            vector = query.vector.tolist()
-            ways = [
-                {"query": m.NearestQuery(nearest=vector), "using": FIRST},
-                {"query": m.NearestQuery(nearest=[vector]), "using": OTHERS},
-            ]
-        page = self._limit("max_query_limit", query.limit)
-        for ids in chunks(query.ids, self._limit("condition_max_size")) if query.ids else [None]:
-            must = [*conditions, m.HasIdCondition(has_id=list(ids))] if ids else conditions
-            for offset in range(0, min(query.limit, len(ids) if ids else query.limit), page):
-                where = m.Filter(must=must) if must else None
-                yield from (m.QueryRequest(**way, filter=where, limit=page, offset=offset) for way in ways)
+            corpora = [[_has(TAGS, [tag]) for tag in query.prefix]]
+        for corpus, ids in product(corpora, chunks(query.ids, listed) if query.ids else [()]):
+            must = corpus + ([m.HasIdCondition(has_id=list(ids))] if ids else [])
+            # A label that does not fit is still checked in SQL.
+            room = max(0, self._limit("filter_max_conditions") - len(must))
+            must += [_has(TAGS, [tag]) for tag in query.labels[:room]]
+            for way in _ways(query, corpus):
+                yield m.QueryRequest(**way, filter=m.Filter(must=must) if must else None, limit=page, offset=0)
+
+
+def _ways(query: Query, corpus: list[Any]) -> list[dict[str, Any]]:
+    if query.vector is None:
+        params = m.SearchParams(idf=m.IdfCorpusParams(corpus=m.Filter(must=corpus))) if corpus else None
+        words = m.SparseVector(indices=list(query.words), values=[1.0] * len(query.words))
+        return [{"query": m.NearestQuery(nearest=words), "using": WORDS, "params": params}]
+    vector = query.vector.tolist()
+    return [
+        {"query": m.NearestQuery(nearest=vector), "using": FIRST},
+        {"query": m.NearestQuery(nearest=[vector]), "using": OTHERS},
+    ]
 
 
 def _has(field: str, values: list[str]) -> m.FieldCondition:

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from langmem_nodes.errors import DamagedDataError, InputError
+from langmem_nodes.errors import DamagedDataError, InputError, TooLargeError
 from langmem_nodes.store.extras import Namespace
 
 DEEPEST_VALUE = 200
@@ -62,7 +62,7 @@ def dump(value: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
         except (TypeError, ValueError) as error:
             raise InputError(f"The value cannot be stored as JSON: {error}. Convert that part first.") from error
     if len(data) > LARGEST_VALUE:
-        raise InputError(f"The value is {len(data):,} bytes of JSON; the limit is {LARGEST_VALUE:,}. Split it.")
+        raise TooLargeError(f"The value is {len(data):,} bytes of JSON; the limit is {LARGEST_VALUE:,}. Split it.")
     loaded = load(data)
     if len(data) > 2 * DEEPEST_VALUE or b"null" in data:
         _check(plain, 0)
@@ -77,6 +77,11 @@ def load(data: bytes) -> dict[str, Any]:
     return value
 
 
+def plain(value: Any) -> Any:
+    """What a part of a value is read back as: an enum as its value, a date as a string, a tuple as a list."""
+    return value if value is None or type(value) in (str, int, float, bool) else dump({"": value})[1][""]
+
+
 def _simplify(value: object) -> Any:
     try:
         return orjson.loads(orjson.dumps(value))
@@ -86,7 +91,7 @@ def _simplify(value: object) -> Any:
 
 def _check(value: Any, depth: int) -> None:
     if depth > DEEPEST_VALUE:
-        raise InputError(f"The value is nested more than {DEEPEST_VALUE} deep, or holds itself. Flatten it.")
+        raise TooLargeError(f"The value is nested more than {DEEPEST_VALUE} deep, or holds itself. Flatten it.")
     for part in value.values() if isinstance(value, dict) else value:
         if isinstance(part, (dict, list, tuple)):
             _check(part, depth + 1)

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 from langgraph.store.base import InvalidNamespaceError, PutOp
 
-from langmem_nodes.errors import InputError
+from langmem_nodes.errors import InputError, TooLargeError
 from langmem_nodes.store import values
 from langmem_nodes.store.embedder import is_paths, texts_at
 from langmem_nodes.store.filters import entries, labels
@@ -75,13 +75,13 @@ class Old(NamedTuple):
 
 def prepare(op: PutOp, default_paths: bytes | None) -> Put:
     """`default_paths` is `None` in a store without an index."""
-    path, key = values.to_path(op.namespace), str(op.key)
+    path, key = values.to_path(op.namespace), op.key
     if op.value is None:
         return Put(values.address(path, key))
     if not op.namespace:
         raise InvalidNamespaceError("Namespace cannot be empty.")
     if len(path) > LONGEST_NAMESPACE:
-        raise InputError(f"The namespace is {len(path):,} bytes long; the limit is {LONGEST_NAMESPACE:,}. Shorten it.")
+        raise TooLargeError(f"The namespace is {len(path):,} bytes; the limit is {LONGEST_NAMESPACE:,}. Shorten it.")
     if not (op.index is None or op.index is False or is_paths(op.index)):
         raise InputError(f"index={op.index!r} is not a list of paths. Use None, False or a list such as ['text'].")
     asked = None if op.index is None else orjson.dumps(op.index or [])

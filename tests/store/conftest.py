@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 
 from langmem_nodes.store.qdrant_store import QdrantStore
@@ -28,6 +30,24 @@ def open_each(request, tmp_path):
     qdrant = request.getfixturevalue("qdrant") if server else None
     open_store = request.getfixturevalue("open_store")
     return lambda **options: open_store(database, qdrant=qdrant, **options)
+
+
+@pytest.fixture
+def fork():
+    """Runs functions in forked processes, and kills what is left of them afterwards."""
+    if "fork" not in multiprocessing.get_all_start_methods():
+        pytest.skip("needs fork")
+    children = []
+
+    def fork(target, *arguments):
+        children.append(multiprocessing.get_context("fork").Process(target=target, args=arguments))
+        children[-1].start()
+        return children[-1]
+
+    yield fork
+    for child in children:
+        child.kill()
+        child.join()
 
 
 @pytest.fixture

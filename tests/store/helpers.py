@@ -45,3 +45,9 @@ def eventually(check, seconds=20):
     while not check():
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.01)
+
+
+def finish(*children):
+    for child in children:
+        child.join(60)
+    assert [child.exitcode for child in children] == [0] * len(children)

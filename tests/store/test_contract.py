@@ -96,7 +96,8 @@ def test_pages_cover_everything_once(store):
         for offsets in (range(0, 91, 7), range(84, -1, -7)):
             for offset in offsets:
                 assert keys(store.search(NS, limit=7, offset=offset, **options)) == whole[offset : offset + 7]
-        assert store.search(NS, limit=0, **options) == []
+        assert store.search(NS, limit=0, **options) == store.search(NS, offset=10**20, **options) == []
+        assert keys(store.search(NS, limit=10**20, **options)) == whole
 
 
 def test_a_page_after_a_delete_is_not_taken_from_an_old_bookmark(store):

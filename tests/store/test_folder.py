@@ -3,6 +3,8 @@
 import random
 import shutil
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -98,6 +100,22 @@ def test_sql_answers_when_no_index_can_be_made(open_store, tmp_path, monkeypatch
     assert "store-index" in store.outage()
     blocker.unlink()
     assert (scored(store.search(NS, query="fox")), store.outage()) == (["k"], None)
+
+
+def test_sql_answers_small_searches_while_another_thread_rebuilds(open_store, monkeypatch):
+    monkeypatch.setattr(follower, "_READ_AHEAD", 5)
+    monkeypatch.setattr(ranking, "LARGEST_SCAN", 5)
+    store, begun, go_on, add = open_store(), threading.Event(), threading.Event(), edge.EdgeIndex.add
+    monkeypatch.setattr(edge.EdgeIndex, "add", lambda self, new: (begun.set(), go_on.wait(60), add(self, new)))
+    store.batch([PutOp(NS if n < 20 else ("few",), str(n), {"text": f"word{n}"}) for n in range(23)])
+    with ThreadPoolExecutor(2) as pool:
+        rebuild = pool.submit(store.prepare)
+        begun.wait(60)
+        large = pool.submit(store.search, NS, query="word7")
+        assert store.search(("few",), query="word21")[0].key == "21"
+        assert (rebuild.done(), large.done(), store.outage()) == (False, False, None)
+        go_on.set()
+        assert large.result()[0].key == "7"
 
 
 @pytest.mark.parametrize("writes_since", [0, 30])

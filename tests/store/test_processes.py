@@ -10,34 +10,10 @@ import pytest
 from langgraph.store.base import PutOp
 
 from langmem_nodes.store import edge, process
-from tests.store.helpers import keys, scored
+from tests.store.helpers import eventually, finish, keys, scored
 
-pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
-    pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 NS = ("shared",)
-
-
-@pytest.fixture
-def fork():
-    children = []
-
-    def fork(target, *arguments):
-        children.append(multiprocessing.get_context("fork").Process(target=target, args=arguments))
-        children[-1].start()
-        return children[-1]
-
-    yield fork
-    for child in children:
-        child.kill()
-        child.join()
-
-
-def finish(*children):
-    for child in children:
-        child.join(60)
-    assert [child.exitcode for child in children] == [0] * len(children)
 
 
 def test_forked_workers_share_a_store_that_was_in_use(database, open_store, fork):
@@ -59,9 +35,28 @@ def test_forked_workers_share_a_store_that_was_in_use(database, open_store, fork
     assert (store.search(NS, query="word30")[0].key, store.outage()) == ("30", None)
 
 
-def test_processes_create_one_database_at_once(database, open_store, fork):
-    finish(*[fork(lambda name: open_store(database).put(NS, name, {"text": name}), name) for name in "abcd"])
-    assert sorted(scored(open_store(database).search(NS, query="a"))) == list("abcd")
+def test_four_processes_create_one_database_at_once(open_each, fork):
+    def create(name):
+        with open_each() as store:
+            start.wait(60)
+            store.put(NS, name, {"text": name})
+            assert (store.search(NS, query=name)[0].key, store.outage()) == (name, None)
+
+    start = multiprocessing.get_context("fork").Barrier(4)
+    finish(*[fork(create, name) for name in "abcd"])
+    assert sorted(scored(open_each().search(NS, query="a"))) == list("abcd")
+
+
+def test_scrub_succeeds_while_another_process_writes(open_store, fork):
+    def write():
+        for n in range(10**6):
+            store.put(NS, str(n % 50), {"text": f"{n:9000}"})
+
+    store = open_store(index=False)
+    store.batch([PutOp(("large",), str(n), {"text": "x" * 2**20}) for n in range(5)])
+    fork(write)
+    eventually(lambda: store.get(NS, "0"))
+    assert all(store.scrub() for _ in range(3))
 
 
 def test_a_killed_holder_lets_go_of_its_lock(database, open_store, fork):

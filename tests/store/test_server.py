@@ -104,6 +104,31 @@ def test_strict_limits_and_request_size_are_kept(open_store):
         assert (strict.refusals, store.outage()) == ([], None)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"search_allow_exact": False},
+        {"require_tenant_filter": True},
+        {"condition_max_size": 4},
+        {"filter_max_conditions": 2},
+        {"max_query_limit": 9},
+    ],
+    ids=lambda rule: next(iter(rule)),
+)
+def test_no_rule_of_strict_mode_is_broken(open_store, rule):
+    wanted = {"a": "on", "b": "on", "c": "on"}
+    with QdrantServer(**rule) as strict:
+        store = open_store(qdrant=strict.url)
+        for group, size in (("few", 10), ("many", 40)):
+            values = [{"text": f"word{n}", **wanted, "c": "on" if n % 2 else "off"} for n in range(size)]
+            store.batch([PutOp((group, str(n)), str(n), value) for n, value in enumerate(values)])
+            store.prepare()
+            found = scored(store.search((group,), query="word7", filter=wanted, limit=10**9))
+            assert (found[0], sorted(map(int, found))) == ("7", list(range(1, size, 2)))
+        assert scored(store.search((), query="word39", limit=1)) == ["39"]
+        assert (strict.refusals, store.outage()) == ([], None)
+
+
 @pytest.mark.parametrize("fault", [500, 503, 429, "wait_timeout", "lost"])
 def test_a_passing_fault_is_retried(qdrant_server, open_store, fault):
     store = open_store(qdrant=qdrant_server.url)

@@ -4,13 +4,15 @@ import asyncio
 import gc
 import threading
 from datetime import UTC, datetime
+from enum import Enum
+from uuid import UUID
 
 import pytest
 import sqlalchemy as sa
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import InvalidNamespaceError, PutOp
 
-from langmem_nodes.errors import InputError, SetupError, UnavailableError
+from langmem_nodes.errors import InputError, SetupError, TooLargeError, UnavailableError
 from langmem_nodes.store.qdrant_store import QdrantStore
 from tests.store.helpers import eventually, index, keys, scored
 
@@ -78,6 +80,8 @@ def test_the_sweeper_starts_by_itself(open_store):
     store.batch([PutOp(NS, "brief", {"text": "fox"}, ttl=1e-6), PutOp(NS, "lasting", {"text": "fox"})])
     eventually(lambda: keys(store.search(NS, refresh_ttl=False)) == ["lasting"])
     assert store.stop_ttl_sweeper()
+    with pytest.raises(SetupError, match="is -1"):
+        store.start_ttl_sweeper(-1)
 
 
 def test_a_closed_store_opens_again_and_a_dropped_one_leaves_no_thread(tmp_path):
@@ -96,6 +100,20 @@ def test_values_come_back_as_json(open_store):
     store = open_store()
     store.put(NS, 7, {"at": datetime(2024, 1, 2, tzinfo=UTC), "pair": (1, 2), "counts": {3: 4}})
     assert store.get(NS, "7").value == {"at": "2024-01-02T00:00:00+00:00", "pair": [1, 2], "counts": {"3": 4}}
+
+
+Stage = Enum("Stage", {"OPEN": "open"}, type=str)
+
+
+@pytest.mark.parametrize(
+    "part", [Stage.OPEN, Enum("Level", "LOW").LOW, UUID(int=7), datetime(2024, 1, 2, tzinfo=UTC), (1, 2), {3: (4,)}]
+)
+def test_what_was_put_is_found_by_the_same_object(open_store, part):
+    store = open_store()
+    store.batch([PutOp(NS, "it", {"text": "fox", "f": part}), PutOp(NS, "other", {"text": "fox", "f": "other"})])
+    for query in (None, "fox"):
+        found = [keys(store.search(NS, query=query, filter={"f": f})) for f in (part, {"$eq": part}, {"$ne": part})]
+        assert found == [["it"], ["it"], ["other"]]
 
 
 def nested(depth):
@@ -123,14 +141,17 @@ def nested(depth):
         (lambda store: store.search(NS, query=7), "query=7"),
         (lambda store: store.search(NS, filter={"a": {"$in": [1]}}), r"Unsupported operator: \$in"),
         (lambda store: store.search(NS, filter={"a": {"$gt": None}}), "cannot compare"),
+        (lambda store: store.search(NS, filter={"a": {"$gt": datetime.now(UTC)}}), "ISO date"),
+        (lambda store: store.search(NS, filter={"a": {1}}), "holds a set"),
         (lambda store: store.search(NS, filter=nested(5000)), "200 deep"),
         (lambda store: store.batch(["put"]), "Unknown operation"),
     ],
 )
 def test_bad_input_is_named_and_changes_nothing(open_store, call, message):
     store = open_store()
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message) as caught:
         call(store)
+    assert isinstance(caught.value, TooLargeError) == any(word in message for word in ("deep", "limit is", "texts"))
     assert store.list_namespaces() == []
 
 

@@ -119,7 +119,9 @@ class Collection:
         return _DONE
 
     def count(self, body):
-        return {"count": self.shard.count(edge.CountRequest(filter=self._filter(m.CountRequest(**body).filter)))}
+        request = m.CountRequest(**body)
+        _require(not request.exact or self.strict.get("search_allow_exact", True), "Exact search disabled")
+        return {"count": self.shard.count(edge.CountRequest(filter=self._read_filter(request.filter)))}
 
     def query(self, body):
         searches = m.QueryRequestBatch(**body).searches
@@ -136,7 +138,7 @@ class Collection:
             params = edge.SearchParams(idf=edge.IdfParams(self._filter(search.params.idf.corpus)))
         nearest = edge.Query.Nearest(self._vector(search.using, search.query.nearest), search.using)
         request = edge.QueryRequest(
-            search.limit, search.offset, nearest, filter=self._filter(search.filter), params=params
+            search.limit, search.offset, nearest, filter=self._read_filter(search.filter), params=params
         )
         return [{"id": point.id, "version": 0, "score": point.score} for point in self.shard.query(request)]
 
@@ -150,6 +152,12 @@ class Collection:
         rows = vector if given.multivector_config else [vector]
         _require(rows and all(len(row) == given.size for row in rows), "Vector dimension error")
         return vector
+
+    def _read_filter(self, given):
+        indexes = [self.indexes.get(getattr(each, "key", None), {}) for each in (given and given.must) or []]
+        by_tenant = any(index.get("is_tenant") for index in indexes)
+        _require(by_tenant or not self.strict.get("require_tenant_filter"), "A filter by tenant is required")
+        return self._filter(given)
 
     def _filter(self, given):
         if given is None:
