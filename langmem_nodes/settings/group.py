@@ -37,6 +37,9 @@ class Group(BaseModel):
     def _suggest_names(cls, data: Any, handler: ValidatorFunctionWrapHandler) -> Self:
         for name in data if isinstance(data, Mapping) else ():
             if name not in cls.model_fields:
+                if name in cls.names():
+                    group_name, _, inner = name.partition(".")
+                    raise ValueError(f"{name!r} is in a group. Write {{{group_name!r}: {{{inner!r}: ...}}}}.")
                 close = closest(str(name), cls.names())
                 hint = f"Did you mean {close!r}?" if close else f"Choose from {', '.join(cls.model_fields)}."
                 raise ValueError(f"there is no setting {name!r}. {hint}")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
@@ -25,6 +25,8 @@ from langmem_nodes.transfer.transcripts import Message
 
 _CONFIDENCE = 0.95
 """That of the user's own plain statement, so that either can replace the other when it states a change."""
+_ONE_WRITE = timedelta(seconds=1)
+"""A store sets an item's two times one after the other."""
 
 
 def statements(view: View, given: Sequence[Statement]) -> Iterator[tuple[int, Receipt]]:
@@ -80,6 +82,8 @@ def _adopt(view: View, draft: Draft, statement: Statement, new: Record, forgotte
 
     if id := forgotten.takes(draft, new):
         receipt = ledger.already(None, new.text)
+    elif not entry and (copy := draft.get([new.id]).get(new.id)) and _is_import_of(copy, statement):
+        receipt, id = ledger.already(copy, new.text), copy.id
     else:
         # What is in the draft is always compared.
         draft.put(*([before] if before else []))
@@ -93,11 +97,16 @@ def _adopt(view: View, draft: Draft, statement: Statement, new: Record, forgotte
     return receipt
 
 
+def _is_import_of(record: Record, statement: Statement) -> bool:
+    """An export has no ledger, so after a move only the record itself shows that it came from this statement."""
+    named = bool(statement.origin.keys() & {"id", "key"}) and record.details.get("imported") == statement.origin
+    return named and not (statement.updated_at and statement.updated_at - record.said_at >= _ONE_WRITE)
+
+
 def _backdated(record: Record, created: datetime) -> Record:
     """Both dates are kept: it was first said when it was created, and last said when it was updated."""
     first = replace(record.source, at=created)
-    # A store sets the two times one after the other.
-    repeats = (record.source,) if (record.created_at - created).total_seconds() >= 1 else ()
+    repeats = (record.source,) if record.created_at - created >= _ONE_WRITE else ()
     return replace(record, created_at=created, source=first, repeats=repeats)
 
 

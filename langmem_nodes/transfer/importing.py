@@ -87,6 +87,10 @@ def _others(owner: Owner, entries: Sequence[Entry]) -> dict[int, Receipt]:
     for above in {name[: name.index(owner.user)] for name in spaces.values() if owner.user and owner.user in name}:
         depth = len(above)
         people |= {i: (owner.tenant, name[depth]) for i, name in spaces.items() if name[:depth] == above != name}
+    if owner.user is None and people:
+        # Beside some user's memories, those that name nobody are the ones to share.
+        unnamed = (i for i, e in enumerate(entries) if i not in people and isinstance(e.content, Statement | Message))
+        people |= dict.fromkeys(unnamed, (None, None))
     everyone = set(people.values())
     if len(everyone) < 2:
         return {}

@@ -159,6 +159,8 @@ def test_every_setting_can_be_given_in_yaml_and_in_the_environment(load, monkeyp
 
 
 def test_a_mistake_in_code_is_explained_too():
+    with pytest.raises(SetupError, match=r"Write \{'saving': \{'redact': \.\.\.\}\}"):
+        Settings(**{"saving.redact": False})
     with pytest.raises(SetupError, match=r"settings.saving: there is no setting 'redcat'. Did you mean 'redact'"):
         Settings(saving={"redcat": False})
     with pytest.raises(SetupError, match="not a number"):

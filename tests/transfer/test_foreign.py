@@ -90,6 +90,21 @@ def test_other_users_memories_are_left_out(memory):
     assert actions(memory.user("bob").import_records(found + items)) == ["skipped", "saved", "saved", "skipped"]
 
 
+def test_a_users_memories_are_not_shared_along_with_those_of_nobody(memory):
+    found = [mem0("a", "Has a cat"), mem0("b", "Answer in German", user_id=None, agent_id="bot")]
+    assert actions(memory.shared().import_records(found)) == ["skipped", "saved"]
+
+
+def test_importing_again_after_a_move_changes_nothing(ada, make_memory):
+    found = [mem0("a", "Has a cat"), mem0("b", "Rows", updated_at=JUNE.isoformat()), {"id": "c", "memory": "Is tall"}]
+    ada.import_records(found)
+    moved = make_memory(InMemoryStore()).user("ada")
+    moved.import_records(ada.export())
+    assert actions(moved.import_records(found)) == ["skipped"] * 3
+    assert moved.export() == ada.export()
+    assert actions(moved.import_records([mem0("a", "Keeps bees", updated_at=JUNE.isoformat())])) == ["superseded"]
+
+
 def test_items_that_langmem_itself_stored(ada):
     with warnings.catch_warnings(action="ignore"):
         from langmem import create_manage_memory_tool
