@@ -57,8 +57,10 @@ def _failed(turn: Turn, _why: str) -> Outcome:
 
 
 def _asked(turn: Turn) -> str:
+    """The last user message, or nothing if it is too long to be a request."""
     start = turn_start(turn.messages)
-    return "" if start is None else clean(str(turn.messages[start].text).strip(), turn.services.settings)
+    text = "" if start is None else str(turn.messages[start].text).strip()
+    return clean(text, turn.services.settings) if len(text) <= requests.LONGEST else ""
 
 
 def _serve(turn: Turn, text: str, writer: wording.Writer) -> Steps[Outcome]:

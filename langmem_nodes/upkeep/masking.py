@@ -16,6 +16,9 @@ from langmem_nodes.tiers.forgotten import Entry
 
 MASK = "[forgotten]"
 
+_DEEPEST = 100
+"""Arguments nested deeper are passed on as they are, since following them could overflow the stack."""
+
 # A thread's messages are masked again for every prompt. This holds only digests of the ones with nothing to hide.
 _clean: Cache[str, bool] = Cache(size=8192, seconds=3600)
 
@@ -111,9 +114,9 @@ def _content(content: Any, hide: Callable[[str], str], hide_loosely: Callable[[s
     return content
 
 
-def _strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {name: _strings(part, change) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_strings(part, change) for part in value]
+def _strings(value: Any, change: Callable[[str], str], depth: int = _DEEPEST) -> Any:
+    if isinstance(value, dict) and depth:
+        return {name: _strings(part, change, depth - 1) for name, part in value.items()}
+    if isinstance(value, list) and depth:
+        return [_strings(part, change, depth - 1) for part in value]
     return change(value) if isinstance(value, str) else value

@@ -51,7 +51,9 @@ class Request:
 
 class _Routing(BaseModel):
     action: Literal["none", "search", "save", "forget", "restore", "aggregate"]
-    about: str = Field(default="", description="The message's own words for the memory, with any date")
+    about: str = Field(
+        default="", description="The message's own words for the memory, with any date. Empty for what was just said"
+    )
 
 
 def by_rules(text: str) -> Request | None:
@@ -73,7 +75,7 @@ def by_rules(text: str) -> Request | None:
 
 
 def by_model(text: str, writer: Writer) -> Steps[Request | None]:
-    answer = (yield from writer.ask(_Routing, _SYSTEM, llm.quoted(text))) if len(text) <= LONGEST else None
+    answer = yield from writer.ask(_Routing, _SYSTEM, llm.quoted(text))
     if not answer or answer.action == "none":
         return None
     # Only the user's own words are saved, whatever the model made of them.

@@ -4,6 +4,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import InputError, NotFoundError
+from langmem_nodes.tiers import forgotten
+from langmem_nodes.upkeep.masking import mask
 from tests.support.chat import Chat
 
 
@@ -350,3 +352,13 @@ def test_its_figure_or_name_goes_from_the_conversation_where_it_was_said(make_me
     assert kept == ["The year is 2024."] and word in seen(ada, word)
     ada.restore(id)
     assert len(ada.records(kinds="message")) == 2 + 2 * len(later)
+
+
+def test_masking_survives_deeply_nested_arguments(make_memory):
+    memory, deep = make_memory(InMemoryStore()), "end"
+    memory.user("ada").forget(memory.user("ada").remember("I like tea").record.id)
+    for _ in range(3000):
+        deep = [deep]
+    message = AIMessage("", tool_calls=[{"name": "f", "args": {"a": "I like tea", "b": deep}, "id": "c"}])
+    (masked,) = mask([message], forgotten.load(memory.user("ada")._view))
+    assert masked.tool_calls[0]["args"]["a"] == "[forgotten]"

@@ -46,6 +46,8 @@ ROUTES = {
         "Translate 'forget my name' into French",
         "Save the whales",
         "Save that for later",
+        "Remember, practice makes perfect!",
+        "What other happy memories do you have?",
         "Store the result in memory",
         "Don't forget to add tests",
         "When you sort it, remember that the list is long",
