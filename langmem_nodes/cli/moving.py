@@ -107,7 +107,8 @@ def _read(name: str, encoding: str | None) -> str:
 
 def _by_owner(session: Session, given: list[Entry]) -> tuple[dict[Owner, list[Entry]], list[Entry]]:
     """Where each entry goes (the scope that was named, else the one that it names), and those that go nowhere."""
-    options, unread = session.options, []
+    options = session.options
+    unread: list[Entry] = []
     groups: dict[Owner, list[Entry]] = defaultdict(list)
     for entry in given:
         content, label = entry.content, options.user_label

@@ -5,12 +5,14 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from langmem_nodes.cli.main import main
 from langmem_nodes.cli.output import dumps, one_line, safe
 
 pty = pytest.importorskip("pty")
@@ -19,18 +21,31 @@ HOSTILE = "Van \x1b]0;title\x07\x1b[2J\x9b31m\r\u202e[bold]x[/nope] :smile:\nfac
 COMMAND = [sys.executable, "-m", "langmem_nodes.cli"]
 
 
-def in_terminal(*arguments, typed=""):
-    ours, theirs = pty.openpty()
-    env = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
-    with subprocess.Popen([*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=env) as process:
-        os.close(theirs)
-        os.write(ours, typed.encode())
+@pytest.fixture
+def in_terminal(cli, monkeypatch):
+    """Runs the command with a pseudo-terminal for all three streams."""
+    monkeypatch.setenv("TERM", "xterm")
+
+    def watch(ours):
         shown = b""
         with suppress(OSError):
             while more := os.read(ours, 4096):
                 shown += more
-    os.close(ours)
-    return process.returncode, re.sub(r"\x1b\[[\d;]*m", "", shown.decode())
+        os.close(ours)
+        return re.sub(r"\x1b\[[\d;]*m", "", shown.decode())
+
+    def run(*arguments, typed):
+        ours, theirs = pty.openpty()
+        os.write(ours, typed.encode())
+        with ThreadPoolExecutor() as pool, ExitStack() as opened, monkeypatch.context() as patch:
+            shown = pool.submit(watch, ours)
+            opened.callback(os.close, theirs)
+            for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
+                patch.setattr(sys, name, opened.enter_context(open(theirs, mode, encoding="utf-8", closefd=False)))
+            code = main(arguments)
+        return code, shown.result()
+
+    return run
 
 
 @given(st.text(st.characters(max_codepoint=0x2070) | st.characters()))
@@ -65,7 +80,7 @@ def test_a_narrow_terminal_keeps_ids_whole(cli, ada, monkeypatch):
     assert "flight" in out
 
 
-def test_review_and_confirmation_on_a_real_terminal(cli, memory, ada, clock):
+def test_review_and_confirmation_on_a_real_terminal(in_terminal, memory, ada, clock):
     ada.observe("Maybe we should drop the free plan")
     for text in ("My rent is 900", "My rent is 950"):
         clock.advance(days=1)

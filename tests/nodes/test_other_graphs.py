@@ -233,3 +233,14 @@ async def test_updates_are_plain_json_and_only_the_reply_is_streamed(memory, tmp
 def test_a_node_needs_a_memory():
     with pytest.raises(SetupError, match=r"auto_save\(memory\)"):
         auto_save({"messages": []})
+
+
+def test_a_client_that_sends_its_whole_history_each_turn_is_saved_once(memory):
+    graph, history = build(memory, MessagesState, []).compile(), []
+    for text in ("I live in Oslo", "I moved to Lima", "Thanks!"):
+        history.append({"role": "user", "content": text})
+        history.append(
+            {"role": "assistant", "content": graph.invoke({"messages": history}, context=ADA)["messages"][-1].text}
+        )
+    assert [(record.text, len(record.sources)) for record in memory.user("ada").records()] == [("I moved to Lima", 1)]
+    assert len(memory.user("ada").records(kinds=["message"])) == 6
