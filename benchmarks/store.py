@@ -7,6 +7,7 @@ Vectors are synthetic, so no time goes to a model. docs/benchmarks/store.md has 
 
 import argparse
 import asyncio
+import gc
 import multiprocessing
 import os
 import random
@@ -28,7 +29,7 @@ from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes.store.qdrant_store import QdrantStore
 
-DIMS, PER_USER, BATCH, FILL_BATCH = 384, 1000, 100, 5000
+DIMS, PER_USER, BATCH, FILL_BATCH = 384, 1000, 100, 20_000
 IN_A_ROW = 10
 """Users take turns to write this many, so that one user's items lie all over the files, as they do in real use."""
 WORDS = np.array([f"word{letter}{other}" for letter in "abcdefghijklmnopqrstuvwxyz" for other in range(200)], object)
@@ -154,6 +155,8 @@ def beside_peers(folder, count, searches):
 
 
 def fill(folder, count):
+    """Not timed, so it takes the quickest way."""
+    gc.disable()
     with QdrantStore(folder, index=index(lists=False)) as store:
         for ops in batches(count, count // PER_USER, FILL_BATCH):
             store.batch(ops)

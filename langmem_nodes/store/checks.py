@@ -18,19 +18,19 @@ def op(given: Op) -> Op:
         raise InputError(f"Unknown operation type: {type(given)}. Use GetOp, PutOp, SearchOp or ListNamespacesOp.")
     if isinstance(given, (GetOp, PutOp)):
         if type(given.namespace) is not tuple or type(given.key) is not str:
-            given = given._replace(namespace=_namespace(given.namespace), key=str(given.key))
+            given = given._replace(namespace=namespace(given.namespace), key=str(given.key))
     else:
         limit, offset = _count("limit", given.limit), _count("offset", given.offset)
         given = given._replace(limit=limit, offset=offset)
         if isinstance(given, SearchOp):
-            given = given._replace(namespace_prefix=_namespace(given.namespace_prefix))
+            given = given._replace(namespace_prefix=namespace(given.namespace_prefix))
             if not isinstance(given.query, str | None):
                 raise InputError(f"query={given.query!r} is not text. Pass a string or None.")
         else:
             if given.max_depth is not None:
                 _count("max_depth", given.max_depth)
             for condition in given.match_conditions or ():
-                _namespace(condition.path)
+                namespace(condition.path)
                 if condition.match_type not in ("prefix", "suffix"):
                     raise InputError(f"Unsupported match type: {condition.match_type}. Use 'prefix' or 'suffix'.")
     validate_op_namespace(given)
@@ -50,13 +50,17 @@ def ttl_config(config: TTLConfig | None) -> TTLConfig | None:
     for name, value in config.items():
         if name not in TTLConfig.__annotations__:
             raise SetupError(f"ttl has no option {name!r}. It takes {', '.join(TTLConfig.__annotations__)}.")
-        timed = name in ("default_ttl", "sweep_interval_minutes") and value is not None
-        if timed and not (isinstance(value, int | float) and 0 < value < 1e9):
-            raise SetupError(f"ttl[{name!r}] is {value!r}. Use a number of minutes above zero, or None.")
+        if name in ("default_ttl", "sweep_interval_minutes"):
+            minutes(f"ttl[{name!r}]", value)
     return config.copy()
 
 
-def _namespace(given: Any) -> tuple[str, ...]:
+def minutes(name: str, value: object) -> None:
+    if value is not None and not (isinstance(value, int | float) and 0 < value < 1e9):
+        raise SetupError(f"{name} is {value!r}. Use a number of minutes above zero, or None.")
+
+
+def namespace(given: Any) -> tuple[str, ...]:
     if not isinstance(given, tuple | list):
         raise InputError(f"The namespace {given!r} is not a tuple. Write it as ({given!r},).")
     return tuple(given)

@@ -128,7 +128,7 @@ class QdrantStore(BaseStore):
 
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> None:
         """Sweep on a thread, every 5 minutes unless told. `sweep_interval_minutes` in `ttl` starts this by itself."""
-        checks.ttl_config({"sweep_interval_minutes": sweep_interval_minutes})  # type: ignore[typeddict-item]
+        checks.minutes("sweep_interval_minutes", sweep_interval_minutes)
         minutes = sweep_interval_minutes or self._sweep_minutes or 5
         self._sweep_minutes, database = minutes, self._database
         with self._process.guard:
@@ -204,7 +204,7 @@ class QdrantStore(BaseStore):
 
     def lock(self, namespace: Namespace) -> AbstractContextManager[None]:
         """Exclude every other thread and process that locks this namespace. It waits for up to 30 s."""
-        return self._process.locks.hold(values.to_path(namespace))
+        return self._process.locks.hold(values.to_path(checks.namespace(namespace)))
 
     def scrub(self) -> bool:
         """Clear what was deleted out of the files and the index. False when some could not be reached yet."""

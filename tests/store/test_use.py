@@ -137,6 +137,7 @@ def nested(depth):
         (lambda store: store.put(NS, "k", {}, index="text"), "index='text'"),
         (lambda store: store.put(NS, "k", {}, ttl=float("nan")), "ttl=nan"),
         (lambda store: store.put("users", "k", {}), r"\('users',\)"),
+        (lambda store: store.lock("users"), r"\('users',\)"),
         (lambda store: store.search(NS, limit=-1), "limit=-1"),
         (lambda store: store.search(NS, query=7), "query=7"),
         (lambda store: store.search(NS, filter={"a": {"$in": [1]}}), r"Unsupported operator: \$in"),
