@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from langmem_nodes.errors import RunError
 from langmem_nodes.recall.deadline import DATABASE, LateError, limited
+from langmem_nodes.saving.conversation import clean
 from langmem_nodes.store.cache import Cache
 from langmem_nodes.tiers import erasure, turns
 from langmem_nodes.tiers.backend import Backend
@@ -184,7 +185,7 @@ class Owners:
         except RunError as error:
             if strict:
                 raise
-            logger.warning("Whose turn this is could not be stored yet: %s", error)
+            logger.warning("Whose turn this is could not be stored yet: %s", clean(str(error), self._services.settings))
             ticket.missed = True
             return False
         return True

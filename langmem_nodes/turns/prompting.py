@@ -75,6 +75,11 @@ def prompt(turn: Turn, query: Query | None, *, system: str | SystemMessage | Non
     if kept := scratch.kept(turn, "block"):
         lines, forgotten = kept
     else:
+        if query and turn.key:
+            try:
+                query(turn.state)
+            except (KeyError, AttributeError):
+                query = None  # It is another graph's, and this one has a chat.
         advised = turn.agent in turn.services.part(Advised).agents or bool(field(turn.state, "memory_lessons"))
         context, _, forgotten = recall(turn, query, trim=trim, advised=advised)
         lines = context.lines
@@ -83,6 +88,7 @@ def prompt(turn: Turn, query: Query | None, *, system: str | SystemMessage | Non
 
 def _query(turn: Turn, query: Query | None, messages: Sequence[BaseMessage]) -> queries.Query:
     if query is None:
+        turn.check_chat()
         return queries.from_messages(messages)
     try:
         text = query(turn.state)

@@ -1,7 +1,7 @@
 """The current turn, with its owner fixed when it starts."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -51,6 +51,17 @@ class Turn:
         held = self.state if isinstance(self.state, list) else field(self.state, self.messages_key)
         return as_messages(held) if held else []
 
+    def check_chat(self) -> None:
+        """For work that is all about the messages, and would otherwise quietly do nothing."""
+        if field(self.state, self.messages_key) is None:
+            fields = self.state if isinstance(self.state, Mapping) else getattr(self.state, "__dict__", {})
+            for name, value in fields.items():
+                if isinstance(value, list) and value and isinstance(value[0], BaseMessage):
+                    raise SetupError(
+                        f"The state has no {self.messages_key!r}, but has messages in {name!r}. "
+                        f"Give each node messages_key={name!r}."
+                    )
+
     @cached_property
     def key(self) -> str | None:
         """Stands for the last user message; `None` in a graph with no chat."""
@@ -75,6 +86,7 @@ class Turn:
     @property
     def own_messages(self) -> Sequence[BaseMessage]:
         """What may be saved to this owner: the messages since the thread last changed hands."""
+        self.check_chat()
         if self.run and self.run.delegated:
             return [message for message in self.messages if role_of(message) != "user"]
         if since := self._standing().since:
