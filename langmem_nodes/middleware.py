@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any, NotRequired
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -20,6 +20,7 @@ from langmem_nodes.nodes.state import MemoryReports
 from langmem_nodes.steps import Steps, arun, run
 from langmem_nodes.text.messages import turn_start
 from langmem_nodes.turns import prompting, scratch
+from langmem_nodes.turns.identity import current_run
 from langmem_nodes.turns.turn import Turn
 
 try:
@@ -36,6 +37,8 @@ _ToolResult = ToolMessage | Command[Any]
 class _State(AgentState[Any], MemoryReports):
     memory_question: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
     """The turn's user message. A summariser may drop it from `messages` during a long tool loop."""
+    memory_caught_up: NotRequired[Annotated[bool, PrivateStateAttr]]
+    """Whether the thread's last turn was saved."""
 
 
 class _Reminded(ModelRequest[Any]):
@@ -130,14 +133,14 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _begin(self, state: _State) -> Steps[dict[str, Any]]:
         # A turn that ended in an error never reached `after_agent`. Save it now, before a summariser rewrites it.
-        earlier = state["messages"][: turn_start(state["messages"]) or 0]
-        spoken = [
-            m for m in earlier if not isinstance(m, ToolMessage) and not (isinstance(m, AIMessage) and m.tool_calls)
-        ]
-        if self._save and spoken:
-            yield from self._save.steps({**state, "messages": spoken})
+        graph, messages = current_run(), state["messages"]
+        if self._save and graph and graph.resumable and not state.get("memory_caught_up"):
+            earlier = messages[: turn_start(messages) or 0]
+            spoken = [m for m in earlier if not (isinstance(m, ToolMessage) or getattr(m, "tool_calls", None))]
+            if spoken:
+                yield from self._save.steps({**state, "messages": spoken})
         yield from self._node(_fix_owner, "memory_context", starts=True).steps(state)
-        return {"memory_question": {}}
+        return {"memory_question": {}, "memory_caught_up": False}
 
     def _remind(self, request: ModelRequest[Any]) -> Steps[tuple[ModelRequest[Any], Command[Any] | None]]:
         state, restored = _with_question({**request.state, "messages": request.messages})
@@ -168,6 +171,8 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         update: dict[str, Any] = {}
         if self._save:
             update |= yield from self._save.steps(whole)
+            (report,) = update["memory_saved"].values()
+            update["memory_caught_up"] = not report.keys() & {"error", "waiting"}
         if self._learn:
             update |= yield from self._node(learn_from, "memory_learned").steps(whole)
         return {**update, "memory_question": {}}

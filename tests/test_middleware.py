@@ -15,6 +15,8 @@ from langgraph.types import Command
 
 from langmem_nodes import MemoryContext, SetupError
 from langmem_nodes.middleware import MemoryMiddleware
+from langmem_nodes.tiers.owner import Owner
+from langmem_nodes.tiers.shelves import shelves
 
 ADA = {"user_id": "ada"}
 FACT = "I'm allergic to peanuts"
@@ -200,3 +202,34 @@ def test_a_worker_recalls_for_the_user_but_does_not_believe_the_supervisor(memor
     boss.script = [("ask_chef", {"request": "Plan a lunch."})]
     agent.invoke({"messages": "Hello"}, THREAD, context={"user_id": "bo"})
     assert "Oslo" not in chef.prompts[-1][0].text
+
+
+def test_history_that_a_client_sends_again_is_saved_once(memory):
+    agent, history = agent_with(Model(), MemoryMiddleware(memory), checkpointer=None), []
+    for text in ("I live in Oslo", "I moved to Lima", "Thanks!"):
+        agent.invoke({"messages": [*history, ("user", text)]}, context=ADA)
+        history += [("user", text), ("assistant", "Noted.")]
+    assert [(record.text, len(record.sources)) for record in memory.user("ada").records()] == [("I moved to Lima", 1)]
+    assert len(memory.user("ada").records(kinds=["message"])) == 6
+
+
+def test_a_turn_counts_once_towards_consolidation(make_memory):
+    memory = make_memory(settings={"tiers": {"consolidate_turns": 3}})
+    agent, ada = agent_with(Model(), MemoryMiddleware(memory)), memory.user("ada")
+    ada.note("The gate code is on the fridge", importance=0.1)
+    for _ in range(2):
+        agent.invoke({"messages": "Thanks!"}, THREAD, context=ADA)
+    (shelf,) = shelves(memory._services).read([Owner(user="ada")])
+    assert shelf.turns == 2
+
+
+def test_a_failed_turn_is_saved_before_a_summariser_drops_it(memory):
+    summariser = SummarizationMiddleware(Model(script=["A chat."] * 9), trigger=("messages", 5), keep=("messages", 1))
+    model = Model(script=["Noted.", ("look_up", {"topic": "boom"})])
+    agent = agent_with(model, summariser, MemoryMiddleware(memory))
+    agent.invoke({"messages": "Hello"}, THREAD, context=ADA)
+    with pytest.raises(RuntimeError, match="on fire"):
+        agent.invoke({"messages": FACT}, THREAD, context=ADA)
+    state = agent.invoke({"messages": "Never mind"}, THREAD, context=ADA)
+    assert FACT not in [message.text for message in state["messages"]]
+    assert texts(memory.user("ada")) == [FACT]
