@@ -24,8 +24,8 @@ class UpkeepSettings(Group):
     """More records than this on one topic within `digest_days` get a digest."""
     digest_days: Days = 7
     """The period of a digest."""
-    digest_similarity: Share = 0.4
-    """The cosine from which records with no topic or tag count as being on one topic."""
+    digest_similarity: Share = 0.27
+    """The mean cosine from which records with no topic or tag count as being on one topic."""
     archive_days: Days = 90
     """The age after which a little-used record is archived. Facts and preferences are exempt."""
     archive_uses: Count = 3

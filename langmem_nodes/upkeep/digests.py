@@ -5,6 +5,7 @@ from datetime import UTC, timedelta
 
 from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Status, record_id
 from langmem_nodes.steps import Steps
+from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers import summaries
 from langmem_nodes.tiers.space import oldest_first
 from langmem_nodes.tiers.summaries import Purpose
@@ -47,31 +48,52 @@ def weeks(
         start = start + 1 if overlap else end + 1
 
 
-def _topics(sweep: Sweep, records: Sequence[Record], period: timedelta) -> list[tuple[str, list[Record]]]:
-    """By topic, else by first tag, else by likeness to a recent record that started a group."""
+def _topics(sweep: Sweep, records: Sequence[Record], period: timedelta) -> list[tuple[str, Sequence[Record]]]:
+    """By topic, else by first tag, else by a word in common, else by likeness."""
+    named: dict[str, list[Record]] = {}
+    for record in records:
+        named.setdefault(record.topic or next(iter(record.tags), ""), []).append(record)
+    loose = {record.id: record for record in named.pop("", ())}
+    groups = _by_word(sweep, loose, period)
+    groups += _by_likeness(sweep, list(loose.values()), period)
+    return [*named.items(), *(("", group) for group in groups)]
+
+
+def _by_word(sweep: Sweep, loose: dict[str, Record], period: timedelta) -> list[Sequence[Record]]:
+    """Takes out of `loose` the runs of records that share a word and are alike, as those with "went" are not."""
+    from langmem_nodes.upkeep.vectors import cohesion
+
+    having: dict[str, list[Record]] = {}
+    for record in loose.values():
+        for word in set(terms(record.text)):
+            having.setdefault(word, []).append(record)
+    groups: list[Sequence[Record]] = []
+    for word in sorted(having, key=lambda word: (-len(having[word]), word)):
+        for week in weeks([r for r in having[word] if r.id in loose], period, sweep.settings.digest_records):
+            if cohesion(sweep.vectors(week)) >= sweep.settings.digest_similarity:
+                groups.append([loose.pop(record.id) for record in week])
+    return groups
+
+
+def _by_likeness(sweep: Sweep, records: Sequence[Record], period: timedelta) -> list[list[Record]]:
+    """Each record joins the recent group with whose members it has the highest mean cosine, or starts one."""
     from langmem_nodes.upkeep.vectors import Matrix, nearest
 
-    named: dict[str, list[Record]] = {}
-    loose = []
-    for record in records:
-        if name := record.topic or next(iter(record.tags), None):
-            named.setdefault(name, []).append(record)
-        else:
-            loose.append(record)
     groups: list[list[Record]] = []
-    leaders: list[Matrix] = []
+    means: list[Matrix] = []
     first = 0
-    for record, vector in zip(loose, sweep.vectors(loose), strict=True):
+    for record, vector in zip(records, sweep.vectors(records), strict=True):
         while first < len(groups) and (
             len(groups) - first > _OPEN_GROUPS or record.created_at - groups[first][0].created_at >= period
         ):
             first += 1
-        if (index := nearest(vector, leaders[first:], sweep.settings.digest_similarity)) is None:
+        if (index := nearest(vector, means[first:], sweep.settings.digest_similarity)) is None:
             groups.append([record])
-            leaders.append(vector)
+            means.append(vector)
         else:
-            groups[first + index].append(record)
-    return [*named.items(), *(("", group) for group in groups)]
+            groups[index := first + index].append(record)
+            means[index] = means[index] + (vector - means[index]) / len(groups[index])
+    return groups
 
 
 def _write(sweep: Sweep, name: str, week: Sequence[Record]) -> Steps[None]:

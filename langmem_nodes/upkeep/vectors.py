@@ -104,3 +104,9 @@ def nearest(vector: Matrix, among: Sequence[Matrix], threshold: float) -> int | 
         return None
     cosines = np.asarray(among) @ vector
     return int(cosines.argmax()) if cosines.max() >= threshold else None
+
+
+def cohesion(vectors: Sequence[Matrix]) -> float:
+    """The mean cosine over all pairs of two or more unit vectors."""
+    total, count = np.sum(vectors, axis=0), len(vectors)
+    return (float(total @ total) - count) / (count * (count - 1))

@@ -331,3 +331,18 @@ def test_two_runs_at_once_do_each_thing_once(make_memory, clock, stored):
         reports = list(pool.map(lambda _: both.maintain(), range(2)))
     assert sum((Counter(report.counts) for report in reports), Counter()) == alone.maintain().counts
     assert stored(both.store) == stored(alone.store)
+
+
+def test_a_topic_is_noticed_without_a_tree_or_tags(memory, ada, clock):
+    kitchen = """The kitchen renovation started; Ordered cabinets for the kitchen; The plumber moved the kitchen sink;
+        Chose grey tiles for the kitchen floor; The kitchen countertop arrived cracked; Painted the kitchen walls;
+        The electrician rewired the kitchen; Paid the kitchen contractor; The new kitchen oven was installed;
+        The kitchen window was replaced; Hung pendant lights in the kitchen"""
+    others = """saw a comet; filed my taxes; took Rex to the vet; bought a kayak; watched a film; called my mother;
+        baked bread; renewed my passport; lost an umbrella; flew to Madrid; caught a cold"""
+    ids = []
+    for text, other in zip(kitchen.split(";"), others.split(";"), strict=True):
+        clock.advance(hours=10)
+        ids.append(ada.remember(text.strip(), kind="event").record.id)
+        ada.remember(other.strip(), kind="event")
+    assert [(step.action, list(step.ids)) for step in memory.maintain().actions] == [("digested", ids)]
