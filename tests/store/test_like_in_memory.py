@@ -1,7 +1,5 @@
 """Any history of operations gives what `InMemoryStore` gives, but for the differences listed in docs/store.md."""
 
-import tempfile
-
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -9,7 +7,6 @@ from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp,
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes.store import filters, reads
-from langmem_nodes.store.qdrant_store import QdrantStore
 from tests.store.helpers import index
 
 labels = st.sampled_from(["a", "A", "ab"])
@@ -79,25 +76,25 @@ def compare(store, history):
 histories = st.lists(st.tuples(st.lists(puts, min_size=3, max_size=10), st.lists(questions, min_size=4)), max_size=3)
 
 
-@settings(max_examples=50, phases=[Phase.generate])
-@given(histories, st.booleans())
-def test_in_a_folder(history, small_steps):
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
-        if small_steps:
-            for name in ("FEW", "_LARGEST_PAGE", "_NAMESPACES_AT_ONCE"):
-                patch.setattr(reads, name, 2)
-        with QdrantStore(folder, index=index()) as store:
-            compare(store, history)
-
-
-def test_on_each_back_end(store):
-    @settings(max_examples=5, phases=[Phase.generate])
+def compare_many(store, count):
+    @settings(max_examples=count, phases=[Phase.generate])
     @given(histories)
     def run(history):
         store.batch([PutOp(item.namespace, item.key, None) for item in store.search((), limit=999)])
         compare(store, history)
 
     run()
+
+
+@pytest.mark.parametrize("small_steps", [False, True])
+def test_in_a_folder(open_store, monkeypatch, small_steps):
+    for name in ("FEW", "_LARGEST_PAGE", "_NAMESPACES_AT_ONCE") if small_steps else ():
+        monkeypatch.setattr(reads, name, 2)
+    compare_many(open_store(), 30)
+
+
+def test_on_each_back_end(store):
+    compare_many(store, 5)
 
 
 long_texts = st.text("ab\0é", max_size=3).flatmap(lambda end: st.sampled_from([end, "p" * 30 + end, "p" * 32 + end]))
