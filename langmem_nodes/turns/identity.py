@@ -28,6 +28,8 @@ class Run:
 
     runtime: Runtime[Any]
     configurable: Mapping[str, Any]
+    in_tool_call: bool = False
+    """Whether a `ToolNode`, of any name, has marked it. A tool has to clear this, since the mark may be its own."""
 
     @property
     def thread_id(self) -> str | None:
@@ -55,7 +57,7 @@ def current_run() -> Run | None:
         config, runtime = get_config(), get_runtime()
     except (RuntimeError, KeyError):
         return None
-    return Run(runtime, config["configurable"]) if runtime else None
+    return Run(runtime, config["configurable"], "lc_tool_call_id" in config.get("metadata", {})) if runtime else None
 
 
 @dataclass(frozen=True, slots=True)

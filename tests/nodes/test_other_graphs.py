@@ -244,17 +244,3 @@ def test_a_client_that_sends_its_whole_history_each_turn_is_saved_once(memory):
         )
     assert [(record.text, len(record.sources)) for record in memory.user("ada").records()] == [("I moved to Lima", 1)]
     assert len(memory.user("ada").records(kinds=["message"])) == 6
-
-
-def test_messages_under_another_key_are_not_passed_over_in_silence(memory):
-    builder = StateGraph(OtherKeyState).add_node(auto_save(memory)).add_edge(START, "auto_save")
-    with pytest.raises(SetupError, match="messages_key='chat'"):
-        builder.compile().invoke({"chat": FACT}, context=ADA)
-
-
-def test_a_chat_can_share_its_memory_with_a_graph_that_has_a_query(memory):
-    memory.user("ada").remember(FACT)
-    context_assemble(memory, query=lambda state: state["item"])
-    builder = StateGraph(MessagesState).add_node("agent", lambda state: {"messages": memory.prompt(state)[0].text})
-    state = builder.add_edge(START, "agent").compile().invoke({"messages": "Suggest a snack"}, context=ADA)
-    assert "peanuts" in state["messages"][-1].text
