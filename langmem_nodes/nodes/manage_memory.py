@@ -141,7 +141,7 @@ def _save(turn: Turn, about: str) -> Steps[Outcome]:
     said = [said for batch in unsaved(view, [message], turn.thread_id) for said in batch.said]
     # The rules say what kind it is. With the message as its source, `auto_save` sees that it is saved already.
     read = said[0] if said else Said(id="", role="user", text=about, at=view.now())
-    found = [candidate for candidate in extract(read) if candidate.explicit]
+    found = [candidate for candidate in extract(read) if candidate.explicit or about in (candidate.quote or "")]
     if not found:
         kind = next((c.kind for c in extract(replace(read, text=about)) if c.kind is not Kind.THOUGHT), Kind.FACT)
         found = [Candidate(text=about, kind=kind, quote=about, confidence=managing.STATED)]

@@ -294,6 +294,20 @@ def test_what_is_saved_has_its_kind_and_is_saved_once(make_memory):
     assert [(r.kind, r.text) for r in memory.user("ada").records()] == [("decision", "we will use Stripe for payments")]
 
 
+def test_auto_save_does_not_save_it_again_in_other_words(make_memory):
+    memory = make_memory(InMemoryStore())
+    Agent(memory).say("For future reference, I wear size 42")
+    assert len(memory.user("ada").records()) == 1
+
+
+def test_a_subject_is_found_whatever_words_changed_it(make_memory, clock):
+    agent = Agent(make_memory(InMemoryStore()))
+    for text in ("I live in Oslo", "I moved to Lima"):
+        clock.advance(days=1)
+        agent.say(text)
+    assert [option["text"] for option in agent.say("Forget where I live")["options"]] == [text, "I live in Oslo"]
+
+
 def test_the_model_reads_what_the_rules_found_no_record_for(make_memory, ada, scripted):
     id = ada.remember("I drive a Volvo").record.id
     agent = Agent(make_memory(model=scripted({"action": "forget", "about": "my car"})))
