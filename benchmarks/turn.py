@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
@@ -28,12 +30,12 @@ DEEDS = ["repaired", "sold", "painted", "insured", "photographed", "lent", "orde
 REPLY = "That makes sense. I have made a note of it, and can help you with the next step whenever you like."
 
 
-def fill(memory, start, stop, chance):
+def fill(memory, size, chance):
     """A fifth facts, a tenth preferences, the rest events; written in bulk, since only the turns are timed."""
     space = memory.user("ada")._view.own
-    for first in range(start, stop, 500):
+    for first in range(0, size, 500):
         with space.edit() as draft:
-            for n in range(first, min(first + 500, stop)):
+            for n in range(first, min(first + 500, size)):
                 thing, place, deed = chance.choice(THINGS), chance.choice(PLACES), chance.choice(DEEDS)
                 kind, text = {
                     0: (Kind.FACT, f"The {thing} with serial {n} is kept in {place}"),
@@ -66,28 +68,35 @@ def import_share(runs=9):
     return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(runs))
 
 
+def measure(folder, size, turns):
+    """Milliseconds of each turn without the nodes, and with them."""
+    chance, filled = random.Random(size), folder.exists()
+    without, with_nodes = [], []
+    with Memory(folder) as memory, CompactSaver(folder) as saver:
+        if not filled:
+            fill(memory, size, chance)
+        chat, run = Chat(memory, checkpointer=saver, reply=REPLY), uuid.uuid4()
+        builder = StateGraph(MessagesState).add_node("agent", lambda state: {"messages": AIMessage(REPLY)})
+        bare = builder.add_edge(START, "agent").compile(checkpointer=saver)
+        chat.say("Hello, how are things?", thread=str(run))
+        for n, text in enumerate(itertools.islice(messages(random.Random(run.int)), turns)):
+            thread = f"{run}-{n // 10}"
+            without.append(timed(bare.invoke, {"messages": text}, {"configurable": {"thread_id": f"b{thread}"}}))
+            with_nodes.append(timed(chat.say, text, thread=thread))
+    return without, with_nodes
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--records", type=int, nargs="+", default=[100, 10_000, 100_000])
-    parser.add_argument("--turns", type=int, default=60)
+    parser.add_argument("--turns", type=int, default=100)
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the filled memories for the next run")
     options = parser.parse_args(arguments)
-    chance, stored = random.Random(0), 0
-    said = messages(chance)
-    print(
-        "| Records | Without the nodes, ms | With them, ms | Added, ms | 95th percentile, ms |\n|---|---|---|---|---|"
-    )
-    with tempfile.TemporaryDirectory() as folder, Memory(folder) as memory, CompactSaver(folder) as saver:
-        chat = Chat(memory, checkpointer=saver, reply=REPLY)
-        builder = StateGraph(MessagesState).add_node("agent", lambda state: {"messages": AIMessage(REPLY)})
-        bare = builder.add_edge(START, "agent").compile(checkpointer=saver)
-        for size in sorted(options.records):
-            fill(memory, stored, size, chance)
-            stored, without, with_nodes = size, [], []
-            chat.say("Hello, how are things?", thread=f"warm-{size}")
-            for n, text in enumerate(itertools.islice(said, options.turns)):
-                thread = f"{size}-{n // 10}"
-                without.append(timed(bare.invoke, {"messages": text}, {"configurable": {"thread_id": f"b{thread}"}}))
-                with_nodes.append(timed(chat.say, text, thread=thread))
+    print("| Records | Without the nodes, ms | With them, ms | Added, ms | 95th percentile, ms |")
+    print("|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for size in options.records:
+            without, with_nodes = measure(Path(options.keep or folder, f"turn-{size}"), size, options.turns)
             base, whole = statistics.median(without), statistics.median(with_nodes)
             slow = statistics.quantiles(with_nodes, n=20)[-1]
             print(f"| {size:,} | {base:.1f} | {whole:.1f} | {whole - base:.1f} | {slow:.1f} |", flush=True)
