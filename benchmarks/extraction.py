@@ -1,7 +1,7 @@
 """What the rule-based extractor finds in a set of conversations, with no model and no store.
 
-    python benchmarks/extraction.py DATA.json              # how many of the evidence messages become records
-    python benchmarks/extraction.py DATA.json --sample 100 # records to read and label
+    python -m benchmarks.extraction DATA.json              # how many of the evidence messages become records
+    python -m benchmarks.extraction DATA.json --sample 100 # records to read and label
 
 DATA.json is {"users": [{"threads": [{"at": ..., "messages": [{"role", "text", "name"?}]}],
 "questions": [{"evidence": [text, ...]}]}]}.

@@ -22,6 +22,9 @@ from langmem_nodes.tiers.view import View
 _HEARD = "heard"
 """Digests of the user messages of runs with no checkpointer."""
 
+_LONGEST_NAME = 256
+_LONGEST_ID = 4096
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Batch:
@@ -165,14 +168,18 @@ class _Reader:
     not_users: set[str]
 
     def since(self, messages: Sequence[BaseMessage], last: str | None) -> Iterator[_Entry]:
-        """Newest first, back to and including the message logged as `last`."""
+        """Newest first, back to the message logged as `last`, and to the latest user message if that is earlier.
+
+        A user message with a reused id takes the old one's place in the thread, so it may stand before `last`.
+        """
+        met_last = met_user = False
         for message in reversed(messages):
             if content := self._content(message):
                 entry = self._entry(message, content, message.id)
-                if entry.said.id == last:
-                    yield _Entry(entry.said, saved=True)
+                yield replace(entry, saved=entry.said.id == last)
+                met_last, met_user = met_last or entry.said.id == last, met_user or entry.said.role == "user"
+                if met_last and met_user:
                     return
-                yield entry
 
     def without_ids(self, messages: Sequence[BaseMessage], state: dict[str, Any] | None) -> Iterator[_Entry]:
         """Messages without ids are told apart by their time. With only a thread to go by (`state`), a call that
@@ -200,12 +207,12 @@ class _Reader:
 
     def _entry(self, message: BaseMessage, content: tuple[str, str], place: object) -> _Entry:
         role, text = content
-        speaker = inputs.storable(message.name) if message.name else None
+        speaker = inputs.storable(message.name[:_LONGEST_NAME]) if message.name else None
         id = record_id(Kind.MESSAGE, self.view.owner.key, self.thread_id, place, role, speaker, text)
         refusal, limit = None, self.view.settings.limits.message_chars
         if len(str(message.text)) > limit:
             reason = f"The message has {len(text):,} characters; the limit is {limit:,} (limits.message_chars)."
             text, refusal = "", Receipt(Action.SKIPPED, None, reason)
-        message_id = message.id and inputs.storable(message.id)
+        message_id = inputs.storable(message.id) if message.id and len(message.id) <= _LONGEST_ID else None
         said = Said(id=id, role=role, text=text, at=self.at, speaker=speaker, message_id=message_id)
         return _Entry(said, refusal=refusal)

@@ -12,7 +12,7 @@ from langmem_nodes.saving.candidates import Candidate
 from langmem_nodes.saving.conversation import Batch, clean
 from langmem_nodes.saving.health import ModelHealth
 from langmem_nodes.saving.rules.extract import extract as extract_by_rules
-from langmem_nodes.saving.rules.extract import is_small_talk
+from langmem_nodes.saving.rules.replies import is_small_talk
 from langmem_nodes.saving.support import overlap, shared
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers.view import Services, View

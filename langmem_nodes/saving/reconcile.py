@@ -20,6 +20,8 @@ _CURRENT = frozenset({Status.ACTIVE, Status.PENDING, Status.ARCHIVED, Status.MER
 _OPPOSED = frozenset({Relation.CHANGE, Relation.CONFLICT})
 # Dates as loose as "last year" reach back almost this far.
 _LONG_BEFORE = timedelta(days=3 * 365)
+_FAR_AHEAD = timedelta(days=365)
+_JUST_NOW = timedelta(hours=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ def can_conflict(record: Record) -> bool:
 
 
 def reconcile(new: Record, near: Iterable[Record], relate: Relate, now: datetime, max_sources: int) -> Outcome:
-    olds = [old for old in near if comparable(new, old)]
+    olds = [_redated(old, new, now) for old in near if comparable(new, old)]
     twins = [old for old in olds if _same(old, new, relate)]
     for twin in twins:
         if why := _adds_nothing(new, twin):
@@ -90,6 +92,14 @@ def reconcile(new: Record, near: Iterable[Record], relate: Relate, now: datetime
             if action is not Action.SUPERSEDED:
                 action, reason = Action.FLAGGED, f"It conflicts with {old.text!r}; both are kept. {why}"
     return Outcome(Receipt(action, subject, reason, new.text), [*changed.values(), subject])
+
+
+def _redated(old: Record, new: Record, now: datetime) -> Record:
+    """A record dated far in the future by mistake must not outlast what the user says now."""
+    if old.created_at - now < _FAR_AHEAD or abs(new.created_at - now) > _JUST_NOW:
+        return old
+    first, *repeats = (replace(source, at=new.created_at) for source in old.sources)
+    return replace(old, created_at=new.created_at, source=first, repeats=tuple(repeats))
 
 
 def _same(old: Record, new: Record, relate: Relate) -> bool:

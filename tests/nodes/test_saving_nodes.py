@@ -3,7 +3,7 @@ import json
 import threading
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.base import PutOp
@@ -98,6 +98,18 @@ def test_history_sent_again_to_a_graph_with_no_checkpointer_is_saved_once(make_m
     ada = memory.user("ada")
     assert {record.text: len(record.sources) for record in ada.records()} == {"I like tea": 2, "I moved to Lima": 1}
     assert [message.text for message in ada.records(kinds=["message"])] == [text for _, text in history]
+
+
+def test_a_reused_or_huge_message_id_loses_nothing(memory):
+    graph = build(memory)
+    say(graph, HumanMessage("I like tea", id="x"))
+    say(graph, HumanMessage("I live in Rome", id="x"))
+    say(graph, HumanMessage("I work at Acme", id="y" * 2_000_000, name="n" * 2_000_000))
+    assert {record.text for record in memory.user("ada").records()} == {
+        "I like tea",
+        "I live in Rome",
+        "I work at Acme",
+    }
 
 
 def test_saving_waits_while_a_tool_call_is_open(memory):

@@ -82,6 +82,12 @@ def test_a_change_dated_years_before_the_other_statement_is_only_flagged(ada):
     assert (receipt.action, "dated years before" in receipt.reason, len(ada.records())) == ("flagged", True, 2)
 
 
+def test_a_date_far_in_the_future_does_not_outlast_a_correction(ada):
+    ada.observe("I moved to Lima", at=datetime(2200, 1, 1, tzinfo=UTC))
+    assert ada.observe("I moved to Paris")[0].action == "superseded"
+    assert [record.text for record in ada.records()] == ["I moved to Paris"]
+
+
 def test_a_stated_change_settles_an_earlier_dispute(ada):
     for text in ("I live in Oslo", "I live in Lima", "I moved to Lima"):
         ada.remember(text)

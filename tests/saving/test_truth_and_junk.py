@@ -134,6 +134,12 @@ def test_the_assistant_repeating_a_fact_changes_nothing(ada, clock):
     assert ada.records(status=None) == [receipt.record]
 
 
+@pytest.mark.parametrize(("reply", "known"), [("ok, sounds good", True), ("Yes, but why?", False), ("Thanks", False)])
+def test_the_assistants_decision_is_known_once_the_user_agrees(ada, clock, reply, known):
+    say(ada, clock, [("user", "Pick a database"), ("assistant", "We'll go with Postgres.")], reply)
+    assert [(record.text, record.known) for record in ada.records()] == [("We'll go with Postgres.", known)]
+
+
 def test_a_short_answer_observed_alone_still_has_its_question(ada, clock):
     say(ada, clock, AIMessage("Where do you live?"), "Lima")
     assert texts(ada) == ["I live in Lima"]

@@ -63,10 +63,15 @@ def claims(text: str) -> tuple[Claim, ...]:
 @lru_cache(maxsize=16384)
 def words(text: str, code: str | None = None) -> Words:
     """The words in a standard form. Unlike search terms they keep "not", "before" and "off", which change the sense."""
+    return tuple(map(stem, spelled(text, code)))
+
+
+def spelled(text: str, code: str | None = None) -> Words:
+    """The words with their endings, which tell "I live" from "I lived"."""
     rules = grammar(code or detect(text))
     text = _THOUSANDS.sub("", unicodedata.normalize("NFKC", text).replace("’", "'").replace("ё", "е"))
     tokens = _TOKEN.findall(rules.cue("empty").sub(" ", text).casefold())
-    return tuple(str(rules.numbers.get(token) or stem(token)) for token in tokens)
+    return tuple(str(rules.numbers.get(token, token)) for token in tokens)
 
 
 def is_number(word: str) -> bool:

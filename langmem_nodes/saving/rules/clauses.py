@@ -102,6 +102,8 @@ def _read(sentence: str, piece: _Piece, rules: Grammar, before: Clause | None) -
     text = _open(_tidy(sentence[start:end][:_LONGEST_CLAUSE], rules), rules, features)
     if "order" not in features and (asked or rules.cue("question").search(mask_quotes(text))):
         features.add("question")
+    if sentence.islower():
+        features.add("uncased")
     if date_spans(text):
         features.add("dated")
     subject, predicate = _subject(text, rules, features)

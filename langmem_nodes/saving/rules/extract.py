@@ -9,13 +9,11 @@ from langmem_nodes.saving.candidates import PLAINLY_STATED, Candidate, Said
 from langmem_nodes.saving.rules.clauses import Clause, clauses
 from langmem_nodes.saving.rules.grammar import Grammar, grammar
 from langmem_nodes.saving.rules.prose import mask_quotes, own_sentences
-from langmem_nodes.saving.rules.replies import agrees, echoes, is_small_talk, spell_out
+from langmem_nodes.saving.rules.replies import agrees, echoes, spell_out
 from langmem_nodes.text.dates import find_dates
 from langmem_nodes.text.language import detect
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import terms
-
-__all__ = ["agrees", "extract", "is_small_talk"]
 
 _TENTATIVE = 0.6
 _EXPLICIT_IMPORTANCE = 0.7
@@ -44,10 +42,17 @@ def extract(said: Said, *, previous: Said | None = None) -> list[Candidate]:
     if said.role != "user":
         return _from_assistant(said, previous)
     found = [_candidate(statement, said) for statement in _statements(said.text)]
-    if not found and previous and previous.role == "assistant" and (full := spell_out(said.text, previous.text)):
-        spelled = replace(said, text=full)
-        found = [replace(_candidate(s, spelled), quote=said.text.strip()) for s in _statements(full)]
+    if not found and previous and previous.role == "assistant":
+        found = [replace(each, said_id=said.id, quote=said.text.strip()) for each in _meant_by(said, previous)]
     return list({candidate.text: candidate for candidate in found}.values())
+
+
+def _meant_by(reply: Said, previous: Said) -> list[Candidate]:
+    """What a short reply states: its answer in full, or the assistant's decisions, which agreeing makes the user's."""
+    if full := spell_out(reply.text, previous.text):
+        return [_candidate(statement, replace(reply, text=full)) for statement in _statements(full)]
+    settled = _from_assistant(previous, None) if agrees(reply.text) else []
+    return [candidate for candidate in settled if candidate.kind is Kind.DECISION]
 
 
 def _from_assistant(said: Said, previous: Said | None) -> list[Candidate]:

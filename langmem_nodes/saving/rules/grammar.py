@@ -60,6 +60,7 @@ class Grammar:
         self.answers = [(pattern(code, question), str(statement)) for question, statement in data["answers"]]
         self.agreed: str = data["agreed"]
         self.numbers: dict[str, int] = data["numbers"]
+        self.opposites = [frozenset(pair.split("/")) for pair in data["opposites"].split()]
 
     def cue(self, name: str) -> re.Pattern[str]:
         """A pattern from `[rules.cues]`. One that the language has no use for matches nothing."""

@@ -1,10 +1,11 @@
 """How two statements stand to each other, without a model. When in doubt, both are kept."""
 
 import re
+import unicodedata
 from itertools import pairwise
 
 from langmem_nodes.saving.candidates import Relation
-from langmem_nodes.saving.rules.claims import Claim, Words, claims, is_number, words
+from langmem_nodes.saving.rules.claims import Claim, Words, claims, is_number, spelled, words
 from langmem_nodes.saving.rules.grammar import grammar
 from langmem_nodes.saving.rules.wording import differences, mentions
 from langmem_nodes.text.language import detect
@@ -35,7 +36,7 @@ def slot_of(text: str) -> str | None:
 
 def relate(earlier: str, later: str) -> tuple[Relation, str]:
     """How the later statement stands to the earlier one, and why. Both are from one speaker."""
-    if words(earlier) == words(later) and (words(later) or earlier == later):
+    if earlier == later or (spelled(earlier) == spelled(later) != () and not _other_symbols(earlier, later)):
         return Relation.SAME, "It says the same."
     olds, news = claims(earlier), claims(later)
     clashes = [(old, new, reason) for old in olds for new in news if (reason := _clash(old, new))]
@@ -55,11 +56,19 @@ def relate(earlier: str, later: str) -> tuple[Relation, str]:
     return Relation.CONFLICT, f"It {reason}, but the rest of the earlier statement may still hold."
 
 
+def _other_symbols(earlier: str, later: str) -> bool:
+    """An emoji is an ornament, unless another stands in its place."""
+    a, b = ([sign for sign in text if unicodedata.category(sign) == "So"] for text in (earlier, later))
+    return bool(a and b) and a != b
+
+
 def _adds_nothing(earlier: str, later: str) -> bool:
     """A repeat is not stored, so whatever the analysis passed over must be in the earlier statement too."""
     paraphrase = grammar(detect(later)).cue("paraphrase")
     new_words = set(words(later)) - set(words(earlier)) - stop_words()
-    return all(map(paraphrase.fullmatch, new_words)) and not differences(earlier, later)
+    return all(map(paraphrase.fullmatch, new_words)) and not (
+        differences(earlier, later) or _other_symbols(earlier, later)
+    )
 
 
 def _is_history(claim: Claim) -> bool:
@@ -86,6 +95,8 @@ def _clash(old: Claim, new: Claim) -> str | None:
         or old.has(*_NOT_NOW)
         or _is_history(old)
         or "conditional" in old.features | new.features
+        or new.has("brief")
+        or {"must", "perfect"} <= new.features
     ):
         return None
     if new.dropped and not old.has("negative") and not new.has("negative", *_NOT_NOW):
@@ -128,6 +139,8 @@ def _other_value(old: Claim, new: Claim) -> str | None:
         (a,), (b,) = old.heads or {()}, new.heads or {()}
         if a == b or (_within(a, b) and not (new.has("change") and len(b) > len(a))):
             return None
+        if _is_no_name(new):
+            return None
         # A city may lie in a country, and a rent may be both 900 and due on Friday.
         sort = old.rules.cue("amount" if old.has("copular") else "region")
         is_unlike = bool(sort.match(old.value)) != bool(sort.match(new.value))
@@ -140,6 +153,11 @@ def _other_value(old: Claim, new: Claim) -> str | None:
         return "gives another value"
     exclusive = old.has("copular", "order") or (old.has("choice") and new.has("choice"))
     return "picks another of the same sort" if (exclusive or _takes_over(new)) and _rivals(old, new) else None
+
+
+def _is_no_name(claim: Claim) -> bool:
+    """One can move to night shifts, or work at the kitchen table, and keep one's home and employer."""
+    return claim.has("proper") and not claim.has("uncased") and bool(claim.rules.cue("common").match(claim.value))
 
 
 def _other_name(old: Claim, new: Claim) -> bool:
@@ -200,7 +218,10 @@ def _is_label(claim: Claim) -> bool:
 
 
 def _within(a: Words, b: Words) -> bool:
-    return set(a) <= set(b) or set(b) <= set(a)
+    """Whether the shorter is part of the longer, in order: 山西 is not 西山."""
+    shorter, longer = sorted((a, b), key=len)
+    rest = iter(longer)
+    return all(word in rest for word in shorter)
 
 
 def _is_partial(old: Claim, new: Claim) -> bool:

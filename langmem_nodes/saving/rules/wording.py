@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from functools import lru_cache
 
-from langmem_nodes.saving.rules.claims import SOME_DAY, SPEAKER, Claim, claims, head, is_number, words
+from langmem_nodes.saving.rules.claims import SOME_DAY, SPEAKER, Claim, claims, head, is_number, spelled, words
 from langmem_nodes.saving.rules.grammar import grammar
 from langmem_nodes.text.dates import find_dates
 from langmem_nodes.text.language import detect
@@ -24,7 +24,7 @@ def differences(a: str, b: str) -> list[str]:
         "dates": dates_a != dates_b,
         "names": bool(_names(rest_a) - {*words(b), *words(rest_b)} or _names(rest_b) - {*words(a), *words(rest_a)}),
         "subject": _other_subject(a, b),
-        "order": _swapped(a, b),
+        "order": _swapped(a, b) or _reversed(a, b),
         "negation": _opposed(a, b),
     }
     return [name for name, differs in checks.items() if differs]
@@ -123,6 +123,12 @@ def _swapped(a: str, b: str) -> bool:
             if was == after + middle + before:
                 return not grammar(detect(a)).cue("list").fullmatch(f" {pivot} ")
     return len(stretch) == 2 and set(stretch) <= _names(a) | _names(b) and not _listed(a)
+
+
+def _reversed(a: str, b: str) -> bool:
+    """One has "before" where the other has "after"."""
+    first, second = set(spelled(a)), set(spelled(b))
+    return any(pair & (first - second) and pair & (second - first) for pair in grammar(detect(a)).opposites)
 
 
 def _listed(text: str) -> bool:

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from langmem_nodes.saving.candidates import Said
-from langmem_nodes.saving.rules.extract import agrees, extract, is_small_talk
+from langmem_nodes.saving.rules.extract import extract
 from langmem_nodes.saving.rules.grammar import grammar
+from langmem_nodes.saving.rules.replies import agrees, is_small_talk
 from langmem_nodes.text.language import LANGUAGES, cues
 from tests.saving.rules.tables import rows
 

@@ -10,7 +10,8 @@ PAIRS = rows("pairs.txt")
 
 @pytest.mark.parametrize(("relation", "earlier", "later"), PAIRS)
 def test_relation(relation, earlier, later):
-    assert relate(earlier, later)[0] == relation
+    found = relate(earlier, later)[0]
+    assert f"not {found}" != relation if relation.startswith("not ") else found == relation
 
 
 @pytest.mark.parametrize(("earlier", "later"), [pair for relation, *pair in PAIRS if relation == "same"])
@@ -48,6 +49,7 @@ def test_slots(slot, texts):
         ("Ana manages Bo", "Bo manages Ana", ["order"]),
         ("The flight from Oslo to Lima", "The flight from Lima to Oslo", ["order"]),
         ("小王管理小李", "小李管理小王", ["order"]),
+        ("Send reports before lunch", "Send reports after lunch", ["order"]),
         ("I like tea and jazz", "I like jazz and tea", []),
         ("On Sundays I swim", "I swim on Sundays", []),
         ("I like jazz", "I don't like jazz", ["negation"]),
