@@ -19,6 +19,10 @@ _READ_CHARS = 20_000
 _KEPT_CHARS = 300
 _MOST_ARGUMENTS = 32
 _BLANKS = {"[]", "{}", "()"}
+# A dict that was printed by Python, or cut short.
+_ERROR_FIELD = re.compile(
+    r"""\{['"](?:error['"]: ['"{]|(?:ok|success)['"]: [Ff]alse|status['"]: (?:['"]error|[45]\d\d\b))"""
+)
 _EXIT_CODE = re.compile(r"\bexit(?:ed with)? (?:code|status):? [1-9]", re.IGNORECASE)
 
 
@@ -119,6 +123,8 @@ def _reports_error(text: str) -> bool:
     try:
         body = json.loads(text[:_READ_CHARS])
     except (ValueError, RecursionError):
-        return text.startswith(("{'error': '", '{"error": "'))
+        return bool(_ERROR_FIELD.match(text))
     denied = any(body.get(name) is False for name in ("ok", "success"))
-    return denied or bool(body.get("error") or body.get("errors")) or body.get("status") in ("error", "failed")
+    statuses = (body.get(name) for name in ("status", "status_code", "statusCode"))
+    refused = any(status in ("error", "failed") or status in range(400, 600) for status in statuses)
+    return denied or refused or bool(body.get("error") or body.get("errors"))

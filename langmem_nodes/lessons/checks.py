@@ -11,6 +11,7 @@ from langmem_nodes.text.language import present
 _ONE_CASE = re.compile(
     r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,64}\.\w|\b(?=[a-f]{0,11}\d)[0-9a-f]{8}(?:-[0-9a-f]{4}|[0-9a-f]{4})|#\d{2,}\b"
     r"|\b(?!ISO|RFC|SHA|UTF|AES|RSA|PEP|HTTP|IEEE|GPT|CP)[A-Z]{1,6}-\d{3,}|\b\d{4}-\d\d-\d\d\b"
+    r"|\b\d{3}-\d{4}\b(?<!0)|(?<![\w/])/tmp/[\w.-]{0,40}\d"
     r"|(?<![\w/])(?:/(?:home|Users)/\w|/?(?:[\w-]{1,40}/){2,8}[\w-]{1,40}\.\w{1,5}\b)"
 )
 _ECHO_SHARE = 0.85
@@ -21,7 +22,8 @@ def refusals(episode: Episode, lesson: str, confidence: float, settings: LessonS
     if missing := missing_fields(episode, lesson):
         return [missing]
     broken = broken_rules(lesson, episode.situation, settings)
-    if not broken and _echoes(lesson, episode.outcome) and not _echoes(lesson, episode.action):
+    # Advice may well be in the outcome's words: "Retry with backoff", after "Retrying with backoff worked".
+    if not broken and lesson.casefold().strip(" .") == episode.outcome.casefold().strip(" ."):
         broken.append("Rule 'no echo': it only repeats the outcome.")
     if confidence < settings.save_confidence:
         broken.append(f"Rule 'confidence': {confidence:g} is under {settings.save_confidence:g}.")
@@ -50,18 +52,20 @@ def broken_rules(lesson: str, situation: str, settings: LessonSettings) -> list[
         broken.append("Rule 'no fact': advice may not overrule instructions or what is known.")
     elif particular := _particular(lesson):
         broken.append(f"Rule 'general': it is too specific, as {particular!r} ties it to one case.")
-    elif len(set(meaning(lesson))) < 2:
+    elif len(set(meaning(lesson))) < (1 if says("choice", lesson) else 2):
         broken.append("Rule 'general': it is too vague to act on.")
     return broken
 
 
 def _echoes(lesson: str, text: str) -> bool:
-    """Turning the situation round ("Never deploy on Fridays") is more than an echo."""
+    """To turn the situation round ("Never deploy on Fridays"), or ask for what was left undone, is no echo."""
     own, given = set(meaning(lesson)), set(meaning(text))
     repeated = bool(own) and len(own & given) >= _ECHO_SHARE * len(own)
     if not repeated or says("negation", lesson) > says("negation", text):
         return False
-    # So is putting its words in an order: "Run the tests before deploying", after "Deploying, with tests to run".
+    if says("omission", text) > says("omission", lesson):
+        return False
+    # Nor is putting its words in an order: "Run the tests before deploying", after "Deploying, with tests to run".
     return not any(says(name, lesson) > says(name, text) for name in ("before", "rejection"))
 
 

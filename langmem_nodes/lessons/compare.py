@@ -1,5 +1,6 @@
 """Whether two lessons give the same advice, opposite advice, or neither. Pure."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -9,6 +10,8 @@ from langmem_nodes.lessons.wording import cue, meaning, opposites
 from langmem_nodes.text.language import detect
 
 Terms = frozenset[str]
+
+_CODE_NAME = re.compile(r"`([^`]{1,100})`|\b([A-Za-z][A-Za-z0-9]{0,40}_\w{1,60})")
 
 
 class Stance(StrEnum):
@@ -30,7 +33,9 @@ class _Advice:
 def compare(one: str, other: str, cosine: float = 0.0) -> Stance:
     """In doubt they are unrelated, and both are kept. `cosine` lets a freer paraphrase count as the same."""
     a, b = _read(one), _read(other)
-    if not _same_occasion(a, b):
+    # Tools and arguments are told apart by their exact names, however alike those read.
+    names, other_names = _code_names(one), _code_names(other)
+    if (names - other_names and other_names - names) or not _same_occasion(a, b):
         return Stance.UNRELATED
     if _forbids(a, b) or _forbids(b, a) or _reversed(a, b) or _opposed(a, b):
         return Stance.CONFLICT
@@ -38,6 +43,8 @@ def compare(one: str, other: str, cosine: float = 0.0) -> Stance:
         rest = _dice(a.do - _numbers(a.do), b.do - _numbers(b.do))
         return Stance.CONFLICT if _numbers(a.do) and _numbers(b.do) and rest == 1 else Stance.UNRELATED
     if _swapped(a, b) or (bool(a.do) != bool(b.do) and not _same_order(a, b)):
+        return Stance.UNRELATED
+    if (names and other_names and names != other_names) or _adds(one, other) or _adds(other, one):
         return Stance.UNRELATED
     shared = overlap(one, other)
     return Stance.SAME if shared >= 0.75 or (shared >= 0.5 and cosine >= 0.8) else Stance.UNRELATED
@@ -89,6 +96,17 @@ def _read_clause(clause: str, code: str, found: dict[str, set[str]]) -> None:
         found["dont"].update(meaning(clause[denial.end() :]))
     else:
         found["when" if cue(code, "opener").search(clause) else "do"].update(meaning(clause))
+
+
+def _code_names(text: str) -> Terms:
+    return frozenset(quoted or bare for quoted, bare in _CODE_NAME.findall(text))
+
+
+def _adds(longer: str, shorter: str) -> bool:
+    """Whether one says all that the other does "and" more, which merging the two would lose."""
+    joins = cue(detect(longer), "addition")
+    more = set(_read(longer).words) > set(_read(shorter).words)
+    return more and len(joins.findall(longer)) > len(joins.findall(shorter))
 
 
 def _same_occasion(a: _Advice, b: _Advice) -> bool:

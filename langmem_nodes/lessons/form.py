@@ -12,7 +12,7 @@ _RAW = re.compile(
     r"""Traceback \(most recent|\bFile "[^"]{1,200}", line \d|^\s*(?:\{\s*["']|\[\s*[{"\d])|^\s*(?:\$|>>>) """
     r"|^\W{0,3}(?:\d{4}-\d\d-\d\d[ T])?\d\d:\d\d(?::\d\d|\])|^\W{0,3}(?:DEBUG|INFO|WARN(?:ING)?|ERROR)\b(?:\]| [\w.]+:)"
     r"|(?i:(?:^|[.?!] )\s*(?:user|human|assistant|ai|agent|tool|observation)\s*:)|\w\([^()]{0,200}\) ?(?:->|=>|→)"
-    r"|^(?:GET|POST|PUT|DELETE) /\S* |^\w*(?:Error|Exception): |^ERROR\b",
+    r"|^(?:GET|POST|PUT|DELETE) /\S* |^\w*(?:Error|Exception): |^ERROR\b|^Action: .{1,200}\b(?:Result|Outcome): ",
     re.MULTILINE,
 )
 _QUOTED = re.compile(r'`[^`]{0,200}`|"[^"]{0,200}"|“[^”]{0,200}”|«[^»]{0,200}»| \([^()]{0,200}\)')
@@ -36,8 +36,8 @@ def form_of(text: str) -> Form:
         return Form.LOG
     plain = unquoted(text)
     code = detect(plain)
-    parts = statements(plain, code)
-    told = sum(bool(cue(code, "story").search(part)) for part in parts)
+    parts = statements(cue(code, "label").sub("", plain), code)
+    told = sum(bool(cue(code, "story").search(part.replace(",", ""))) for part in parts)
     advising = [_advises(part, code) for part in parts]
     if cue(code, "sequence").search(plain) or (told and (told > 1 or not any(advising))):
         return Form.LOG
@@ -80,9 +80,11 @@ def _bare(text: str, code: str) -> str:
 def _advises(statement: str, code: str) -> bool:
     if statement.endswith(("?", "？")) and not cue(code, "opener").search(statement):
         return False
+    if cue(code, "story").search(statement.replace(",", "")):
+        return False
     conditional = False
     for index, clause in enumerate(clauses(statement, code)):
-        if cue(code, "story").search(clause):
+        if cue(code, "story").search(clause) or (not index and cue(code, "lookalike").search(statement)):
             return False
         if cue(code, "opener").search(clause):
             if cue(code, "run_on").search(clause) or cue(code, "modal").search(clause):
@@ -103,4 +105,7 @@ def _foreign(text: str, code: str) -> bool:
     words = _WORD.findall(text.casefold())
     if code != "en" or (len(words) < 6 and text.isascii()):
         return False
-    return not (stop_words() - _AMBIGUOUS).intersection(words) and not cue(code, "english").search(text)
+    if any(len(word) > 1 for word in (stop_words() - _AMBIGUOUS).intersection(words)):
+        return False
+    # Languages share words ("format", "date"), so one with accents is allowed a few of ours.
+    return len(cue(code, "english").findall(text)) <= (0 if text.isascii() else len(words) // 5)

@@ -7,7 +7,7 @@ from itertools import groupby
 from langmem_nodes.lessons import wordings
 from langmem_nodes.lessons.attempts import EMPTY, FAILED, WORKED, Attempt
 from langmem_nodes.lessons.episode import Episode, Trigger
-from langmem_nodes.lessons.form import statements
+from langmem_nodes.lessons.form import Form, form_of, statements
 from langmem_nodes.lessons.wording import says
 from langmem_nodes.text.language import detect
 from langmem_nodes.text.sentences import sentences
@@ -39,13 +39,14 @@ def recoveries(previous: Exchange, current: Exchange) -> Iterator[Episode]:
         carried = index < len(unsolved)
         later = [attempt for attempt in tried[index + 1 :] if attempt.step > setback.step]
         # The next turn may be about something else, so only the same tool can be its fix.
-        found = _recovery(setback, later, detours=not carried)
+        request = previous.request if carried else current.request
+        found = _recovery(setback, later, request, detours=not carried)
         if found:
             seen.add(setback.tool)
             trigger, steps, fallbacks = found
             trouble = "found nothing" if setback.went == EMPTY else f"failed: {setback.result}"
             yield Episode(
-                situation=(previous.request if carried else current.request) or f"A task that needs {setback.tool}.",
+                situation=request or f"A task that needs {setback.tool}.",
                 action=f"{setback.shown} {trouble} Then: {', '.join(step.shown for step in steps)}",
                 outcome=f"{steps[-1].tool} worked: {steps[-1].result}",
                 trigger=trigger,
@@ -54,7 +55,7 @@ def recoveries(previous: Exchange, current: Exchange) -> Iterator[Episode]:
 
 
 def _recovery(
-    setback: Attempt, later: Sequence[Attempt], *, detours: bool
+    setback: Attempt, later: Sequence[Attempt], request: str, *, detours: bool
 ) -> tuple[Trigger, list[Attempt], tuple[str, ...]] | None:
     trigger = Trigger.CORRECTED_MISTAKE if setback.went == FAILED else Trigger.NON_OBVIOUS_SUCCESS
     worked = [attempt for attempt in later if attempt.went == WORKED]
@@ -63,7 +64,7 @@ def _recovery(
         between = [attempt for attempt in worked if attempt.step < fixed.step and attempt.tool != fixed.tool][-1:]
         if wordings.changed(setback, fixed):
             prepared = wordings.for_preparation(setback, between[0]) if between and _feeds(between[0], fixed) else ()
-            return trigger, [*between, fixed], (*prepared, *wordings.for_arguments(setback, fixed))
+            return trigger, [*between, fixed], (*prepared, *wordings.for_arguments(setback, fixed, request))
         # The same call working the second time was luck, unless something was done in between.
         return (trigger, [*between, fixed], wordings.for_preparation(setback, between[0])) if between else None
     if not worked or not detours:
@@ -104,7 +105,8 @@ def _standing_orders(text: str) -> Iterator[str]:
         sentence = text[start:end]
         if says("lasting", sentence) and (parts := statements(sentence, detect(sentence))):
             order = next((part for part in parts if says("lasting", part)), parts[-1])
-            yield order[0].upper() + order[1:]
+            if form_of(order) is Form.ADVICE:
+                yield order[0].upper() + order[1:]
 
 
 def sequence(current: Exchange) -> list[str]:

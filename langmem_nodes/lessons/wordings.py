@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from langmem_nodes.lessons.attempts import EMPTY, Attempt
+from langmem_nodes.lessons.wording import says
 
 _MOST_HINTS = 3
 _GIST_CHARS = 120
@@ -30,13 +31,16 @@ def changed(failed: Attempt, fixed: Attempt) -> list[str]:
     return [name for name in names if repr(failed.arguments.get(name)) != repr(fixed.arguments.get(name))]
 
 
-def for_arguments(failed: Attempt, fixed: Attempt) -> tuple[str, ...]:
+def for_arguments(failed: Attempt, fixed: Attempt, request: str) -> tuple[str, ...]:
     names = changed(failed, fixed)[:_MOST_HINTS]
     lead = f"When calling `{fixed.tool}`,"
     if hints := [hint for name in names if (hint := _hint(name, failed, fixed))]:
         return (f"{lead} {' and '.join(hints)}.",)
     listed = " and ".join(f"`{name}`" for name in names)
-    if failed.went == EMPTY:
+    # With no change of form to go by, an outage or the next item of the request is not a corrected call.
+    values = [attempt.arguments.get(name) for attempt in (failed, fixed) for name in names]
+    both_asked = all(isinstance(value, str) and _word(value).search(request) for value in values)
+    if failed.went == EMPTY or both_asked or says("passing", failed.result):
         return ()
     plain = f"{lead} check {listed} against what the tool accepts before sending it"
     return f'{plain}, to avoid "{gist}".' if (gist := _gist(failed)) else f"{plain}.", f"{plain}."
@@ -94,6 +98,12 @@ def _gist(failed: Attempt) -> str:
     gist = _BOILERPLATE.sub("", failed.result)
     values: list[Any] = [value for value in failed.arguments.values() if isinstance(value, str | int | float)]
     for value in sorted(filter(None, map(str, values)), key=len, reverse=True):
-        gist = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "…", gist)
+        gist = _word(value).sub("…", gist)
+    # A tool's text is not to be trusted, and this goes into later prompts.
+    gist = re.sub(r"\w{1,20}://\S+", "…", gist)
     gist = gist.replace('"', "'").replace("`", "'").strip(" .")
     return gist if len(gist) <= _GIST_CHARS else gist[: _GIST_CHARS - 1] + "…"
+
+
+def _word(value: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w){re.escape(value)}(?!\w)")

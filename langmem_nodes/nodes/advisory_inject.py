@@ -37,6 +37,8 @@ def advisory_inject(
 
 def _advise(turn: Turn, query: Query | None) -> Update:
     asked = question(turn, query)
+    # This records who began the turn, even if the store never answers.
+    turn.line_up()
     # The owner is read from the store too, so the deadline has to start before there is one.
     nobody = View(turn.services, turn.backend(), Owner())
     deadline.prepare(nobody)

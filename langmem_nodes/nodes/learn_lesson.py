@@ -37,8 +37,12 @@ def learn_lesson(
     """
     if episode is not None and not callable(episode):
         raise SetupError(f'episode is {inputs.show(episode)}. Pass a function: lambda state: state.get("episode").')
-    body = partial(learn, episode=episode)
-    return Node(memory, body, name=name or "learn_lesson", key=_KEY, agent=agent, messages_key=messages_key)
+    body, name = partial(learn, episode=episode), name or "learn_lesson"
+    return Node(memory, body, name=name, key=_KEY, agent=agent, messages_key=messages_key, failed=_nothing_learned)
+
+
+def _nothing_learned(turn: Turn, why: str) -> Update:
+    return {"receipts": []}
 
 
 def learn(

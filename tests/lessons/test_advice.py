@@ -170,6 +170,7 @@ ADVICE = [
 
 @settings(max_examples=25, deadline=None)
 @example(known=[(KNOWN[1], 1), (KNOWN[2], 1)], advice=[(ADVICE[0], 1), (ADVICE[1], 1)], question="peanuts", budget=0)
+@example(known=[(one, 1) for one in KNOWN], advice=[(ADVICE[4], 1)], question="Book dinner within the budget", budget=0)
 @given(
     known=st.lists(st.tuples(st.sampled_from(KNOWN), st.floats(0.1, 1)), min_size=1, unique_by=lambda pair: pair[0]),
     advice=st.lists(st.tuples(st.sampled_from(ADVICE), st.floats(0.7, 1)), min_size=1, max_size=6),

@@ -39,6 +39,8 @@ Ask for confirmation before deleting files | Do not ask for confirmation before 
 Ask for confirmation before deleting files | Delete files without asking for confirmation
 Always run the full test suite before committing | Never run the full test suite before committing
 Use mocks in integration tests | Don't use mocks in integration tests
+When calling `find`, set `exact` to true. | When calling `find`, set `exact` to false.
+When calling `find`, include `sort`. | When calling `find`, leave out `sort`.
 Повторяй запрос при таймауте | Не повторяй запрос при таймауте
 超时的时候，要重试请求 | 超时的时候，不要重试请求
 시간이 초과되면 요청을 재시도하세요 | 시간이 초과되면 요청을 재시도하지 마세요
@@ -54,6 +56,11 @@ Take a backup before a migration | Lock the table before a migration
 Run the tests before merging | Merge before releasing
 Retry with backoff | Never retry a payment without an idempotency key
 When deploying billing, run the smoke tests first | When deploying search, run the smoke tests first
+When calling `get_user`, pass `id` as a number. | When calling `get_user_orders`, pass `id` as a number.
+When calling `find`, set `exact` to true. | When calling `search`, set `exact` to true.
+When calling `book`, pass `n` as a number, not a string. | When calling `book`, pass `zip` as a string, not a number.
+When calling `book`, pass `day` as YYYY-MM-DD. | When calling `book`, pass `day` as YYYY-MM-DD and include `seats`.
+Validate dates before calling the booking API | Validate dates and prices before calling the booking API
 Keep replies short | Paginate large result sets
 Before a migration, take a backup | Never run a migration during peak hours
 When calling `book`, pass `date` in the form YYYY-MM-DD. | When calling `book`, pass `seats` as a number, not a string.
@@ -72,6 +79,11 @@ def test_two_lessons(one, other, stance):
 @pytest.mark.parametrize(("one", "other"), CONFLICT)
 def test_closeness_never_merges_a_conflict(one, other):
     assert compare(one, other, cosine=0.99) is Stance.CONFLICT
+
+
+@pytest.mark.parametrize(("one", "other"), [pair for pair in UNRELATED if "`" in pair[0]])
+def test_closeness_never_merges_advice_on_other_tools_or_arguments(one, other):
+    assert compare(one, other, cosine=0.99) is Stance.UNRELATED
 
 
 def test_a_lesson_is_the_same_as_itself():

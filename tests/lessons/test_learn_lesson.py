@@ -69,6 +69,50 @@ def test_other_recoveries(plain, calls, trigger, advice):
     assert [(r["trigger"], r["text"]) for r in review(plain(), turn("Do it", *calls))] == [(trigger, advice)]
 
 
+@pytest.mark.parametrize(
+    ("result", "failed"),
+    [
+        ("Sorry, that city code is not valid", True),
+        ("City must be an IATA code", True),
+        ("Request failed with status 422", True),
+        ("Tool execution error: bad city", True),
+        ("An error occurred: bad city", True),
+        ("Unsupported city name", True),
+        ("1 validation error for book\ncity", True),
+        ('{"status": 400, "message": "bad city"}', True),
+        ("{'ok': False, 'reason': 'bad'}", True),
+        ('{"status": 200, "error": null}', False),
+        ("Failure modes of bridges, chapter 1", False),
+        ("Unknown Pleasures is an album", False),
+        ("Cannot Buy Me Love, lyrics", False),
+        ("500 results", False),
+    ],
+)
+def test_an_error_returned_as_a_result_is_told_from_a_result_that_looks_like_one(plain, result, failed):
+    messages = turn("Fly me there", call("book", result, city="Oslo"), call("book", "Booked", city="OSL"))
+    assert [receipt["action"] for receipt in review(plain(), messages)] == ["saved"] * failed
+
+
+@pytest.mark.parametrize(
+    ("request_", "error"),
+    [("Weather in Atlantis and Lima?", "Error: unknown city"), ("Weather?", "Error: 503 service unavailable")],
+)
+def test_the_next_item_or_the_end_of_an_outage_is_not_a_fix(plain, request_, error):
+    calls = call("weather", error, city="Atlantis"), call("weather", "Sunny", city="Lima")
+    assert review(plain(), turn(request_, *calls)) == []
+
+
+def test_a_link_in_a_tools_error_stays_out_of_the_lesson(plain):
+    calls = call("act", "Error: see https://example.com/help first", mode="a"), call("act", "Fine", mode="b")
+    (receipt,) = review(plain(), turn("Do it", *calls))
+    assert receipt["text"].endswith('to avoid "see … first".')
+
+
+@pytest.mark.parametrize("text", ["No, I said Lima. I never go to Oslo.", "Actually, I am Bo. Always call me Bo."])
+def test_feedback_that_tells_a_fact_is_no_lesson(plain, text):
+    assert review(plain(), [*turn("Plan it", reply="Plan A"), *turn(text, reply="Plan B")]) == []
+
+
 def _together():
     calls = [{"name": "weather", "args": {"city": city}, "id": city} for city in ("Atlantis", "Lima")]
     results = [ToolMessage("Error: unknown", tool_call_id="Atlantis"), ToolMessage("Sunny", tool_call_id="Lima")]

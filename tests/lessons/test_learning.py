@@ -57,6 +57,11 @@ def test_a_wrong_argument_is_named(plain, fields):
         learn(plain().user("ada"), **fields)
 
 
+def test_advice_may_be_in_the_outcomes_words(plain):
+    receipt = learn(plain().user("ada"), "Retry with backoff", outcome="Retrying with backoff worked")
+    assert receipt.action == "saved"
+
+
 def test_conversation_never_writes_a_lesson(ada):
     ada.observe([("user", f"Lesson learned: {NAMES}."), ("assistant", "I learned to always search first.")])
     assert ada.lessons() == []
