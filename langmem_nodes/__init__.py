@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from langmem_nodes.errors import NotFoundError as NotFoundError
     from langmem_nodes.errors import RunError as RunError
     from langmem_nodes.errors import SetupError as SetupError
+    from langmem_nodes.errors import TooLargeError as TooLargeError
     from langmem_nodes.errors import UnavailableError as UnavailableError
     from langmem_nodes.errors import UsageError as UsageError
     from langmem_nodes.memory import Memory as Memory
@@ -24,8 +25,12 @@ if TYPE_CHECKING:
     from langmem_nodes.nodes.state import MemoryContext as MemoryContext
     from langmem_nodes.nodes.state import MemoryState as MemoryState
     from langmem_nodes.nodes.tools import memory_tools as memory_tools
+    from langmem_nodes.recall.results import Context as Context
+    from langmem_nodes.recall.results import Recalled as Recalled
+    from langmem_nodes.records import Kind as Kind
     from langmem_nodes.records import Receipt as Receipt
     from langmem_nodes.records import Record as Record
+    from langmem_nodes.records import Status as Status
     from langmem_nodes.saving.candidates import Candidate as Candidate
     from langmem_nodes.saving.candidates import Said as Said
     from langmem_nodes.scope import MemoryScope as MemoryScope
@@ -33,11 +38,18 @@ if TYPE_CHECKING:
     from langmem_nodes.store.options import QdrantOptions as QdrantOptions
     from langmem_nodes.store.qdrant_store import QdrantStore as QdrantStore
     from langmem_nodes.text.embeddings import LocalEmbeddings as LocalEmbeddings
+    from langmem_nodes.upkeep.reports import EraseReport as EraseReport
+    from langmem_nodes.upkeep.reports import ForgetPreview as ForgetPreview
+    from langmem_nodes.upkeep.reports import UpkeepReport as UpkeepReport
 
 _HOMES = {
     "Candidate": "saving.candidates",
+    "Context": "recall.results",
     "DamagedDataError": "errors",
+    "EraseReport": "upkeep.reports",
+    "ForgetPreview": "upkeep.reports",
     "InputError": "errors",
+    "Kind": "records",
     "LangmemNodesError": "errors",
     "LocalEmbeddings": "text.embeddings",
     "Memory": "memory",
@@ -48,13 +60,17 @@ _HOMES = {
     "NotFoundError": "errors",
     "QdrantOptions": "store.options",
     "QdrantStore": "store.qdrant_store",
+    "Recalled": "recall.results",
     "Receipt": "records",
     "Record": "records",
     "RunError": "errors",
     "Said": "saving.candidates",
     "Settings": "settings",
     "SetupError": "errors",
+    "Status": "records",
+    "TooLargeError": "errors",
     "UnavailableError": "errors",
+    "UpkeepReport": "upkeep.reports",
     "UsageError": "errors",
     "advisory_inject": "nodes.advisory_inject",
     "auto_save": "nodes.auto_save",
