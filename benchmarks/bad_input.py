@@ -117,7 +117,7 @@ def growth(memory, size):
     from langchain_core.messages import HumanMessage
 
     def row(name, call, make, size):
-        small, large = (min(cpu(call, make(n)) for _ in range(2)) for n in (size, size * 10))
+        small, large = min(cpu(call, make(size)) for _ in range(3)), cpu(call, make(size * 10))
         return name, f"{size:,}", ms(small), ms(large), f"{large / small:.1f}"
 
     def user():

@@ -1,8 +1,9 @@
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
+from langchain_core.documents import Document
 
-from langmem_nodes import InputError, Memory, SetupError
+from langmem_nodes import InputError, LangmemNodesError, Memory, SetupError
 
 
 def nested(depth):
@@ -35,6 +36,7 @@ def doubling(times):
         ({"kind": "fcat"}, "kind is 'fcat'. Choose from fact"),
         ({"kind": "lesson"}, r"Use learn\(\)"),
         ({"importance": float("nan")}, "importance is nan"),
+        ({"importance": 10**5000}, "importance is an integer of 16,610 bits"),
         ({"confidence": 1.5}, "confidence is 1.5"),
         ({"priority": "urgent"}, "Choose from low, medium, high, critical"),
         ({"at": datetime(2024, 1, 1)}, "no time zone"),  # noqa: DTZ001
@@ -58,6 +60,27 @@ def test_bad_arguments_are_named_and_nothing_is_stored(ada, arguments, message):
     with pytest.raises(InputError, match=message):
         ada.remember(**{"text": "The van is blue", **arguments})
     assert ada.records(status=None) == []
+
+
+@pytest.mark.parametrize("value", [float("nan"), 10**5000, nested(5000), []], ids=["nan", "huge", "deep", "list"])
+def test_no_method_gives_a_bare_python_error(memory, ada, value):
+    calls = [
+        lambda: memory.user(value),
+        lambda: ada.note(value),
+        lambda: ada.note("The van is blue", importance=value),
+        lambda: ada.recall(value),
+        lambda: ada.context(value),
+        lambda: ada.learn(situation=value, action="Read the log", outcome="Found it"),
+        lambda: ada.observe("Hello", thread_id=value),
+        lambda: ada.add_documents([Document("Text", metadata={"source": [value, object()]})]),
+        lambda: ada.forget(value),
+        lambda: ada.approve(value),
+        lambda: ada.end_thread(value),
+    ]
+    for call in calls:
+        with pytest.raises(LangmemNodesError) as raised:
+            call()
+        assert len(str(raised.value)) < 300
 
 
 def test_nul_and_lone_surrogates_are_replaced_on_every_database(make_memory, database):

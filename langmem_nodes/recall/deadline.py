@@ -75,7 +75,7 @@ class _Waiting:
         if not job.wait(seconds):
             with self.lock:
                 self._overdue[name].append(job.done)
-            raise LateError(f"{who} gave no answer in {seconds:.3g} s ({setting}).")
+            raise LateError(f"{who} gave no answer in {seconds:.3g} s (see {setting}).")
         with self.lock:
             if len(self._overdue[name]) >= _MOST_OVERDUE:
                 self._overdue[name] = []  # It is back, though the calls that it dropped may never end.

@@ -6,6 +6,8 @@ from langmem_nodes.settings.group import Count, Group, Positive
 class LimitSettings(Group):
     message_chars: Positive = 200_000
     """The longest message that is logged. A longer one is skipped, with a receipt."""
+    message_statements: Positive = 500
+    """The most statements saved from one message. The rest are skipped, with a receipt, and stay in the log."""
     record_chars: Positive = 20_000
     """The longest text for `remember`, `note`, `edit` and `learn`."""
     metadata_chars: Positive = 100_000

@@ -86,9 +86,7 @@ class Held:
                 limited(self._services, "closing", self.flush, self._queue.close_seconds, who=STORE)
         self._closed.set()
         if self._saves:
-            logger.error(
-                "%d saves never reached the store, and are left to their threads' next turns.", len(self._saves)
-            )
+            logger.error("Saves that never reached the store, left to their threads' next turns: %d.", len(self._saves))
 
     def erase(self, covers: Callable[[Owner], bool]) -> None:
         def erased(turn: Turn) -> bool:
@@ -118,9 +116,8 @@ class Held:
             run(in_time(self._services, _now(view, save)))
         except RunError:
             # The queue needs only the database, and outlives the process.
-            limited(
-                self._services, "queueing", lambda: _later(view, save), view.settings.saving.store_seconds, who=DATABASE
-            )
+            seconds, setting = view.settings.saving.store_seconds, "saving.store_seconds"
+            limited(self._services, "queueing", lambda: _later(view, save), seconds, who=DATABASE, setting=setting)
 
 
 def _now(view: View, save: _Save) -> Steps[object]:

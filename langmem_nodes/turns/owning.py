@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from langmem_nodes.errors import RunError
@@ -101,10 +102,10 @@ class Owners:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._lock = threading.Lock()
-        self._lines: dict[str | None, _Line] = {}
+        self._lines: dict[str, _Line] = {}
         # Both hold the run too, so that its id is not used again.
         self._found: Cache[Hashable, tuple[object, Standing]] = Cache(size=_RUNS, seconds=600)
-        self._unanswered: Cache[int, tuple[object, float] | None] = Cache(size=_RUNS, seconds=600)
+        self._unanswered: Cache[int, tuple[object, float] | None] = Cache(size=_RUNS, seconds=60)
         self._reached = False
 
     def found(self, run: object, claim: Claim) -> Standing | None:
@@ -116,7 +117,8 @@ class Owners:
         if claim.thread_id is None:
             return Ticket(claim, _Line(), tenure=Tenure(claim.asked, ()) if claim.asked else None)
         with self._lock:
-            line = self._lines[claim.thread_id] = self._lines.pop(claim.thread_id, None) or _Line()
+            line = self._lines.pop(claim.thread_id, _Line())
+            self._lines[claim.thread_id] = line
             if len(self._lines) > _THREADS:
                 del self._lines[next(iter(self._lines))]
             if not line.tickets or line.tickets[-1].claim != claim:
@@ -125,26 +127,17 @@ class Owners:
 
     def standing(self, backend: Backend, run: object, ticket: Ticket) -> Standing | None:
         """`None` when nobody is named and the turn is not one that was begun. It waits no longer than a recall."""
-        claim, settings = ticket.claim, self._services.settings
-        seconds = settings.recall.deadline_seconds
-        if not (self._reached or claim.starts):  # No recall has waited for the store to set itself up.
-            seconds = max(seconds, settings.saving.store_seconds)
-        # A run waits in full once. After that each node only looks whether the store is back.
-        _, start = waiting = self._unanswered.get(id(run)) or (run, time.monotonic())
-        seconds = max(start + seconds - time.monotonic(), settings.recall.deadline_seconds / 10)
-        self._unanswered.put(id(run), waiting)
+        claim, seconds, standing = ticket.claim, self._patience(run, ticket.claim), None
         try:
             noted = self._settle(backend, ticket, seconds)
-            standing = None
             if tenure := ticket.tenure:
                 view = View(self._services, backend, replace(tenure.owner, agent=claim.agent))
-                view = limited(
-                    self._services, "owner", lambda: erasure.pinned(view, run, claim.turn), seconds, who=DATABASE
-                )
-                standing = Standing(view, tenure.since)
+                pin = partial(erasure.pinned, view, run, claim.turn)
+                standing = Standing(limited(self._services, "owner", pin, seconds, who=DATABASE), tenure.since)
         except RunError as error:
             ticket.missed = True
-            self._unanswered.put(id(run), waiting if isinstance(error, LateError) else None)
+            if not isinstance(error, LateError):
+                self._unanswered.put(id(run), None)
             raise
         self._reached = True
         self._unanswered.put(id(run), None)
@@ -158,6 +151,17 @@ class Owners:
             for ticket in (ticket for line in self._lines.values() for ticket in line.tickets):
                 if ticket.claim.asked and covers(ticket.claim.asked):
                     ticket.claim, ticket.tenure = replace(ticket.claim, asked=erasure.NOBODY), None
+
+    def _patience(self, run: object, claim: Claim) -> float:
+        """A run waits in full once a minute. In between, its nodes only look whether the store is back."""
+        settings = self._services.settings
+        seconds = settings.recall.deadline_seconds
+        if not (self._reached or claim.starts):  # No recall has waited for the store to set itself up.
+            seconds = max(seconds, settings.saving.store_seconds)
+        if waiting := self._unanswered.get(id(run)):
+            return max(waiting[1] + seconds - time.monotonic(), settings.recall.deadline_seconds / 10)
+        self._unanswered.put(id(run), (run, time.monotonic()))
+        return seconds
 
     def _settle(self, backend: Backend, ticket: Ticket, seconds: float) -> bool:
         """Whether the store has the turn now. If it only cannot write, as on a full disk, recall can go on."""

@@ -81,7 +81,7 @@ def test_close_makes_a_held_save_or_says_that_it_could_not(make_memory, memory, 
             memory.flush()
         with make_memory(store, settings=PATIENT) as unlucky:
             App(unlucky).say(JAZZ)
-    assert "1 saves never reached the store" in caplog.text
+    assert "never reached the store, left to their threads' next turns: 1." in caplog.text
     memory.close()
     assert saved(make_memory(store).user("ada")) == {PEANUTS: 1}
 

@@ -124,3 +124,19 @@ def test_strict_raises_instead(request, part, fault, way):
     error = ModelError if part.name == "model" else UnavailableError
     with changed(part.memory, strict=True), outage(part, fault), pytest.raises(error, match=part.name):
         app.say(SAID)
+
+
+@pytest.mark.parametrize("part", ["embedder", "qdrant", "redis", "postgres"])
+@pytest.mark.parametrize("fault", ["stopped", "paused"])
+def test_a_process_that_starts_in_an_outage_recovers(request, part, fault):
+    part = request.getfixturevalue(part)
+    app = App(part.memory, checkpointer=InMemorySaver())
+    if part.name == "Qdrant":  # An empty store has nothing to ask it.
+        part.memory.shared().remember(KNOWN)
+        part.memory.store.close()
+    with changed(part.memory, recall={"load_seconds": 0.5}, save="background"), outage(part, fault):
+        assert part.name in reports(app.say(SAID))
+    part.memory.flush()
+    app.say("What am I allergic to?", thread="2")
+    assert SAID in app.prompt and not UNREACHED.search(app.prompt)
+    assert saved(part.memory.user("ada"))[SAID] == 1
