@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
@@ -28,6 +29,16 @@ class TranscriptState(TypedDict):
 
 
 STATES = {"plain": MessagesState, "delta": DeltaState, "transcript": TranscriptState}
+
+# A plain channel sends a server no statement that a DeltaChannel does not.
+each_channel_and_database = pytest.mark.parametrize(
+    ("database", "kind"),
+    [
+        ("folder", "plain"),
+        *((name, kind) for name in ("folder", "postgres", "mysql") for kind in ("delta", "transcript")),
+    ],
+    indirect=["database"],
+)
 
 
 def echo(state):

@@ -18,10 +18,10 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from langmem_nodes import QdrantStore
 from langmem_nodes.errors import DamagedDataError, UnavailableError
-from tests.checkpointers.helpers import STATES, chat, config, numbered, said, say, sql
+from tests.checkpointers.helpers import STATES, chat, config, each_channel_and_database, numbered, said, say, sql
 
 
-@pytest.mark.parametrize("kind", STATES)
+@each_channel_and_database
 def test_two_savers_take_turns_on_one_thread(database, open_saver, kind):
     graphs = [chat(open_saver(database), kind) for _ in range(2)]
     for number in range(6):
@@ -57,7 +57,7 @@ def test_the_cache_stays_within_its_limit(tmp_path, open_saver):
     assert len(said(graph, "long")) == 15
 
 
-@pytest.mark.parametrize("kind", STATES)
+@each_channel_and_database
 def test_retention_beside_writers_loses_nothing(database, open_saver, kind):
     shared, sweeper, done = open_saver(database), open_saver(database), threading.Event()
 

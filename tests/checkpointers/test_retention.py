@@ -13,10 +13,10 @@ from langgraph.types import Command, Overwrite, interrupt
 from langmem_checkpointers import RetentionReport
 from langmem_nodes.errors import InputError, RunError, UnavailableError
 from tests.checkpointers.helpers import (
-    STATES,
     chat,
     config,
     copies,
+    each_channel_and_database,
     echo,
     file_size,
     folder_bytes,
@@ -34,7 +34,7 @@ def stored_bytes(saver):
     return sum(length for table in TABLES for (length,) in sql(saver, f"SELECT LENGTH(body) FROM langmem_{table}"))
 
 
-@pytest.mark.parametrize("kind", STATES)
+@each_channel_and_database
 def test_pruning_keeps_the_whole_state(database, open_saver, kind):
     saver = open_saver(database)
     graph = chat(saver, kind)
@@ -130,7 +130,7 @@ def test_retention_drops_finished_subgraph_calls_and_keeps_a_waiting_one(tmp_pat
     assert [message.text for message in messages] == ["a", "re: a", "b", "c", "re: c", "d"]
 
 
-@pytest.mark.parametrize("kind", STATES)
+@each_channel_and_database
 def test_deleting_the_last_run_rolls_it_back(database, open_saver, kind):
     saver = open_saver(database)
     graph = chat(saver, kind)
@@ -153,7 +153,7 @@ def test_a_delta_run_whose_past_is_deleted_fails_instead_of_forgetting(tmp_path,
         say(chat(open_saver(tmp_path), "delta", deleting), "hi")
 
 
-@pytest.mark.parametrize("kind", STATES)
+@each_channel_and_database
 def test_deleting_leaves_no_row_and_spares_a_copy(database, open_saver, kind):
     saver = open_saver(database)
     graph = chat(saver, kind)

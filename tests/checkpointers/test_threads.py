@@ -14,7 +14,17 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from tests.checkpointers.helpers import STATES, chat, config, copies, echo, numbered, said, say
+from tests.checkpointers.helpers import (
+    STATES,
+    chat,
+    config,
+    copies,
+    each_channel_and_database,
+    echo,
+    numbered,
+    said,
+    say,
+)
 
 IDS = ["a", "A", "a ", "á", "%", "_", "?", "%s", "'; --", "a\x00b", "😀", "😁", "x" * 5000, "x" * 5001, 7, UUID(int=1)]
 
@@ -85,7 +95,7 @@ def test_a_copy_names_itself_in_its_metadata(tmp_path, open_saver):
     assert saver.get_tuple(config("copy")).metadata == {"thread_id": "copy"}
 
 
-@pytest.mark.parametrize("kind", STATES)
+@each_channel_and_database
 def test_imported_threads_are_the_same_and_go_on(database, open_saver, kind):
     source = InMemorySaver()
     old = chat(source, kind)
