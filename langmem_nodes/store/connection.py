@@ -76,7 +76,7 @@ class Connection:
         if isinstance(server, str):
             key = self._options.api_key or os.environ.get("QDRANT_API_KEY") or None
             given: dict[str, Any] = {"url": server, "api_key": key, "timeout": self._options.timeout}
-        elif self.local or self._options.made_in == os.getpid():
+        elif self.local or self._options._made_in == os.getpid():
             return server
         else:
             # A forked child must not talk over its parent's sockets.

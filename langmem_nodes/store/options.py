@@ -37,7 +37,7 @@ class QdrantOptions:
     request_bytes: int = field(default=16 * 2**20, kw_only=True)
     """The size that requests are kept under. Qdrant refuses more than 32 MB unless told otherwise."""
 
-    made_in: int = field(default_factory=os.getpid, init=False, repr=False, compare=False)
+    _made_in: int = field(default_factory=os.getpid, init=False, repr=False, compare=False)
     """The process that the client's sockets belong to."""
 
     def __post_init__(self) -> None:
