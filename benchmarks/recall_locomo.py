@@ -1,6 +1,6 @@
 """The share of each LoCoMo question's evidence that reaches the context, with default settings and no chat model.
 
-    python benchmarks/recall_locomo.py locomo10.json [--budget 1000] [--store folder|memory] [--conversations 10]
+    python -m benchmarks.recall_locomo locomo10.json [--budget 1000] [--store folder|memory] [--conversations 10]
 
 The file is data/locomo10.json of snap-research/locomo (Maharana et al., CC BY-NC 4.0). Categories 1 to 4 are asked.
 A message counts when all of its letters and digits are in the context, in order and unbroken.

@@ -1,10 +1,10 @@
 """The time of `context()`, beside mem0's search and InMemoryStore's with the same embedder; and disk per message.
 
-    python benchmarks/recall_speed.py [--locomo locomo10.json] [--messages 600] [--large 60000] [--queries 100]
+    python -m benchmarks.recall_speed [--locomo locomo10.json] [--messages 600] [--large 60000] [--queries 100]
 
 Messages and questions come from the LoCoMo file when one is given, and are generated otherwise. Every time includes
-embedding the query, and no query is asked twice. mem0 is left out unless it is installed; its keyword search needs
-fastembed, and its entity search spaCy with en_core_web_sm.
+embedding the query, and no message or query occurs twice. mem0 is left out unless it is installed; its keyword search
+needs fastembed, and its entity search spaCy with en_core_web_sm.
 """
 
 import argparse
@@ -12,7 +12,9 @@ import importlib.util
 import itertools
 import os
 import random
+import re
 import statistics
+import sys
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
@@ -20,68 +22,82 @@ from pathlib import Path
 
 from langchain_core.messages import HumanMessage
 from langgraph.store.memory import InMemoryStore
-from recall_locomo import read
 
-from langmem_nodes import LocalEmbeddings, Memory, QdrantStore
+from benchmarks.recall_locomo import read
+from langmem_nodes import LocalEmbeddings, Memory
 
 THREAD = 30
 BUDGET = 1000
 NAMES = ["Ines", "Tomas"]
-DEEDS = ["repaired", "painted", "sold", "borrowed", "photographed", "cleaned", "found", "designed", "ordered", "moved"]
-THINGS = ["canoe", "violin", "bookshelf", "greenhouse", "telescope", "quilt", "scooter", "aquarium", "tent", "kiln"]
-PLACES = ["harbour", "market", "library", "farm", "studio", "museum", "campsite", "school", "workshop", "station"]
-FEELINGS = ["It took longer than planned", "The neighbours came to watch", "Have you ever tried that?", "What a day"]
+WORDS = {
+    "deed": "repaired painted sold borrowed photographed cleaned found designed ordered moved measured insured",
+    "thing": "canoe violin bookshelf greenhouse telescope quilt scooter aquarium tent kiln camera piano oven drone",
+    "place": "harbour market library farm studio museum campsite school workshop station clinic bakery",
+    "person": "cousin neighbour landlord dentist coach sister colleague uncle teacher plumber",
+    "time": "yesterday today recently earlier twice again",
+    "mood": "tiring wonderful odd expensive noisy calm funny stressful",
+    "hobby": "chess pottery climbing baking birdwatching rowing knitting salsa archery gardening",
+}
+SENTENCES = [
+    "We {deed} the old {thing} near the {place} {time}.",
+    "My {person} {deed} a {thing}, and the whole thing was {mood}.",
+    "Have you ever tried {hobby} at the {place}?",
+    "That sounds {mood}, how did your {person} take it?",
+    "The {hobby} class at the {place} was {mood} {time}.",
+    "Someone at the {place} asked whether the {thing} had been {deed}.",
+    "It was {mood} to talk about {hobby} with the {person}.",
+]
+LIKES = ["I love {hobby}.", "I can't stand {mood} places.", "I own a {thing}."]
+QUESTIONS = [
+    "Which {thing} was {deed} at the {place}?",
+    "When did Ines talk to her {person} about {hobby}?",
+    "What should I bring to the {place} for {hobby} with my {person}?",
+]
 
 
-class RememberingEmbeddings(LocalEmbeddings):
-    """Embeds each distinct message once, so that the large store fills in minutes. Queries are never remembered."""
+def generated(chance):
+    """An endless chat in which one message in twenty states something lasting, and its questions."""
 
-    def __init__(self):
-        super().__init__()
-        self._seen = {}
+    def worded(template):
+        return template.format(**{slot: chance.choice(words.split()) for slot, words in WORDS.items()})
 
-    def encode(self, texts, *, query=False):
-        if query:
-            return super().encode(texts, query=True)
-        new = [text for text in dict.fromkeys(texts) if text not in self._seen]
-        self._seen.update(zip(new, super().encode(new), strict=True))
-        return [self._seen[text] for text in texts]
+    def message():
+        return " ".join(map(worded, [*chance.sample(SENTENCES, 2), *chance.sample(LIKES, chance.random() < 0.05)]))
+
+    return ((name, message()) for name in itertools.cycle(NAMES)), [worded(form) for form in QUESTIONS * 1000]
 
 
-def material(path):
-    """Distinct (speaker, text) pairs, and distinct questions."""
-    if path:
-        talks = read(path)
-        said = [(m.name, m.text) for talk in talks for _, messages in talk.threads for m in messages]
-        return said, list(dict.fromkeys(question.text for talk in talks for question in talk.questions))
-    chance = random.Random(0)
-    stories = list(itertools.product(DEEDS, THINGS, PLACES))
-    said = [
-        (NAMES[n % 2], f"Guess what, we {deed} the old {thing} near the {place} with my cousin. {feeling}")
-        for n, ((deed, thing, place), feeling) in enumerate(
-            chance.sample(list(itertools.product(stories, FEELINGS)), 3000)
-        )
-    ]
-    return said, [f"Which {thing} was {deed} at the {place}?" for deed, thing, place in chance.sample(stories, 1000)]
+def from_locomo(path, chance):
+    """Its messages in order, then new ones made of its sentences; and its questions."""
+    talks = read(path)
+    said = [(m.name, m.text) for talk in talks for _, messages in talk.threads for m in messages]
+    sentences = [sentence for _, text in said for sentence in re.split(r"(?<=[.!?]) ", text)]
+    more = ((name, " ".join(chance.sample(sentences, 3))) for name, _ in itertools.cycle(said))
+    return itertools.chain(said, more), [question.text for talk in talks for question in talk.questions]
+
+
+def distinct(endless, count):
+    found = {}
+    while len(found) < count:
+        found[next(endless)] = None
+    return list(found)
 
 
 def fill(memory, said, start, end):
     for first in range(start, end, THREAD):
-        pairs = [said[n % len(said)] for n in range(first, min(first + THREAD, end))]
+        messages = [HumanMessage(text, name=name) for name, text in said[first : min(first + THREAD, end)]]
         at = datetime(2023, 1, 1, tzinfo=UTC) + timedelta(hours=first // 4)
-        memory.user("u").observe([HumanMessage(text, name=name) for name, text in pairs], thread_id=str(first), at=at)
+        memory.user("u").observe(messages, thread_id=str(first), at=at)
 
 
-def ours(folder, said, count, extracted, embedder):
-    """Records are extracted from the first `extracted` messages; the rest are only logged."""
-    with QdrantStore(folder, index={"embed": embedder, "dims": embedder.dims}) as store:
-        with Memory(store) as memory:
-            fill(memory, said, 0, extracted)
-        with Memory(store, extractor=lambda messages: []) as memory:
-            fill(memory, said, extracted, count)
-    size = sum(getattr(file.stat(), "st_blocks", 0) * 512 or file.stat().st_size for file in folder.rglob("*"))
-    print(f"{count:,} messages: {size / count / 1000:.1f} KB of disk each")
-    return Memory(folder)
+def stored(folder, said, extracted):
+    """Bytes of disk a message. Records are extracted from the first `extracted` messages; the rest are only logged."""
+    with Memory(folder) as memory:
+        fill(memory, said, 0, extracted)
+    with Memory(folder, extractor=lambda messages: []) as memory:
+        fill(memory, said, extracted, len(said))
+    stats = [file.stat() for file in folder.rglob("*")]
+    return sum(stat.st_blocks * 512 if hasattr(stat, "st_blocks") else stat.st_size for stat in stats) / len(said)
 
 
 def in_memory_store(said):
@@ -92,29 +108,50 @@ def in_memory_store(said):
 
 
 def mem0_searches(folder, said):
+    folder.mkdir()
     os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=str(folder))
+    if not (entities := importlib.util.find_spec("en_core_web_sm")):
+        sys.modules["spacy"] = None  # Else mem0 tries to download the model.
     import mem0
+    from mem0.embeddings.base import EmbeddingBase
 
+    class SameEmbedder(EmbeddingBase):
+        def embed(self, text, memory_action=None):
+            return local.embed_query(text)
+
+    local = LocalEmbeddings()
     memory = mem0.Memory.from_config(
         {
-            "embedder": {"provider": "langchain", "config": {"model": LocalEmbeddings()}},
+            "embedder": {"provider": "openai", "config": {"api_key": "never-called"}},
             "vector_store": {"provider": "qdrant", "config": {"path": str(folder / "q"), "embedding_model_dims": 384}},
             "llm": {"provider": "openai", "config": {"api_key": "never-called"}},
             "history_db_path": str(folder / "history.db"),
         }
     )
+    memory.embedding_model = SameEmbedder()
     if keywords := importlib.util.find_spec("fastembed"):
         from fastembed import SparseTextEmbedding
 
         # From an empty folder, so that it downloads no stop list.
         memory.vector_store._bm25_encoder = SparseTextEmbedding("Qdrant/bm25", specific_model_path=str(folder))
-    print(f"mem0 {mem0.__version__}: BM25 {bool(keywords)}, spaCy {bool(importlib.util.find_spec('en_core_web_sm'))}")
+    print(f"mem0 {mem0.__version__}, BM25 {'on' if keywords else 'off'}, spaCy {'on' if entities else 'off'}.")
     for name, text in said:
         memory.add(f"{name}: {text}", user_id="u", infer=False)
     return {
         f"mem0 search, top {k}": lambda query, k=k: memory.search(query, filters={"user_id": "u"}, top_k=k, threshold=0)
         for k in (100, 20)
     }
+
+
+def medians(contenders, questions, clock):
+    """They take turns, so that each meets the same load. The first question only warms them up."""
+    times = {name: [] for name in contenders}
+    for question in questions:
+        for name, ask in contenders.items():
+            start = clock()
+            ask(question)
+            times[name].append(clock() - start)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
 def main():
@@ -124,33 +161,34 @@ def main():
     parser.add_argument("--large", type=int, default=60_000, help="0 leaves the large store out")
     parser.add_argument("--queries", type=int, default=100)
     parser.add_argument("--cpu", action="store_true", help="count CPU time, for a machine that is busy")
-    options = parser.parse_args()
-    clock = time.process_time if options.cpu else time.perf_counter
-    said, questions = material(options.locomo)
-    embedder, few = RememberingEmbeddings(), said[: options.messages]
+    options, chance = parser.parse_args(), random.Random(0)
+    endless, questions = from_locomo(options.locomo, chance) if options.locomo else generated(chance)
+    said, questions = distinct(endless, max(options.messages, options.large)), list(dict.fromkeys(questions))
+    few = said[: options.messages]
+    length = statistics.mean(len(text) for _, text in few)
+    print(f"{'LoCoMo' if options.locomo else 'Generated'} messages, of {length:.0f} characters on average.")
     with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary)
-        sizes = filter(None, (options.messages, options.large))
-        memories = {count: ours(root / str(count), said, count, options.messages, embedder) for count in sizes}
+        root, sizes = Path(temporary), dict.fromkeys(filter(None, (options.messages, options.large)))
+        disk = {size: stored(root / str(size), said[:size], options.messages) for size in sizes}
+        memories = {size: Memory(root / str(size)) for size in sizes}
         contenders = {
-            f"context(), {count:,} messages": lambda query, m=memory: m.user("u").context(query, max_tokens=BUDGET)
-            for count, memory in memories.items()
+            f"`context()`, {size:,} messages": lambda query, m=memory: m.user("u").context(query, max_tokens=BUDGET)
+            for size, memory in memories.items()
         }
-        contenders["InMemoryStore search, top 100"] = in_memory_store(few)
+        contenders["`InMemoryStore` search, top 100"] = in_memory_store(few)
         if importlib.util.find_spec("mem0"):
-            (root / "mem0").mkdir()
             contenders |= mem0_searches(root / "mem0", few)
-        times = {name: [] for name in contenders}
-        for query in questions[: options.queries + 1]:
-            for name, ask in contenders.items():
-                start = clock()
-                ask(query)
-                times[name].append(clock() - start)
+        times = medians(
+            contenders, questions[: options.queries + 1], time.process_time if options.cpu else time.perf_counter
+        )
         for memory in memories.values():
             memory.close()
-    medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
-    for name, median in medians.items():
-        print(f"{name:34} {median * 1000:7.1f} ms  {median / next(iter(medians.values())):5.2f}×")
+    print(f"\n| Call | Median {'CPU ' * options.cpu}ms | Against the first row |\n|---|---|---|")
+    for name, median in times.items():
+        print(f"| {name} | {median * 1000:.1f} | {median / next(iter(times.values())):.2f}× |")
+    print("\n| Messages | KB of disk each |\n|---|---|")
+    for size, each in disk.items():
+        print(f"| {size:,} | {each / 1000:.1f} |")
 
 
 if __name__ == "__main__":

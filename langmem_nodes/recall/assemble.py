@@ -129,11 +129,11 @@ def _ranked(
     from langmem_nodes.recall.rank import rank
 
     found = gather(view, query, wanted, now, limit=limit, room=room)
-    hits = [_without_forgotten(hit) for hit in found.hits]
-    drawn = {hit.record.id for hit in hits}
-    hits += [Hit(view.own, n) for n in notes if wanted.accepts(n, now) and n.details.get("promoted") not in drawn]
+    found.hits = [_without_forgotten(hit) for hit in found.hits]
+    drawn = {hit.record.id for hit in found.hits}
+    fresh = [Hit(view.own, n) for n in notes if wanted.accepts(n, now) and n.details.get("promoted") not in drawn]
     # Sums of floats depend on their order, and stores do not promise one.
-    hits.sort(key=lambda hit: hit.record.id)
+    hits = sorted([*found.hits, *fresh], key=lambda hit: hit.record.id)
     return found, rank(hits, found.probe, view.settings.recall, wanted.as_of or now)
 
 
@@ -183,4 +183,4 @@ def _touch(
 
 
 def _entry(item: Recalled) -> dict[str, Any]:
-    return {"id": item.record.id, "kind": str(item.record.kind), "score": round(item.score, 3)}
+    return {"id": item.record.id, "kind": str(item.record.kind), "score": round(item.score, 4)}

@@ -21,9 +21,24 @@ ABOUT_ASSISTANT = re.compile(
 LOOKS_BACK = re.compile(
     r"\b(?:(?:did|didn't|had|was|were) (?:i|we|you|my|our|the)|(?:have|has) (?:i|we|my|our)|how (?:many|long ago)"
     r"|(?:i|we) (?:said|told|mentioned|brought up|discussed|talked)|summar(?:y|i[sz]e)|recap|remind me|so far"
+    r"|what happened|что было"
     r"|напомни|сколько|(?:я|мы) (?:говорил|упоминал|обсуждал)\w?)\b|之前|上次|提到过|说过|지난번|했었|말했",
     re.I,
 )
+
+ASKS_AMOUNT = re.compile(r"\b(?:how (?:many|much|long|old|often|far)|сколько)\b|多少|多久|几|얼마|몇", re.I)
+
+FRAMING = re.compile(
+    r"\b(?:(?:can|could|would|do) you(?: please)?|please|(?:remind|tell|give|show) me(?: of| about)?|walk me through"
+    r"|(?:in|across|throughout|during|from|based on|back to|on) (?:all )?(?:our|my|the) (?:\w+ )?"
+    r"(?:conversation|chat|discussion|message)s?|our (?:\w+ )?(?:conversation|chat)s?"
+    r"|(?:bring|brought) up|mention(?:ed)?|discuss(?:ed)?|talk(?:ed)? about|remember|recall|recap"
+    r"|summari[sz]e|(?:a )?summary of|(?:in|the) order(?: in which)?"
+    r"|(?:different|various) (?:aspect|topic|thing)s(?: of)?|over time|so far"
+    r"|пожалуйста|напомни(?:те)?|помнишь|помните)\b|请问|你还记得|기억나|기억해",
+    re.I,
+)
+"""Words about the asking or the conversation itself. They would match other requests, whatever their subject."""
 
 CONTINUES = re.compile(
     r"\W{0,3}(?:(?:ok(?:ay)?|yes|no|right|thanks)\W{1,3})?"

@@ -15,7 +15,7 @@ from langgraph.store.base import BaseStore
 
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.recall import deadline
-from langmem_nodes.recall.cues import ABOUT_ASSISTANT, UNRELATED
+from langmem_nodes.recall.cues import UNRELATED
 from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.results import ANSWERED
 from langmem_nodes.recall.signals import Probe, best_matches, is_request
@@ -23,7 +23,7 @@ from langmem_nodes.recall.wanted import LONG_TERM, SESSION, Wanted
 from langmem_nodes.records import PRIORITIES, Kind, Status
 from langmem_nodes.text.embeddings import Encoded, unit
 from langmem_nodes.text.language import detect
-from langmem_nodes.tiers import search
+from langmem_nodes.tiers import log, search
 from langmem_nodes.tiers.owner import Section, section_of
 from langmem_nodes.tiers.search import Draw, Hit
 from langmem_nodes.tiers.view import Services, View
@@ -58,13 +58,17 @@ def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: in
         # Each step stops short of the deadline, so that the one that stands in for it has time too.
         return max(started + seconds * share - time.monotonic(), seconds / 10)
 
-    found = Gathered(Probe(query))
+    found, subject = Gathered(Probe(query)), query.text
+    if query.text and view.settings.tiers.session:
+        # Should this fail, so will the searches, which report it.
+        speakers, _ = deadline.within(view, {SESSION: partial(log.speakers, view.spaces)}, left(0.2))
+        subject = query.subject(speakers.get(SESSION, ()))
     if view.backend.extras and query.text:
-        encoded, found.tiers = deadline.within(view, {EMBEDDER: partial(_encode, view, [query.text])}, left(0.5))
+        encoded, found.tiers = deadline.within(view, {EMBEDDER: partial(_encode, view, [subject])}, left(0.5))
         found.probe = Probe(query, next(iter(encoded.get(EMBEDDER, ())), None))
     draws = _plan(view, query, wanted, now, limit, room)
-    reader = _Reader(view, found.probe, wanted, now, limit)
-    pools, down = deadline.within(view, {tier: partial(reader.ranked, d) for tier, d in draws.items()}, left(0.7))
+    reader = _Reader(view, found.probe, subject, wanted, now, limit)
+    pools, down = _ranked(view, reader, draws, left(0.7))
     if down:
         scanned, still_down = deadline.within(view, {t: partial(reader.scanned, draws[t]) for t in down}, left(0.9))
         found.tiers |= still_down | ({INDEX: down[next(iter(scanned))]} if scanned else {})
@@ -83,28 +87,42 @@ def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: in
     return found
 
 
+def _ranked(
+    view: View, reader: "_Reader", draws: dict[str, list[Draw]], seconds: float
+) -> tuple[dict[str, list[list[Hit]]], dict[str, str]]:
+    """By tier, the hits of each draw, and what went wrong with the rest."""
+    if not view.backend.extras or len(draws) < 2:
+        return deadline.within(view, {tier: partial(reader.ranked, some) for tier, some in draws.items()}, seconds)
+    # Our store's tiers stand or fall together, and one call costs less than two.
+    first, every = len(draws[LONG_TERM]), [*draws[LONG_TERM], *draws[SESSION]]
+    got, down = deadline.within(view, {LONG_TERM: partial(reader.ranked, every)}, seconds)
+    if down:
+        return {}, dict.fromkeys(draws, down[LONG_TERM])
+    return {LONG_TERM: got[LONG_TERM][:first], SESSION: got[LONG_TERM][first:]}, {}
+
+
 def _plan(view: View, query: Query, wanted: Wanted, now: datetime, limit: int, room: int) -> dict[str, list[Draw]]:
     """Separate pools, so that long replies cannot crowd out the user's words, nor messages the records."""
     size = view.settings.recall.candidates
-    many, few = max(size, limit, room // 40), max(size // 8, limit, room // 200, 1)
+    many, few = max(size, limit, room // 40), max(size // 6, limit, room // 200, 1)
     records: list[Draw] = []
     for section in (Section.KNOWN, Section.BACKGROUND, Section.KNOWLEDGE, Section.LESSONS):
         held = {kind for kind in Kind if section_of(kind) is section} - {Kind.NOTE}
         kinds = sorted(held & wanted.kinds)
         by_kind: list[dict[str, Any]] = [{}] if len(kinds) == len(held) else [{"kind": str(kind)} for kind in kinds]
-        count = max(size // 4, limit, room // 40) if section is Section.KNOWN else few
+        count = max(size // 2, limit, room // 60) if section is Section.KNOWN else few
         records += [Draw(section, count, {"status": str(s), **kind}) for s in wanted.statuses for kind in by_kind]
         if room and section in (Section.KNOWN, Section.BACKGROUND):
-            records.append(Draw(section, max(size, room // 4), _CRITICAL))
+            records.append(Draw(section, view.settings.recall.scan_limit, _CRITICAL))
     messages: list[Draw] = []
     if Kind.MESSAGE in wanted.kinds and not (wanted.tags or wanted.topic or wanted.metadata):
         end = min((moment for moment in (wanted.until, wanted.as_of) if moment), default=None)
         span = _between(wanted.since, end)
-        replies = size // 2 if ABOUT_ASSISTANT.search(query.asked) else 0
+        replies = size if query.about_assistant else 0
         messages += [Draw(Section.LOG, many, {"role": "user", **span})]
         messages += [Draw(Section.LOG, max(few, replies), {"role": "assistant", **span})]
         for period in query.periods(wanted.as_of or now):
-            messages.append(Draw(Section.LOG, max(size // 3, 1), {"role": "user", **_between(*period)}))
+            messages.append(Draw(Section.LOG, max(size // 2, 1), {"role": "user", **_between(*period)}))
     tiers = view.settings.tiers
     planned = {LONG_TERM: records if tiers.long_term else [], SESSION: messages if tiers.session else []}
     return {tier: draws for tier, draws in planned.items() if draws}
@@ -121,12 +139,13 @@ class _Reader:
 
     view: View
     probe: Probe
+    subject: str
     wanted: Wanted
     now: datetime
     limit: int
 
     def ranked(self, draws: Sequence[Draw]) -> list[list[Hit]]:
-        spaces, text, scan_limit = self.view.spaces, self.probe.query.text, self.view.settings.recall.scan_limit
+        spaces, text, scan_limit = self.view.spaces, self.probe.query.keywords, self.view.settings.recall.scan_limit
         if not text:
             return self._accepted(draws, lambda d: search.newest(spaces, d))
         if self.view.backend.extras and not self.probe.encoded and search.is_indexed(self.view.backend):
@@ -140,19 +159,22 @@ class _Reader:
                 return pools
 
             return self._accepted(draws, by_keyword)
+        # Another store embeds the text that it is given. Ours has the vector, and uses the text for keywords.
+        text = text if self.probe.encoded else self.subject
         return self._accepted(draws, lambda d: search.draw(spaces, text, self.probe.encoded, d, scan_limit))
 
     def scanned(self, draws: Sequence[Draw]) -> list[list[Hit]]:
         scan_limit = self.view.settings.recall.scan_limit
-        return self._accepted(draws, lambda d: search.scan(self.view.spaces, self.probe.query.text, d, scan_limit))
+        return self._accepted(draws, lambda d: search.scan(self.view.spaces, self.probe.query.keywords, d, scan_limit))
 
     def finish(self, hits: list[Hit], with_messages: bool) -> tuple[list[Hit], Probe]:
         """Add the messages around the best hits, and set the embedder's scale."""
         probe = self._scaled(hits)
         if not with_messages:
             return hits, probe
-        seeds = best_matches(hits, probe, self.view.settings.recall.candidates // 3)
-        near = search.around(seeds, {hit.record.id for hit in hits}, probe.encoded)
+        others = [hit for hit in hits if hit.record.kind is not Kind.LESSON]
+        seeds = best_matches(others, probe, self.view.settings.recall.candidates // 3 + 1)
+        near = search.around(seeds, {hit.record.id for hit in hits}, probe.encoded, long=probe.query.about_assistant)
         return hits + [hit for hit in near if self.wanted.accepts(hit.record, self.now)], probe
 
     def _accepted(self, draws: Sequence[Draw], read: Callable[[Sequence[Draw]], list[list[Hit]]]) -> list[list[Hit]]:

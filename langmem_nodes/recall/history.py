@@ -19,6 +19,8 @@ _NO_RESULT = "This call was interrupted and has no result."
 _MEDIA = frozenset({"image", "image_url", "input_image", "audio", "input_audio", "video", "media", "file", "document"})
 _CALLS = frozenset({"tool_use", "tool_call", "function_call"})
 _PASSAGE = 100
+_UNCOUNTABLE = 100_000
+"""What a message counts as when its data has a cycle, is nested too deep or is otherwise not JSON."""
 
 Group = list[BaseMessage]
 """One message, or a tool call and its results."""
@@ -70,7 +72,10 @@ class Scales:
     def tokens(self, messages: Sequence[BaseMessage]) -> int:
         for message in messages:
             if id(message) not in self._known:
-                self._known[id(message)] = (message, self._message(message))
+                try:
+                    self._known[id(message)] = (message, self._message(message))
+                except (RecursionError, ValueError):
+                    self._known[id(message)] = (message, _UNCOUNTABLE)
         return sum(self._known[id(message)][1] for message in messages)
 
     def latest(self, earlier: Sequence[Group], room: int) -> list[BaseMessage]:

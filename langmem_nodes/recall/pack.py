@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 
 from langmem_nodes.recall import render
 from langmem_nodes.recall.render import KNOWN, Line, letters
 from langmem_nodes.recall.results import Recalled
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.settings.recall import RecallSettings
+from langmem_nodes.text.dates import has_time_words
 from langmem_nodes.text.terms import terms
 from langmem_nodes.text.tokens import Counter
+from langmem_nodes.tiers.log import message_id
 
-_MISSES = 12
+_MISSES = 8
 """After this many lines in a row that do not fit, the rest are not tried."""
 _MOST_LETTERS_A_TOKEN = 6
-_BREVITY, _SHORT = 0.08, 160
-"""Of two equally good texts the shorter is the better buy: value is score / length ** this, for lengths above `_SHORT`."""
-_FAR_BEHIND = 0.5
+_BREVITY, _SHORT = 0.15, 120
+"""Of two equally good texts the shorter is the better buy: value is score / max(length, `_SHORT`) ** this."""
+_FAR_BEHIND = 0.25
 """What scores less than this share of the best is padding."""
 _FILLER = 12
 """A message with no more letters than this outside its records says nothing else."""
@@ -90,7 +92,6 @@ class _Block:
     served: dict[str, str] = field(default_factory=dict)
     """For each record or passage in the block, the key of its line."""
     used: int = 0
-    _costs: dict[str, int] = field(default_factory=dict)
     _uses: dict[str, int] = field(default_factory=dict)
     _texts: dict[tuple[object, ...], str] = field(default_factory=dict)
 
@@ -176,7 +177,7 @@ class _Block:
         return record.id in self.served
 
     def _add_message(self, message: Record, limit: int) -> bool:
-        from_it = self._drawn_from.get(_message_id(message), ())
+        from_it = self._drawn_from.get(message_id(message), ())
         drawn = [(record, words) for record in from_it if (words := _quote_in(record, message))]
         shown = [(record, words) for record, words in drawn if record.id in self.served]
         said = (message.source.role, message.source.message_id or "", message.text.strip())
@@ -200,6 +201,7 @@ class _Block:
                 return False
             for record, _ in shown[1:]:
                 self._charge(self.lines.pop(record.id), -1)
+                self.served |= {id: key for id, held in self.served.items() if held == record.id}
             return True
         if len(letters(rest)) <= _FILLER:
             return self.put(key, self.lines[key]._replace(ids=(*self.lines[key].ids, message.id)), limit)
@@ -219,9 +221,14 @@ class _Block:
 
     def _put_once(self, record: Record, line: Line, limit: int) -> bool:
         """The same words from the same person are shown once, unless their day is what tells them apart."""
-        dated = record.kind is Kind.EVENT or (record.kind is Kind.MESSAGE and len(record.text) < _FILLER)
-        when = (record.valid_from or record.created_at).date() if dated else None
-        same = (line.section == render.EXCERPTS, record.source.speaker, when, record.text.strip().casefold())
+        same: tuple[object, ...] = (
+            line.section == render.EXCERPTS,
+            record.source.speaker,
+            record.text.strip().casefold(),
+        )
+        if self._texts.get(same) in self.lines and _is_dated(record):
+            earlier = self.records[self._texts[same]]
+            same += (_day(record),) if _day(record) != _day(earlier) else ()
         if (key := self._texts.get(same)) in self.lines:
             self.served |= dict.fromkeys(line.ids, key)
             return True
@@ -255,9 +262,18 @@ class _Block:
                 self.used += sign * self._cost(label)
 
     def _cost(self, row: str) -> int:
-        if row not in self._costs:
-            self._costs[row] = self.count(row + "\n")
-        return self._costs[row]
+        return render.row_tokens(row, self.count)
+
+
+def _is_dated(record: Record) -> bool:
+    """Whether it is news each day that it is said, as "I ran today" and "Yes" are."""
+    if record.kind is Kind.MESSAGE:
+        return len(record.text) < _FILLER or has_time_words(record.text)
+    return record.kind is Kind.EVENT
+
+
+def _day(record: Record) -> date:
+    return (record.valid_from or record.created_at).date()
 
 
 def _labels(line: Line) -> list[str]:
@@ -266,12 +282,8 @@ def _labels(line: Line) -> list[str]:
     return list(filter(None, [*rows, line.group and f"{line.group}:", render.BOLD_NOTE if line.bold else None]))
 
 
-def _message_id(passage: Record) -> str:
-    return passage.id.rpartition("-")[0] if passage.details.get("part") else passage.id
-
-
 def _quote_in(record: Record, message: Record) -> str | None:
-    quotes = (source.quote for source in record.sources if source.log_id == _message_id(message))
+    quotes = (source.quote for source in record.sources if source.log_id == message_id(message))
     return next((quote for quote in quotes if quote and quote in message.text), None)
 
 

@@ -1,14 +1,17 @@
 """What to recall for."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from langchain_core.messages import BaseMessage
 
 from langmem_nodes import inputs
-from langmem_nodes.recall.cues import CONTINUES, POINTS_BACK
+from langmem_nodes.recall.cues import ABOUT_ASSISTANT, CONTINUES, FRAMING, LOOKS_BACK, POINTS_BACK
 from langmem_nodes.text.dates import find_dates
+from langmem_nodes.text.language import detect
 from langmem_nodes.text.messages import role_of, turn_start
 from langmem_nodes.text.terms import terms
 
@@ -19,7 +22,7 @@ _LOOK_BACK = 20
 _TOLD_WITHIN = timedelta(days=7)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Query:
     """The words that were asked, and those that a follow-up borrows from the turns before it."""
 
@@ -30,9 +33,45 @@ class Query:
     def text(self) -> str:
         return f"{self.asked} {self.borrowed}".strip()
 
+    @cached_property
+    def keywords(self) -> str:
+        """The text to search by keyword."""
+        return f"{_unframed(self.asked)} {_unframed(self.borrowed)}".strip()
+
+    @cached_property
+    def looks_back(self) -> bool:
+        return bool(LOOKS_BACK.search(self.asked))
+
+    @cached_property
+    def about_assistant(self) -> bool:
+        return bool(ABOUT_ASSISTANT.search(self.asked))
+
+    @property
+    def about_everything(self) -> bool:
+        """Such as "What have we discussed so far?"."""
+        return self.looks_back and not self.borrowed and not terms(FRAMING.sub(" ", self.asked))
+
+    def names(self, speaker: str) -> bool:
+        """Whether it has the speaker's first name."""
+        first = terms(_first_name(speaker))
+        return bool(first) and all(self.terms.get(term) == 1 for term in first)
+
+    def subject(self, speakers: Iterable[str]) -> str:
+        """The text to embed. A speaker's name would swamp it, and find every greeting to that person."""
+        text = self.keywords
+        for name in (name for speaker in speakers for name in (speaker, _first_name(speaker))):
+            # As a name is written, so that a speaker called Mark takes nothing from "mark the date".
+            for form in (form for form in (name, name.title()) if form in text and terms(form)):
+                found = rf"(?<![A-Za-zÀ-ӿ0-9]){re.escape(form)}(['’]s)?(?![A-Za-zÀ-ӿ0-9])"
+                text = re.sub(
+                    found, lambda match: "" if detect(self.asked) != "en" else "my" if match[1] else "I", text
+                )
+        return text if terms(text) else self.keywords
+
+    @cached_property
     def terms(self) -> dict[str, float]:
         """Each search term, and how much it counts."""
-        return dict.fromkeys(terms(self.borrowed), _BORROWED_WEIGHT) | dict.fromkeys(terms(self.asked), 1.0)
+        return dict.fromkeys(terms(self.keywords), _BORROWED_WEIGHT) | dict.fromkeys(terms(_unframed(self.asked)), 1.0)
 
     def periods(self, now: datetime) -> list[tuple[datetime, datetime]]:
         """When the things asked about may have been said: people tell of a day during the days after it."""
@@ -70,6 +109,15 @@ def from_messages(messages: Sequence[BaseMessage]) -> Query:
             if len(questions) == 3 or not _follows_up(text):
                 break
     return Query(asked, inputs.storable(" ".join([*questions, reply]).strip()))
+
+
+def _first_name(speaker: str) -> str:
+    return re.split(r"[\s_]", speaker)[0]
+
+
+def _unframed(text: str) -> str:
+    rest = " ".join(FRAMING.sub(" ", text).split())
+    return rest if terms(rest) else text
 
 
 def _follows_up(text: str) -> bool:

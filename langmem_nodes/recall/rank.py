@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_nodes.recall.cues import FIRST_PERSON, LOOKS_BACK
+from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.results import Recalled
 from langmem_nodes.recall.signals import Evidence, Probe, weigh
-from langmem_nodes.records import Record
+from langmem_nodes.records import Kind, Record
 from langmem_nodes.settings.recall import RecallSettings
 from langmem_nodes.tiers.search import Hit
 
 _YEAR = 365.25 * 24 * 3600
-_NEAR_MISS = 0.4
+_NEAR_MISS = 0.75
 """Once something is plainly relevant, others need only this share of the thresholds."""
-_OWN_PAST = 0.75
-"""So does the best match, when users ask about their own past: only memory can answer that."""
+_OWN_PAST, _NEAR_MISS_PAST = 0.75, 0.4
+"""The shares that the best match and the others need in a question that only memory can answer."""
 _KEYWORDS_ALONE = 0.4
 """With no similarity to go by, keywords need only this share of theirs."""
 
@@ -34,6 +34,20 @@ class Ranking(NamedTuple):
 
 def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:
     """With an empty query, everything is fully relevant."""
+    others = [hit for hit in hits if hit.record.kind is not Kind.LESSON]
+    every = _rank(hits, probe, settings, now)
+    if len(others) == len(hits):
+        return every
+    # Candidates set each other's scale, and a lesson must not shift the score of any other kind.
+    rest = _rank(others, probe, settings, now)
+    lessons = [item for item in every.items if item.record.kind is Kind.LESSON]
+    return Ranking(
+        sorted([*rest.items, *lessons], key=_order, reverse=True),
+        lambda item: (every if item.record.kind is Kind.LESSON else rest).explain(item),
+    )
+
+
+def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:
     names: list[str] = []
     table = np.zeros((len(hits), 0))
     relevance, relevant = [1.0] * len(hits), [False] * len(hits)
@@ -41,15 +55,18 @@ def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datet
         evidence = weigh(hits, probe, now)
         names = list(evidence.signals)
         weights = np.array([getattr(settings.weights, name) for name in names])
-        table = np.array(list(evidence.signals.values())).T * weights / weights.sum()
-        relevance, relevant = table.sum(axis=1).round(6).tolist(), _relevant(evidence, probe, settings).tolist()
+        table = np.array(list(evidence.signals.values())).T * weights / max(weights.sum(), 1e-9)
+        # Any message gets a fair sum just for who said it and how. Squaring leaves age and importance to settle
+        # near ties, where they would otherwise outweigh the match.
+        table *= table.sum(axis=1, keepdims=True)
+        relevance, relevant = table.sum(axis=1).round(6).tolist(), _relevant(evidence, probe.query, settings).tolist()
     rows = {hit.record.id: row for row, hit in enumerate(hits)}
 
     def explain(item: Recalled) -> Recalled:
         record, row = item.record, rows.get(item.record.id)
         if row is None:
             return item
-        why = {name: part for name, part in zip(names, table[row].round(3).tolist(), strict=True) if part}
+        why = {name: part for name, part in zip(names, table[row].round(4).tolist(), strict=True) if part}
         decay, importance = factors(record, settings, now)
         why |= {"relevance": relevance[row], "decay": round(decay, 6), "importance": round(importance, 6)}
         own = replace(record, metadata=dict(record.metadata), details=dict(record.details))
@@ -72,15 +89,19 @@ def _order(item: Recalled) -> tuple[float, datetime, int, str]:
     return (item.score, item.record.created_at, item.record.details.get("position", 0), item.record.id)
 
 
-def _relevant(evidence: Evidence, probe: Probe, settings: RecallSettings) -> NDArray[np.bool_]:
+def _relevant(evidence: Evidence, query: Query, settings: RecallSettings) -> NDArray[np.bool_]:
     """Who said a thing, and how, only orders the candidates: it takes the text or the date to be relevant."""
+    if query.about_everything:
+        return np.ones(len(evidence.coverage), dtype=bool)
     strength = evidence.coverage / max(settings.min_keywords, 1e-9)
     if evidence.similarity is None:
         strength = strength / _KEYWORDS_ALONE
     else:
         strength = np.maximum(strength, evidence.similarity / max(settings.min_similarity, 1e-9))
     dated = evidence.signals.get("date", np.zeros(len(strength))) > 0
-    about_the_past = LOOKS_BACK.search(probe.query.asked) and FIRST_PERSON.search(probe.query.asked)
-    if strength.max() < (_OWN_PAST if about_the_past else 1):
+    best, near = (_OWN_PAST, _NEAR_MISS_PAST) if evidence.own_past else (1, _NEAR_MISS)
+    # "What did we discuss on Monday?" is about that day's messages; "What's the weather today?" is not.
+    dated &= query.looks_back | (strength >= _NEAR_MISS)
+    if strength.max() < best:
         return dated
-    return (strength >= _NEAR_MISS) | (strength[evidence.asked_in] >= 1) | dated
+    return np.asarray((strength >= near) | (strength[evidence.asked_in] >= best) | dated)

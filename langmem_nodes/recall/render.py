@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.tokens import Counter
+from langmem_nodes.tiers.log import thread_of
 
 KNOWN, BACKGROUND, DOCUMENTS, EXCERPTS, LESSONS, NOTICE = (
     "known",
@@ -133,7 +134,7 @@ def excerpt_line(passage: Record, words: str | None = None) -> Line:
             whole = letters(mark["quote"]) == letters(words)
             notes.append(mark["state"] if whole else f"{mark['state']}: {quote(mark['quote'])}")
     marks = "".join(f" [{note}]" for note in dict.fromkeys(notes))
-    thread = details.get("page", "").rpartition("-")[0]
+    thread = thread_of(passage)
     return Line(
         section=EXCERPTS,
         text=f"{_speaker(passage)}: {quote(words)}{marks}",
@@ -148,6 +149,11 @@ def quote(text: str) -> str:
     """One line, inside quotation marks that the text cannot close."""
     rows = (" ".join(_CONTROLS.sub(" ", row).split()) for row in text.translate(_QUOTES).splitlines())
     return f"“{' ¶ '.join(filter(None, rows))}”"
+
+
+@lru_cache(maxsize=4096)
+def row_tokens(row: str, count: Counter) -> int:
+    return count(row + "\n")
 
 
 def letters(text: str) -> str:

@@ -1,6 +1,5 @@
 """The evidence that a candidate bears on the query. Each signal runs from 0 to 1, and is named as in `Weights`."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_nodes.recall.cues import ABOUT_ASSISTANT, FIRST_PERSON, LOOKS_BACK
+from langmem_nodes.recall.cues import ASKS_AMOUNT, FIRST_PERSON
 from langmem_nodes.recall.query import Query
-from langmem_nodes.recall.render import quote
+from langmem_nodes.recall.render import quote, row_tokens
 from langmem_nodes.recall.wanted import moments
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.dates import asks_when, has_time_words
 from langmem_nodes.text.embeddings import Encoded, token_rows, unit
 from langmem_nodes.text.terms import terms
+from langmem_nodes.tiers.log import thread_of
 from langmem_nodes.tiers.search import Hit, parsed
 
 Values = NDArray[np.float64]
@@ -29,7 +29,7 @@ _SMALLEST_CORPUS = 50
 _COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
 """Vocabularies list punctuation, single letters and function words first."""
 _BLIND_TRUST = 0.25
-_WINDOW = 2
+_LEADERS, _SAME = 6, 0.97
 _MESSAGE = Kind.MESSAGE
 _CLEAR_LEAD = 1.4
 _FEW, _USUAL_SPREAD, _EVEN_SPREAD = 20, 0.1, 0.05
@@ -50,6 +50,8 @@ class Probe:
 @dataclass(frozen=True, slots=True)
 class Evidence:
     signals: dict[str, Values]
+    own_past: bool
+    """The query is about what a speaker said or did before, which only memory can tell."""
     similarity: Values | None
     """Of each text alone; `None` when there is none to trust."""
     coverage: Values
@@ -60,7 +62,8 @@ class Evidence:
 
 def best_matches(hits: Sequence[Hit], probe: Probe, count: int) -> list[Hit]:
     """The messages and the records whose surroundings are worth fetching."""
-    records = [hit.record for hit in hits]
+    if not (records := [hit.record for hit in hits]):
+        return []
     found, lengths, rarity = _term_table(records, probe.query, _named(records, probe.query))
     match = _meaning(hits, probe) + _bm25(found, lengths) @ rarity / 2
     order = sorted(range(len(hits)), key=lambda i: (-match[i], records[i].id))
@@ -73,40 +76,46 @@ def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
     named = _named(records, query)
     found, lengths, rarity = _term_table(records, query, named)
     meaning, keywords = _meaning(hits, probe), _bm25(found, lengths) @ rarity
-    threads, turns, previous = _places(records)
-    is_message = np.array([record.kind is _MESSAGE for record in records])
-    signals = {"meaning": meaning, "keywords": keywords}
-    match = [meaning, keywords]
-    if (table := _token_table(hits, probe)) is not None:
-        matches, weights = table
-        signals["tokens"] = np.maximum(matches, matches[previous]) @ weights
-        match.append(matches @ weights)
-    own = np.mean(match, axis=0)
-    asks = np.array([_traits(record.text).asks for record in records])
-    index = np.arange(len(hits))
-    asked_in = np.where(asks[previous], previous, index)
-    signals["answer"] = np.where(asked_in != index, own[asked_in], 0)
-    # A record stands where its message does, so only one of the two may count towards a window.
-    spots = threads * (turns.max() + 2 * _WINDOW + 1) + turns
-    order = np.argsort(spots, kind="stable")
-    totals = np.vstack([np.zeros(found.shape[1]), np.cumsum((found * is_message[:, None])[order], axis=0)])
-    first, last = np.searchsorted(spots[order], [spots - _WINDOW, spots + _WINDOW + 1])
-    in_window = np.maximum(totals[last] - totals[first], found)
-    signals["window"] = in_window / (in_window + _SATURATION) @ rarity
+    places, coverage = _places(records), (found > 0) @ rarity
+    # Without token vectors, only the query's own terms match.
+    matches, weights = _token_table(hits, probe) or (np.minimum(found, 1), rarity)
+    own = (meaning + keywords + matches @ weights) / 3
+    index, previous = np.arange(len(hits)), places.previous
+    answers = np.array([_traits(record.text).asks for record in records])[previous]
+    if query.about_assistant:
+        answers |= np.array([record.source.role == "assistant" for record in records])
+    asked_in = np.where(answers, previous, index)
     best = np.zeros(len(hits))
-    np.maximum.at(best, threads, own)
-    signals["thread"] = best[threads]
-    if vectors := [hit.vector for hit in hits if hit.vector is not None]:
-        # A text that resembles every candidate is near many queries, and says little about this one.
-        stack, typical = np.array(vectors), np.ones(len(hits))
-        typical[[hit.vector is not None for hit in hits]] = np.einsum("ij,j", stack, unit(stack.sum(axis=0)))
-        signals["distinct"] = 1 - np.clip(typical, 0, 1)
+    np.maximum.at(best, places.threads, own)
+    signals = {
+        "meaning": meaning,
+        "keywords": keywords,
+        "tokens": np.maximum(matches, matches[previous]) @ weights,
+        "answer": np.where(asked_in != index, own[asked_in], 0),
+        "nearby": np.append(own, 0)[places.beside].max(axis=1),
+        "thread": best[places.threads],
+    }
     signals = {name: _evened(values) for name, values in signals.items()}
-    signals |= _circumstances(records, turns, query, named, now)
+    signals |= _circumstances(records, places.turns, query, named, now)
     # A part of a long text that matches far better than anything whole is the answer, whoever wrote it.
     signals["whole"][own > _CLEAR_LEAD * own[signals["whole"] > 0].max(initial=0)] = 1
+    if not probe.blind:
+        signals["theme"] = _evened(_theme(hits, own * signals["whole"]))
+    own_past = bool(named or query.about_assistant or (query.looks_back and FIRST_PERSON.search(query.asked)))
     trusted = not probe.blind and any(hit.similarity is not None for hit in hits)
-    return Evidence(signals, meaning if trusted else None, (found > 0) @ rarity, asked_in)
+    return Evidence(signals, own_past, meaning if trusted else None, coverage, asked_in)
+
+
+def _theme(hits: Sequence[Hit], own: Values) -> Values:
+    """Likeness to the best matches, whose words the query may lack: "hobby" finds "pottery", and that "clay"."""
+    theme, has = np.zeros(len(hits)), np.array([hit.vector is not None for hit in hits])
+    if has.sum() >= _FEW:
+        stack = np.array([hit.vector for hit in hits if hit.vector is not None])
+        apart = unit(stack - stack.mean(axis=0))
+        # Not `@`, which wakes BLAS's threads.
+        likeness = np.einsum("ij,kj", apart, apart[np.argsort(-own[has], kind="stable")[:_LEADERS]])
+        theme[has] = np.where(likeness < _SAME, likeness, 0).mean(axis=1)
+    return np.asarray(theme - theme.min())
 
 
 def _evened(values: Values) -> Values:
@@ -124,12 +133,14 @@ class _Traits(NamedTuple):
     length: int
     asks: bool
     personal: bool
+    number: bool
 
 
 @lru_cache(maxsize=8192)
 def _traits(text: str) -> _Traits:
     found = terms(text)
-    return _Traits(Counter(found), len(found), "?" in text or "？" in text, bool(FIRST_PERSON.search(text)))
+    asks, number = "?" in text or "？" in text, any(term[0].isdigit() for term in found)
+    return _Traits(Counter(found), len(found), asks, bool(FIRST_PERSON.search(text)), number)
 
 
 _has_time = lru_cache(maxsize=8192)(has_time_words)
@@ -140,26 +151,25 @@ def forget_texts() -> None:
     _traits.cache_clear()
     _has_time.cache_clear()
     quote.cache_clear()
+    row_tokens.cache_clear()
     parsed.clear()
 
 
 def is_request(records: Sequence[Record], query: Query) -> bool:
     """Preferences bear on what the user asks for, not on a question about the past or about another speaker."""
-    return not (LOOKS_BACK.search(query.asked) or _named(records, query))
+    return not (query.looks_back or _named(records, query))
 
 
 def _named(records: Sequence[Record], query: Query) -> set[str]:
     """The speakers whom the query names, in full or by first name."""
-    asked = set(terms(query.asked))
-    speakers = {record.source.speaker for record in records if record.source.speaker}
-    return {name for name in speakers if (first := terms(re.split(r"[\s_]", name)[0])) and asked.issuperset(first)}
+    return {name for name in {record.source.speaker for record in records} if name and query.names(name)}
 
 
 def _term_table(records: Sequence[Record], query: Query, named: set[str]) -> tuple[Values, Values, Values]:
     """How often each text has each term, the texts' lengths, and the terms' weights, which sum to one."""
     # People address each other by name, so a speaker's name in a text says little about its subject.
     names = {term for name in named for term in terms(name)}
-    asked = {term: weight for term, weight in query.terms().items() if term not in names}
+    asked = {term: weight for term, weight in query.terms.items() if term not in names}
     columns = {term: column for column, term in enumerate(asked)}
     traits = [_traits(record.text) for record in records]
     found = np.zeros((len(records), len(asked)))
@@ -173,7 +183,7 @@ def _term_table(records: Sequence[Record], query: Query, named: set[str]) -> tup
 def _rarity(holders: Values, total: int, weights: Values) -> Values:
     """IDF among the candidates. They include every holder of a rare term, so it ranks as well as the true IDF."""
     idf = weights * np.log(1 + (max(total, _SMALLEST_CORPUS) - holders + 0.5) / (np.maximum(holders, 1) + 0.5))
-    return idf / max(float(idf.sum()), 1e-9)
+    return np.asarray(idf / max(float(idf.sum()), 1e-9))
 
 
 def _bm25(found: Values, lengths: Values) -> Values:
@@ -221,16 +231,25 @@ def _words(signs: NDArray[np.uint8]) -> NDArray[np.uint64]:
     return np.ascontiguousarray(padded.view(np.uint64).T)
 
 
-def _places(records: Sequence[Record]) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
-    """Each candidate's thread and turn, and the passage that ends the turn before. A record is where it was said."""
+class _Places(NamedTuple):
+    threads: NDArray[np.intp]
+    turns: NDArray[np.intp]
+    previous: NDArray[np.intp]
+    """The index of the passage that ends the turn before, or its own."""
+    beside: NDArray[np.intp]
+    """The indexes of the passages two turns before and after, which are mostly the same speaker's; or -1."""
+
+
+def _places(records: Sequence[Record]) -> _Places:
+    """A record is where it was said."""
     messages = {record.id: record for record in records if record.kind is _MESSAGE}
     numbers: dict[str, int] = {}
     places, ends, silent = [], {}, []
     for index, record in enumerate(records):
         is_message = record.kind is _MESSAGE
-        said = record if is_message else messages.get(record.source.log_id or "")
-        details = said.details if said else {}
-        thread = details.get("page", "").rpartition("-")[0] or record.id
+        said = record if is_message else messages.get(record.source.log_id or "", record)
+        details = said.details if said.kind is _MESSAGE else {}
+        thread = thread_of(said) if details else record.id
         places.append((numbers.setdefault(thread, len(numbers)), details.get("turn", 0)))
         if is_message and ("parts" not in details or details["part"] + 1 == details["parts"]):
             ends[places[-1]] = index
@@ -240,16 +259,16 @@ def _places(records: Sequence[Record]) -> tuple[NDArray[np.intp], NDArray[np.int
     previous = [ends.get((thread, turn - 1), index) for index, (thread, turn) in enumerate(places)]
     for index in silent:
         previous[index] = index
+    beside = [(ends.get((thread, turn - 2), -1), ends.get((thread, turn + 2), -1)) for thread, turn in places]
     threads, turns = np.array(places, dtype=np.intp).T
-    return threads, turns, np.array(previous, dtype=np.intp)
+    return _Places(threads, turns, np.array(previous, dtype=np.intp), np.array(beside, dtype=np.intp))
 
 
 def _circumstances(
     records: Sequence[Record], turns: NDArray[np.intp], query: Query, named: set[str], now: datetime
 ) -> dict[str, Values]:
     """Who said it, when, and what sort of statement it is."""
-    about_assistant = bool(ABOUT_ASSISTANT.search(query.asked))
-    preferred = {source.log_id for record in records if record.kind is Kind.PREFERENCE for source in record.sources}
+    about_assistant = query.about_assistant
     replies = [record.kind is _MESSAGE and record.source.role == "assistant" for record in records]
     pieces = [record.kind is _MESSAGE and "parts" in record.details for record in records]
     flags = {
@@ -258,12 +277,17 @@ def _circumstances(
         "personal": [r.kind is not _MESSAGE or _traits(r.text).personal for r in records],
         "opening": [turn == 0 for turn in turns.tolist()],
     }
-    if is_request(records, query):
-        flags["preference"] = [record.kind is Kind.PREFERENCE or record.id in preferred for record in records]
+    if not (named or query.looks_back):
+        known = [record for record in records if record.kind is not _MESSAGE and record.known]
+        for name, some in (("known", known), ("preference", [r for r in known if r.kind is Kind.PREFERENCE])):
+            ids = {id for record in some for id in (record.id, *(source.log_id for source in record.sources))}
+            flags[name] = [record.id in ids for record in records]
     if named:
         flags["speaker"] = [record.source.speaker in named for record in records]
     if periods := query.periods(now):
         flags["date"] = [any(start <= at < end for at in moments(r) for start, end in periods) for r in records]
     if asks_when(query.asked):
         flags["when"] = [record.valid_from is not None or _has_time(record.text) for record in records]
+    if ASKS_AMOUNT.search(query.asked):
+        flags["amount"] = [_traits(record.text).number for record in records]
     return {name: np.array(values, dtype=float) for name, values in flags.items()}

@@ -12,32 +12,36 @@ Weight = Annotated[float, Field(ge=0)]
 class Weights(Group):
     """What each signal adds to relevance. Every signal runs from 0 to 1, and only the ratios matter."""
 
-    meaning: Weight = 6
+    meaning: Weight = 5
     """Similarity of the query's vector and the text's."""
-    keywords: Weight = 5
+    keywords: Weight = 4
     """The query's terms in the text (BM25)."""
-    tokens: Weight = 10
-    """Each query token's best match in the text or the message before it. Needs the local embedder."""
+    tokens: Weight = 20
+    """Each query token's best match in the text or the message before it. With another embedder, its terms."""
     answer: Weight = 4
     """The message follows a question that matches."""
-    window: Weight = 10
-    """The query's terms within two messages either side."""
-    thread: Weight = 8
+    nearby: Weight = 5
+    """The message two turns before or after it matches."""
+    thread: Weight = 15
     """The best match in the same thread."""
-    distinct: Weight = 2
-    """It is unlike the other candidates."""
-    speaker: Weight = 2
+    theme: Weight = 5
+    """It is like the best matches."""
+    speaker: Weight = 3
     """The query names who said it."""
-    date: Weight = 4
+    date: Weight = 5
     """It was said, or happened, at a time that the query names."""
     when: Weight = 2
     """The query asks when, and the text has a time in it."""
+    amount: Weight = 2
+    """The query asks how much, and the text has a number in it."""
     personal: Weight = 1
     """The speaker talks about themselves."""
     opening: Weight = 1
     """It opens a thread, where people bring their news."""
+    known: Weight = 2
+    """The query is a request, and the text states a fact, a preference or a decision."""
     preference: Weight = 2
-    """It states a preference or a standing instruction."""
+    """The same, for a preference or a standing instruction."""
     role: Weight = 1
     """The user said it; or the assistant did, and the query asks what the assistant said."""
     whole: Weight = 6
@@ -69,7 +73,7 @@ class RecallSettings(Group):
     """The similarity that makes an excerpt or a lesson relevant."""
     min_keywords: Share = 0.4
     """The share of the query's terms, weighted by rarity, that does the same."""
-    candidates: Positive = 64
+    candidates: Positive = 36
     """How many of the user's messages each of dense and keyword search nominates. Other pools follow it."""
     scan_limit: Positive = 2000
     """How many items of a section are read when there is no index, or it is down."""

@@ -48,6 +48,8 @@ def _word_terms(word: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
+    if word[-1:].isdigit():
+        return word
     import snowballstemmer
 
     if word.isascii():

@@ -2,7 +2,7 @@
 
 A passage is a `Record` of kind "message". Its `details` hold `page` (the key of its page), `position` (among the
 thread's passages), `turn` (its message's place among the thread's messages) and, when the message was split, `part`
-and `parts`. The first passage has the message's own id.
+and `parts`. The first passage has the message's own id. One more page lists the names that users have spoken under.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,11 @@ from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.space import Draft, Space
 
 PAGE_SIZE = 32
+
+_REACH = 12
+"""How many passages away a neighbour is looked for, at least."""
+_SPEAKERS = "speakers"
+_MOST_SPEAKERS = 256
 
 
 def passages(id: str, text: str, source: Source) -> list[Record]:
@@ -61,9 +66,49 @@ def append(draft: Draft, thread_id: str | None, new: Sequence[Record], **noted: 
         )
     for page, ids in pages.items():
         draft.set_value(Section.PAGES, page, {"ids": ids})
+    if names := [p.source.speaker for p in new if p.source.speaker and p.source.role == "user"]:
+        before = (draft.value(Section.PAGES, _SPEAKERS) or {}).get("names", [])
+        if added := [name for name in dict.fromkeys(names) if name not in before]:
+            draft.set_value(Section.PAGES, _SPEAKERS, {"names": [*before, *added][-_MOST_SPEAKERS:]})
     if thread_id is not None:
         counts = {"passages": start + len(new), "messages": messages}
         draft.set_value(Section.THREADS, key, {**state, **noted, **counts, "thread_id": thread_id})
+
+
+def speakers(spaces: Sequence[Space]) -> list[str]:
+    """The names on these spaces' user messages."""
+    pages = spaces[0].backend.get([(space.owner.namespace(Section.PAGES), _SPEAKERS) for space in spaces])
+    return [name for page in pages.values() for name in page.get("names", ())]
+
+
+def neighbours(space: Space, placed: Sequence[Record], *, long: bool) -> list[str]:
+    """The ids of the messages within two turns of these passages; for a part of a long one, what it replies to.
+
+    Long neighbours are left out, unless `long` asks for their first passages.
+    """
+    namespace = space.owner.namespace(Section.PAGES)
+    keys = {}
+    for passage in placed:
+        thread, start = thread_of(passage), passage.details["position"] - passage.details.get("part", 0)
+        pages = range(max(0, start - _REACH) // PAGE_SIZE, (start + _REACH) // PAGE_SIZE + 1)
+        keys[passage.id] = [(namespace, f"{thread}-{page}") for page in pages]
+    stored = space.backend.get(list(dict.fromkeys(key for some in keys.values() for key in some)))
+    found: list[str] = []
+    for passage in placed:
+        ids = [id for key in keys[passage.id] for id in stored.get(key, {}).get("ids", ())]
+        # A later part's id is its message's and a number, so it has one more hyphen.
+        firsts, own = [id for id in ids if id.count("-") == 1], message_id(passage)
+        if own in firsts:
+            at = firsts.index(own)
+            near = firsts[max(0, at - 1) : at] if "parts" in passage.details else firsts[max(0, at - 2) : at + 3]
+            found += [id for id in near if long or _passage_id(id, 1) not in ids]
+    return found
+
+
+def thread_of(passage: Record) -> str:
+    """The key that the passages of one thread share; empty for a record that is not in the log."""
+    page: str = passage.details.get("page", "")
+    return page.rpartition("-")[0]
 
 
 def message_id(passage: Record) -> str:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langgraph.store.base import SearchItem, SearchOp
 
-from langmem_nodes.records import Record
+from langmem_nodes.records import Kind, Record
 from langmem_nodes.store.extras import Address, Pool, Stored
 from langmem_nodes.text.terms import terms
+from langmem_nodes.tiers import log
 from langmem_nodes.tiers.backend import Backend
-from langmem_nodes.tiers.log import PAGE_SIZE
 from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.space import Space, from_item, oldest_first
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 _WIDER = 8
 """A store without keyword search is asked for this many times more, and keyword hits are picked from those."""
-_NEIGHBOURS = (-1, 1, 2)
 _MOST_PARSED = 8192
 
 parsed: dict[Address, tuple[dict[str, Any], Record]] = {}
@@ -99,23 +98,16 @@ def newest(spaces: Sequence[Space], draws: Sequence[Draw]) -> list[list[Hit]]:
     return pools
 
 
-def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None) -> list[Hit]:
+def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None, *, long: bool) -> list[Hit]:
     """The messages next to these passages, and those that these records came from, unless they are in `have`."""
     if not seeds:
         return []
     backend = seeds[0].space.backend
     wanted: list[tuple[Space, str | None]] = [(hit.space, hit.record.source.log_id) for hit in seeds]
-    places: list[tuple[Space, Address, int]] = []
-    for hit in seeds:
-        if "page" in (details := hit.record.details) and "position" in details:
-            thread, namespace = details["page"].rpartition("-")[0], hit.space.owner.namespace(Section.PAGES)
-            # Of a long message, only what it replies to is wanted.
-            steps = (-details["part"] - 1,) if "parts" in details else _NEIGHBOURS
-            near = (divmod(details["position"] + step, PAGE_SIZE) for step in steps)
-            places += [(hit.space, (namespace, f"{thread}-{page}"), index) for page, index in near if page >= 0]
-    pages = backend.get(list(dict.fromkeys(address for _, address, _ in places)))
-    for space, address, index in places:
-        wanted += [(space, id) for id in pages.get(address, {}).get("ids", ())[index : index + 1]]
+    placed = [hit for hit in seeds if hit.record.kind is Kind.MESSAGE and "page" in hit.record.details]
+    for space in dict.fromkeys(hit.space for hit in placed):
+        near = log.neighbours(space, [hit.record for hit in placed if hit.space is space], long=long)
+        wanted += [(space, id) for id in near]
     homes = {(space.owner.namespace(Section.LOG), id): space for space, id in wanted if id and id not in have}
     found = _fetch(backend, list(homes)) if homes else []
     return [hit for item in found if (hit := _hit(homes[item.namespace, item.key], item, encoded))]
@@ -131,7 +123,7 @@ def _fetch(backend: Backend, addresses: Sequence[Address]) -> list[Stored]:
 def _hit(space: Space, item: Stored, encoded: Encoded | None) -> Hit | None:
     record = _record(item)
     similarity = float(item.vector.dot(encoded.vector)) if encoded and item.vector is not None else None
-    return record and Hit(space, record, similarity, item.token_bits, item.vector)
+    return Hit(space, record, similarity, item.token_bits, item.vector) if record else None
 
 
 def _record(item: Stored) -> Record | None:

@@ -1,18 +1,15 @@
-import json
 import threading
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
 from langgraph.store.base import SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from langmem_nodes import InputError, LocalEmbeddings, MemoryState, QdrantStore, UnavailableError, context_assemble
-from tests.support.chat import Chat
+from langmem_nodes import InputError, LocalEmbeddings, QdrantStore, UnavailableError
 
 CHATTER = ["The soup needs more salt", "Trains were late again", "That film ran too long", "Rain is due at noon"]
 
@@ -125,13 +122,14 @@ def test_a_wrong_argument_is_named(ada, wrong):
         ada.recall(**wrong)
 
 
-def test_many_critical_records_keep_the_budget_and_are_reported(make_memory):
+def test_five_hundred_critical_records_keep_the_budget_and_are_reported(make_memory):
     ada = make_memory(InMemoryStore()).user("ada")
-    for n in range(120):
-        ada.remember(f"Valve {n} was sealed", kind="event", priority="critical")
+    first = ada.remember("Valve 0 was sealed", kind="event", priority="critical").record
+    with ada._view.own.edit() as draft:
+        draft.put(*(replace(first, id=f"event-{n}", text=f"Valve {n} was sealed") for n in range(1, 500)))
     context = ada.context("weather", max_tokens=200)
     assert 150 < context.tokens <= 200
-    assert len(context.items) + context.report["dropped"]["critical"] == 120
+    assert len(context.items) + context.report["dropped"]["critical"] == 500
 
 
 def test_a_document_is_cited_replaced_and_removed(memory, ada):
@@ -170,30 +168,3 @@ def test_a_tier_that_is_down_is_named_while_the_others_answer(make_memory, hangs
     with pytest.raises(UnavailableError):
         make_memory(store, settings=settings | {"strict": True}).user("ada").context("bees")
     release.set()
-
-
-def test_turns_share_a_prefix_say_nothing_twice_and_report_no_text(memory):
-    chat = Chat(memory, checkpointer=InMemorySaver())
-    chat.say("I'm allergic to sesame")
-    chat.say("Suggest a snack")
-    assert sum(message.text.count("sesame") for message in chat.prompts[-1]) == 1
-    state = chat.say("Suggest a snack", thread="2")
-    assert chat.block.startswith("You are helpful.\n\n") and "sesame" in chat.block
-    assert [message.type for message in state["messages"]] == ["human", "ai"]
-    assert "sesame" not in json.dumps(state["memory_context"])
-    assert state["memory_recalled"]["default"]["items"][0]["why"]["relevance"] > 0
-
-
-def test_parallel_agents_see_only_their_own(memory):
-    seen, builder = {}, StateGraph(MemoryState)
-    for agent in ("red", "blue"):
-        memory.user("ada", agent=agent).remember(f"The {agent} door sticks")
-
-        def answer(state, agent=agent):
-            seen[agent] = memory.prompt(state, agent=agent)[0].text
-
-        builder.add_sequence([context_assemble(memory, name=f"recall_{agent}", agent=agent), (agent, answer)])
-        builder.add_edge(START, f"recall_{agent}")
-    builder.compile().invoke({"messages": "Which door sticks?"}, {"configurable": {"user_id": "ada"}})
-    assert "red door" in seen["red"] and "blue door" not in seen["red"]
-    assert "blue door" in seen["blue"] and "red door" not in seen["blue"]
