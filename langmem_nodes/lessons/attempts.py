@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from langmem_nodes import inputs
 from langmem_nodes.lessons.wording import says
 from langmem_nodes.records import digest
 
@@ -59,7 +60,7 @@ def attempts(messages: Sequence[BaseMessage], clean: Clean, raised: Attempt | No
 
 
 def attempt(call: Mapping[str, Any], result: str, went: str, clean: Clean, step: int = 0) -> Attempt:
-    arguments = dict(list(call["args"].items())[:_MOST_ARGUMENTS])
+    arguments = {name: _printable(value) for name, value in list(call["args"].items())[:_MOST_ARGUMENTS]}
     tool = short(call["name"], clean)
     listed = ", ".join(short(f"{name}={_json(value)}", clean) for name, value in arguments.items())
     if result.startswith("Traceback"):
@@ -103,6 +104,15 @@ def _value(name: str, value: Any, clean: Clean) -> Any:
         return value
     text = str(value)
     return clean(text) if len(text) <= _KEPT_CHARS else f"{short(text, clean)} {digest(text)}"
+
+
+def _printable(value: Any) -> Any:
+    """A value that JSON cannot hold (circular, too deep, too many digits) stands as a short description."""
+    try:
+        _json(value)
+    except (RecursionError, TypeError, ValueError):
+        return inputs.show(value)
+    return value
 
 
 def _json(value: object) -> str:
