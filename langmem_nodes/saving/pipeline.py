@@ -1,5 +1,6 @@
 """log messages → extract candidates → gate → reconcile → one write → receipts"""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -38,6 +39,7 @@ def save(view: View, batch: Batch, found: Extraction, job: Job | None = None) ->
     If the model is down, the same write queues the messages for it to read later. `job` is finished by that write too.
     """
     owed = job is not None and job.saved is not None
+    found = _within_limit(found, view.settings.limits.message_statements)
     offers = [(candidate, _offer(view, batch, candidate)) for candidate in found.candidates]
     if owed and found.by == "rules":
         offers = []
@@ -100,6 +102,18 @@ def save_record(view: View, record: Record) -> Steps[Receipt]:
         return _explained(receipt, Extraction(), judged)
     except erasure.ErasedError as error:
         return Receipt(Action.SKIPPED, None, str(error))
+
+
+def _within_limit(found: Extraction, limit: int) -> Extraction:
+    counts: Counter[str | None] = Counter()
+    kept = []
+    for candidate in found.candidates:
+        counts[candidate.said_id] += 1
+        if counts[candidate.said_id] <= limit:
+            kept.append(candidate)
+    reason = "The message has {:,} statements; the first {:,} were read (limits.message_statements)."
+    cut = [Receipt(Action.SKIPPED, None, reason.format(count, limit)) for count in counts.values() if count > limit]
+    return replace(found, candidates=kept, skipped=[*found.skipped, *cut])
 
 
 def _write(view: View, draft: Draft, offers: Sequence[Record | Receipt], judged: Judgement) -> list[Receipt]:

@@ -1,6 +1,9 @@
 """Reconciling one record against a space, under its lock."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
+from heapq import nlargest
 
 from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Receipt, Record, Status, record_id
 from langmem_nodes.saving import marks
@@ -11,6 +14,8 @@ from langmem_nodes.tiers.search import similar
 from langmem_nodes.tiers.space import Draft, Space, indexed_text, oldest_first
 from langmem_nodes.tiers.summaries import opened
 from langmem_nodes.tiers.view import View
+
+_roots = lru_cache(maxsize=8192)(marks.roots)
 
 
 def nominate(space: Space, new: Record, limit: int) -> list[Record]:
@@ -43,12 +48,24 @@ def write(view: View, draft: Draft, new: Record, relate: Relate) -> Receipt:
     while taken := draft.get([new.id]):
         near = taken | near
         new = replace(new, id=record_id(new.kind, new.id))
-    latest = (old for old in {**near, **draft.records}.values() if old)
+    latest = _beside(draft, near, new, settings.neighbours)
     outcome = reconcile(new, sorted(latest, key=oldest_first), relate, view.now(), settings.max_sources)
     draft.put(*outcome.changed)
     for record in outcome.changed:
         settle(draft, record.id)
     return outcome.receipt
+
+
+def _beside(draft: Draft, near: Mapping[str, Record], new: Record, limit: int) -> list[Record]:
+    """The nominated records as the draft has them, and the draft's own, which the index has not seen yet."""
+    drafted = [old for old in draft.records.values() if old and comparable(new, old)]
+    if len(drafted) > 4 * limit:  # Comparing every pair of a long message's statements would take minutes.
+        words = _roots(new.text)
+        same_slot = [old for old in drafted if new.slot and old.slot == new.slot and old.status is Status.ACTIVE]
+        alike = nlargest(limit, reversed(drafted), key=lambda old: len(words & _roots(old.text)))
+        drafted = [*same_slot[-limit:], *alike]
+    stored = (draft.records.get(id, old) for id, old in near.items())
+    return list({old.id: old for old in (*stored, *drafted) if old}.values())
 
 
 def final(draft: Draft, receipt: Receipt) -> Receipt:

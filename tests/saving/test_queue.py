@@ -165,7 +165,7 @@ def test_a_backlog_neither_floods_the_model_nor_revives_old_facts():
     result = backlog(InMemoryStore(), saves=90, users=6)
     assert (result.queued, result.left, result.right) == (90, 0, 6)
     assert result.calls_in_outage < 30
-    # One call reads each save, and one more judges each user's late statement.
+    # One call reads each save. A few may have been on their way when the model came back.
     assert 90 <= result.calls_after <= 96
     assert result.most_at_once <= 4
 

@@ -159,6 +159,15 @@ def test_a_message_over_the_limit_is_refused_and_the_rest_saved(make_memory):
     assert "limits.message_chars" in refused.reason
 
 
+def test_a_long_message_is_reconciled_with_itself_up_to_the_limit(make_memory):
+    ada = make_memory(settings={"limits": {"message_statements": 42}}).user("ada")
+    likes = [f"I like route {number}." for number in range(40)]
+    *receipts, cut = ada.observe(" ".join(["I live in Oslo.", *likes, "I moved to Lima.", "I like tea."]))
+    assert (len(receipts), receipts[-1].action, cut.action) == (42, "superseded", "skipped")
+    assert "43 statements" in cut.reason
+    assert texts(ada) == sorted([*likes, "I moved to Lima."])
+
+
 def test_secrets_reach_no_file(make_memory, tmp_path):
     memory, key = make_memory(), "sk-proj-" + "a1B2c3D4" * 5
     receipts = memory.user("ada").observe(f"My API key is {key}. My card is 4111 1111 1111 1111. I like tea.")

@@ -186,6 +186,13 @@ def _continues(statement: _Statement, so_far: str, sentence: str, rules: Grammar
         return False
     if kept and ("speaker" not in kept[0].features or "change" in kept[0].features):
         return False
+    if (
+        len(parts) == 1
+        and kept
+        and kept[0].features == statement.head.features
+        and kept[0].frame is statement.head.frame
+    ):
+        return False  # "I like green tea. I like green apples." is a list, and either may change alone.
     shares_words = _is_taste(statement.head) and bool(set(terms(statement.head.value)) & set(terms(sentence)))
     offers_instead = bool(kept) and "choice" in kept[0].features and "negative" in statement.head.features
     return shares_words or offers_instead or bool(rules.cue("continues").search(sentence.replace("’", "'")))

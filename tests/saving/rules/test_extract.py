@@ -39,6 +39,7 @@ def test_kinds(kinds, text):
         ("I can't stand opera. It goes on for ever.", None),
         ("I dislike resorts. I prefer small guesthouses.", None),
         ("I used to live in Oslo but now I live in Lima", None),
+        ("I like green tea. I like green apples.", ["I like green tea.", "I like green apples."]),
         ("I have a sister. Her name is Ines.", None),
         ("About me:\n- I live in Oslo\n- I like jazz", ["I live in Oslo", "I like jazz"]),
         ("I like jazz.\n```\nI live in Rome\n```\nI own a kayak.", ["I like jazz.", "I own a kayak."]),
