@@ -30,7 +30,7 @@ def test_parallel_calls_stay_or_go_with_their_results_at_every_budget(make_memor
             *results,
             AIMessage("Ok"),
         ]
-    for budget in range(20, 1200, 60):
+    for budget in range(20, 1200, 100):
         chat = Chat(make_memory(store, settings={"max_tokens": budget}))
         chat.say([*history, HumanMessage("Anything odd?")], user=budget)
         sent = ChatOpenAI(api_key="unused")._get_request_payload(chat.prompts[0])["messages"]

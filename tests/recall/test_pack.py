@@ -49,6 +49,15 @@ def test_the_budget_holds_and_each_item_is_one_line_once(items, budget):
     assert len(headings) == len({line.section for line in lines})
 
 
+def test_a_copy_of_a_record_whose_line_was_joined_to_another_still_has_a_line():
+    first, second = "I keep bees.", "I sell honey."
+    records = [item(n, Kind.FACT, text, quote=text, log_id="message-3") for n, text in enumerate([first, second])]
+    copy = item(2, Kind.FACT, second, quote=second, log_id="message-4")
+    messages = [item(3, Kind.MESSAGE, f"{first} {second}"), item(4, Kind.MESSAGE, second)]
+    text = packed([*records, copy, *messages], 600)[1]
+    assert text.count(first) == text.count(second) == 1
+
+
 @given(candidates(), st.integers(0, 600))
 def test_lessons_never_displace_what_is_known(items, budget):
     lessons = [item(n, Kind.LESSON, f"Check twice before step {n}") for n in range(3)]

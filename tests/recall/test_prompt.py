@@ -5,7 +5,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from langmem_nodes import Settings
 from langmem_nodes.recall.prompt import build
-from langmem_nodes.recall.query import from_messages
+from langmem_nodes.recall.query import Query, from_messages
 from langmem_nodes.recall.render import KNOWN, Line
 from langmem_nodes.text.tokens import counter
 
@@ -84,6 +84,13 @@ def test_an_image_is_passed_on_and_not_counted_as_text():
     assert built.report["tokens"]["total"] < 600
 
 
+def test_arguments_that_cannot_be_counted_do_not_end_the_turn():
+    call = calling("1")
+    call.tool_calls[0]["args"]["self"] = call.tool_calls[0]["args"]
+    built = prompt([HumanMessage("Look"), call, ToolMessage("ok", tool_call_id="1")])
+    assert built.messages[2] is call and built.report["over_budget"]
+
+
 def test_system_blocks_keep_their_cache_marks():
     block = {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}
     first, memory = prompt([HumanMessage("Hi")], lines=LINES[:1], system=SystemMessage([block])).messages[0].content
@@ -109,3 +116,18 @@ def test_without_trimming_history_is_left_alone():
 def test_only_a_follow_up_borrows(text, borrows):
     query = from_messages([HumanMessage("Compare the two espresso machines"), AIMessage("Sure."), HumanMessage(text)])
     assert ("espresso" in query.text) == borrows
+
+
+@pytest.mark.parametrize(
+    ("asked", "subject"),
+    [
+        ("Where is Mark's bike?", "Where is my bike?"),
+        ("Where did Ana Lopez study?", "Where did I study?"),
+        ("mark the date for Anastasia", "mark the date for Anastasia"),
+        ("Who is Mark?", "Who is Mark?"),
+        ("小明住在哪里", "住在哪里"),
+        ("Can you remind me of the hotel from our last conversation", "the hotel"),
+    ],
+)
+def test_the_subject_leaves_out_speakers_and_the_asking(asked, subject):
+    assert Query(asked).subject(["Mark", "Ana Lopez", "小明"]) == subject

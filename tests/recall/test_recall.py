@@ -75,6 +75,42 @@ def test_keywords_work_in_other_languages(ada, texts, query):
     assert [text for text in texts if text in ada.context(query).text] == texts[:1]
 
 
+def test_a_short_answer_is_found_when_the_assistant_is_asked_about(ada):
+    ada.observe(
+        [HumanMessage("Name three hikes near Bergen"), AIMessage("Ulriken, Fløyen, Løvstakken.")], thread_id="a"
+    )
+    ada.observe(CHATTER, thread_id="b")
+    assert "Ulriken" in ada.context("Which hikes did you suggest?").text
+
+
+def test_a_speakers_name_does_not_swamp_the_subject(make_memory):
+    ada = make_memory(settings={"recall": {"candidates": 4}}).user("ada")
+    greetings = ["Hi Marguerite!", "Thanks, Marguerite", "Bye Marguerite", "Oh, Marguerite", "Sure, Marguerite"]
+    for text in greetings:
+        ada.observe(HumanMessage(text, name="Bo"), thread_id=text)
+    ada.observe(HumanMessage("Cello practice ran late, the bow needs new hair", name="Marguerite"), thread_id="t")
+    assert "Cello" in ada.recall("Which instrument does Marguerite play?")[0].record.text
+
+
+def test_a_question_about_the_whole_past_needs_no_subject(ada):
+    ada.observe(CHATTER, thread_id="t")
+    assert all(said in ada.context("What have we discussed so far?").text for said in CHATTER)
+
+
+def test_a_date_alone_earns_a_place_only_in_a_question_about_the_past(ada, clock):
+    ada.observe("The soup needs more salt", thread_id="t")
+    assert "soup" in ada.context("What did we talk about today?").text
+    assert ada.context("Is the stock market open today?").text == ""
+
+
+def test_the_same_words_are_shown_once_unless_their_day_is_the_news(ada, clock):
+    for days in (3, 9):
+        said = ["Pool was packed this morning", "The pool has eight lanes"]
+        ada.observe(said, thread_id=str(days), at=clock.now - timedelta(days=days))
+    text = ada.context("the pool").text
+    assert (text.count("packed"), text.count("lanes")) == (2, 1)
+
+
 def test_a_date_in_the_query_picks_the_day(ada, clock):
     for days, dish in enumerate(["Lunch was ramen", "Lunch was tacos", "Lunch was curry"], 1):
         ada.observe(dish, thread_id=dish, at=clock.now - timedelta(days=20 * days))
