@@ -42,14 +42,18 @@ class Run:
         return self.configurable.get("__pregel_checkpointer") is not None
 
     @property
+    def parents(self) -> tuple[str, ...]:
+        """The tasks that this graph runs inside, as "node:id", outermost first."""
+        return tuple(self.configurable.get("checkpoint_ns", "").split("|")[:-1])
+
+    @property
     def in_subgraph(self) -> bool:
-        return "|" in self.configurable.get("checkpoint_ns", "")
+        return bool(self.parents)
 
     @property
     def delegated(self) -> bool:
         """Whether a tool started it, as a supervisor starts its workers. Its "user" is then the calling model."""
-        parents = self.configurable.get("checkpoint_ns", "").split("|")[:-1]
-        return any(parent.partition(":")[0] == "tools" for parent in parents)
+        return any(parent.partition(":")[0] == "tools" for parent in self.parents)
 
 
 def current_run() -> Run | None:

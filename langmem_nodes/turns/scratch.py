@@ -28,7 +28,7 @@ class _Scratch:
 
 def keep(turn: Turn, name: Hashable, value: object) -> None:
     if turn.run:
-        scratch, key = turn.services.part(_Scratch), _key(turn, name)
+        scratch, key = turn.services.part(_Scratch), (_key(turn, name), turn.run.parents)
         with scratch.lock:
             scratch.entries.pop(key, None)
             scratch.entries[key] = (turn.run.runtime.control, turn.services.revision, value)
@@ -37,9 +37,14 @@ def keep(turn: Turn, name: Hashable, value: object) -> None:
 
 
 def kept(turn: Turn, name: Hashable) -> Any:
-    """What `keep` was given in this run, or `None`."""
-    run, revision, value = turn.services.part(_Scratch).entries.get(_key(turn, name), (None, None, None))
-    return value if turn.run and run is turn.run.runtime.control and revision == turn.services.revision else None
+    """What `keep` was given in this run, or `None`. A subgraph sees its parents' entries, but not its siblings'."""
+    if turn.run:
+        entries, key, parents = turn.services.part(_Scratch).entries, _key(turn, name), turn.run.parents
+        for depth in range(len(parents), -1, -1):
+            run, revision, value = entries.get((key, parents[:depth]), (None, None, None))
+            if run is turn.run.runtime.control and revision is not None:
+                return value if revision == turn.services.revision else None
+    return None
 
 
 def _key(turn: Turn, name: Hashable) -> Hashable:
