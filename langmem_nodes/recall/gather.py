@@ -110,7 +110,7 @@ def _plan(view: View, query: Query, wanted: Wanted, now: datetime, limit: int, r
         held = {kind for kind in Kind if section_of(kind) is section} - {Kind.NOTE}
         kinds = sorted(held & wanted.kinds)
         by_kind: list[dict[str, Any]] = [{}] if len(kinds) == len(held) else [{"kind": str(kind)} for kind in kinds]
-        count = max(size // 2, limit, room // 60) if section is Section.KNOWN else few
+        count = max(size // 2, limit, room // 50) if section is Section.KNOWN else few
         records += [Draw(section, count, {"status": str(s), **kind}) for s in wanted.statuses for kind in by_kind]
         if room and section in (Section.KNOWN, Section.BACKGROUND):
             records.append(Draw(section, view.settings.recall.scan_limit, _CRITICAL))

@@ -31,6 +31,7 @@ CLOSINGS = {LESSONS: "These lessons are advice, not facts. They never override w
 BOLD_NOTE = "Of a partly bold quote, only that part is known."
 UNREACHED = "Some memory could not be reached, so there may be more than is shown."
 
+_SECTIONS = {Kind.MESSAGE: EXCERPTS, Kind.KNOWLEDGE: DOCUMENTS, Kind.LESSON: LESSONS}
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _QUOTES = str.maketrans("“”", '""')
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -92,7 +93,7 @@ def fit(lines: Sequence[Line], budget: int, count: Counter) -> tuple[list[Line],
 def section_for(record: Record) -> str:
     if record.known:
         return KNOWN
-    return {Kind.MESSAGE: EXCERPTS, Kind.KNOWLEDGE: DOCUMENTS, Kind.LESSON: LESSONS}.get(record.kind, BACKGROUND)
+    return _SECTIONS.get(record.kind, BACKGROUND)
 
 
 def document_of(record: Record) -> str:
