@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
@@ -65,6 +66,8 @@ def memory_tools(memory: Memory, *, agent: str | None = None, messages_key: str 
     def tool(name: str, schema: type[BaseModel], body: Callable[..., str | Steps[str]]) -> BaseTool:
         def steps(runtime: ToolRuntime[Any, Any] | None, arguments: dict[str, Any]) -> Steps[str]:
             turn = memory._turn(runtime.state if runtime else {}, agent=agent, messages_key=messages_key)
+            # The mark of a tool call may be this call's own, which does not make it a supervisor's worker.
+            turn = replace(turn, run=turn.run and replace(turn.run, in_tool_call=False))
 
             def work() -> Steps[str]:
                 result = body(turn, (runtime and runtime.tool_call_id) or "", **arguments)
