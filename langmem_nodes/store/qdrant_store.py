@@ -7,6 +7,7 @@ import contextvars
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -177,17 +178,16 @@ class QdrantStore(BaseStore):
         with self._serving() as (serving, reader, state):
             if vector is not None and (len(vector) != serving.layout.dims or not np.isfinite(vector).all()):
                 raise InputError(f"The vector must be {serving.layout.dims} finite numbers. Take it from encode().")
-            asks = []
-            for pool, scope, filter in zip(pools, reader.exactly([p.namespaces for p in pools]), filters, strict=True):
-                asks += [Ask(scope, filter, pool.limit, vector), Ask(scope, filter, pool.limit, text=query)]
+            scopes = reader.exactly([pool.namespaces for pool in pools])
+            asks = [Ask(s, f, pool.limit, vector) for pool, s, f in zip(pools, scopes, filters, strict=True)]
             ranker = Ranker(reader, state, serving.follower, exact=False)
-            rankings = ranker.rank(asks)
+            dense = ranker.rank(asks)
+            # A pool that came back short has been returned whole, so keywords can add nothing to it.
+            texts = [query if vector is None or len(d) == a.limit else "" for a, d in zip(asks, dense, strict=True)]
+            words = ranker.rank([replace(a, vector=None, text=text) for a, text in zip(asks, texts, strict=True)])
         return [
-            [
-                ranker.hits[item].stored(score)
-                for item, score in ({item: 0.0 for item, _ in dense} | dict(words)).items()
-            ]
-            for dense, words in zip(rankings[::2], rankings[1::2], strict=True)
+            [ranker.hits[item].stored(score) for item, score in ({item: 0.0 for item, _ in near} | dict(named)).items()]
+            for near, named in zip(dense, words, strict=True)
         ]
 
     def fetch(self, addresses: Sequence[Address]) -> list[Stored]:

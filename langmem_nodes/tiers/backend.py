@@ -18,11 +18,13 @@ from langgraph.store.base import (
     SearchItem,
     SearchOp,
 )
+from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes.errors import LangmemNodesError, UnavailableError
 from langmem_nodes.store.extras import Address, Namespace, StoreExtras
 
 _FIRST_PAGE = 256
+_RACES = 50
 
 _locks: weakref.WeakValueDictionary[Namespace, Any] = weakref.WeakValueDictionary()
 _locks_guard = threading.Lock()
@@ -37,7 +39,7 @@ class Backend:
 
     def get(self, addresses: Sequence[Address]) -> dict[Address, dict[str, Any]]:
         """The values of those items that exist."""
-        items = self._batch(GetOp(namespace, key, refresh_ttl=False) for namespace, key in addresses)
+        items = self.batch(GetOp(namespace, key, refresh_ttl=False) for namespace, key in addresses)
         return {address: item.value for address, item in zip(addresses, items, strict=True) if item}
 
     def get_one(self, namespace: Namespace, key: str) -> dict[str, Any] | None:
@@ -47,7 +49,7 @@ class Backend:
         self, namespace: Namespace, *, query: str | None = None, filter: Mapping[str, Any] | None = None, limit: int
     ) -> list[SearchItem]:
         """Items of exactly this namespace."""
-        (items,) = self._batch([SearchOp(namespace, dict(filter or {}) or None, limit, 0, query, refresh_ttl=False)])
+        (items,) = self.batch([SearchOp(namespace, dict(filter or {}) or None, limit, 0, query, refresh_ttl=False)])
         return [item for item in items if tuple(item.namespace) == namespace]
 
     def scan(self, prefix: Namespace, filter: Mapping[str, Any] | None = None) -> list[Item]:
@@ -55,7 +57,7 @@ class Backend:
         # Stores order by time of update, so pages shift under a writer. One growing page cannot skip an item.
         limit = _FIRST_PAGE
         while True:
-            (items,) = self._batch([SearchOp(prefix, dict(filter or {}) or None, limit, refresh_ttl=False)])
+            (items,) = self.batch([SearchOp(prefix, dict(filter or {}) or None, limit, refresh_ttl=False)])
             if len(items) < limit:
                 # Some stores match a prefix with LIKE, which ignores case and reads "_" as a wildcard.
                 return [item for item in items if tuple(item.namespace[: len(prefix)]) == prefix]
@@ -65,7 +67,7 @@ class Backend:
         """The namespaces under a prefix, cut to `depth` labels, in order."""
         limit = _FIRST_PAGE
         while (
-            len(found := self._batch([ListNamespacesOp((MatchCondition("prefix", prefix),), depth, limit)])[0]) == limit
+            len(found := self.batch([ListNamespacesOp((MatchCondition("prefix", prefix),), depth, limit)])[0]) == limit
         ):
             limit *= 16
         return sorted({tuple(name) for name in found if len(name) == depth and tuple(name[: len(prefix)]) == prefix})
@@ -73,7 +75,7 @@ class Backend:
     def write(self, puts: Sequence[PutOp]) -> None:
         """One batch, which is one transaction on stores that have them."""
         for batch in [puts] if self.extras else _without_repeated_text(puts):
-            self._batch(batch)
+            self.batch(batch)
 
     def lock(self, namespace: Namespace) -> AbstractContextManager[object]:
         """Across processes on a store that offers it; otherwise across this process's threads. Not re-entrant."""
@@ -92,9 +94,19 @@ class Backend:
         except Exception as error:
             raise UnavailableError(f"{type(self.store).__name__} failed: {type(error).__name__}: {error}") from error
 
-    def _batch(self, ops: Iterable[Op]) -> list[Any]:
+    def batch(self, ops: Iterable[Op]) -> list[Any]:
+        """The store's own `batch`, with its errors translated."""
+        listed = list(ops)
         with self.translated_errors():
-            return self.store.batch(listed) if (listed := list(ops)) else []
+            # `InMemoryStore` has no lock, and a search there fails if another thread adds a key. It has written
+            # nothing by then.
+            for _ in range(_RACES if isinstance(self.store, InMemoryStore) else 0):
+                try:
+                    return self.store.batch(listed)
+                except RuntimeError as error:
+                    if "during iteration" not in str(error):
+                        raise
+            return self.store.batch(listed) if listed else []
 
 
 def _without_repeated_text(puts: Sequence[PutOp]) -> Iterator[list[PutOp]]:
