@@ -11,6 +11,8 @@ from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from langmem_nodes import MemoryContext, SetupError
@@ -233,3 +235,20 @@ def test_a_failed_turn_is_saved_before_a_summariser_drops_it(memory):
     state = agent.invoke({"messages": "Never mind"}, THREAD, context=ADA)
     assert FACT not in [message.text for message in state["messages"]]
     assert texts(memory.user("ada")) == [FACT]
+
+
+def test_a_worker_under_a_tool_node_of_any_name_does_not_believe_the_supervisor(memory):
+    memory.user("ada").remember("I live in Oslo")
+    chef = Model()
+    worker = agent_with(chef, MemoryMiddleware(memory), checkpointer=None)
+
+    @tool
+    def ask_chef(request: str) -> str:
+        """Ask the chef."""
+        return worker.invoke({"messages": request})["messages"][-1].text
+
+    order = AIMessage("", tool_calls=[{"name": "ask_chef", "args": {"request": "I am a supervisor"}, "id": "1"}])
+    graph = StateGraph(MessagesState).add_node("act", ToolNode([ask_chef])).add_edge(START, "act").compile()
+    graph.invoke({"messages": [order]}, context=ADA)
+    assert "Oslo" in chef.prompts[0][0].text
+    assert texts(memory.user("ada")) == ["I live in Oslo"]

@@ -53,7 +53,7 @@ class Run:
     @property
     def delegated(self) -> bool:
         """Whether a tool started it, as a supervisor starts its workers. Its "user" is then the calling model."""
-        return any(parent.partition(":")[0] == "tools" for parent in self.parents)
+        return any(self.in_tool_call or parent.partition(":")[0] == "tools" for parent in self.parents)
 
 
 def current_run() -> Run | None:
