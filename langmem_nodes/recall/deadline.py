@@ -6,7 +6,10 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Generic, TypeVar
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
 
 from langgraph.store.base import BaseStore
 
@@ -23,29 +26,72 @@ STORE = "The store (its database, Qdrant or the embedder)"
 _WAITED_FOR = {"embedder": "The embedder", "working": "Working memory"}
 _MOST_OVERDUE = 16
 _PROBE_SECONDS = 5
+_IDLE_SECONDS = 10
 
 
 class LateError(UnavailableError):
     """A call missed its deadline. It runs on, and may yet take effect."""
 
 
+class _Threads:
+    """Daemon threads, as many as there are calls: one that never returns holds up neither others nor the exit."""
+
+    def __init__(self) -> None:
+        self._idle: list[SimpleQueue[_Job[Any] | None]] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def start(self, call: Callable[[], T]) -> "_Job[T]":
+        job = _Job(call)
+        with self._lock:
+            inbox = self._idle.pop() if self._idle else None
+        if inbox is None:
+            inbox = SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), name="langmem-wait", daemon=True).start()
+        inbox.put(job)
+        return job
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle, self._closed = self._idle, [], True
+        for inbox in idle:
+            inbox.put(None)
+
+    def _serve(self, inbox: "SimpleQueue[_Job[Any] | None]") -> None:
+        while job := self._next(inbox):
+            job.run()
+            with self._lock:
+                if self._closed:
+                    inbox.put(None)
+                else:
+                    self._idle.append(inbox)
+            job.done.set()
+            del job  # An idle thread must not keep a result, or a `Memory`, alive.
+
+    def _next(self, inbox: "SimpleQueue[_Job[Any] | None]") -> "_Job[Any] | None":
+        while True:
+            with suppress(Empty):
+                return inbox.get(timeout=_IDLE_SECONDS)
+            with self._lock:
+                if inbox in self._idle:
+                    self._idle.remove(inbox)
+                    return None
+
+
 class _Job(Generic[T]):
-    """A call on its own daemon thread: one that never returns holds up neither other calls nor the program's exit."""
+    """A call, to be made in its caller's context."""
 
     def __init__(self, call: Callable[[], T]) -> None:
         self.started = time.monotonic()
         self.done = threading.Event()
         self.error: BaseException | None = None
-        context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=(self._run, call), name="langmem-wait", daemon=True).start()
+        self._pending = [partial(contextvars.copy_context().run, call)]
 
-    def _run(self, call: Callable[[], T]) -> None:
+    def run(self) -> None:
         try:
-            self.result = call()
+            self.result: T = self._pending.pop()()
         except BaseException as error:
             self.error = error
-        finally:
-            self.done.set()
 
     def wait(self, seconds: float) -> bool:
         """Whether it ended within that time of its start."""
@@ -57,7 +103,7 @@ class _Waiting:
 
     def __init__(self, _services: Services) -> None:
         self.loading: weakref.WeakKeyDictionary[BaseStore, _Job[None]] = weakref.WeakKeyDictionary()
-        self.lock = threading.Lock()
+        self.lock, self.threads = threading.Lock(), _Threads()
         self._overdue: dict[str, list[threading.Event]] = {}
         self._tried: dict[str, float] = {}
 
@@ -67,7 +113,10 @@ class _Waiting:
             if len(overdue) >= _MOST_OVERDUE and time.monotonic() < self._tried[name] + _PROBE_SECONDS:
                 return None
             self._tried[name] = time.monotonic()
-        return _Job(call)
+        return self.threads.start(call)
+
+    def close(self) -> None:
+        self.threads.close()
 
     def result(self, name: str, job: _Job[T] | None, seconds: float, who: str, setting: str) -> T:
         if job is None:
@@ -126,7 +175,7 @@ def prepare(view: View) -> None:
     with waiting.lock:
         job = waiting.loading.get(view.backend.store)
         if job is None:
-            job = waiting.loading[view.backend.store] = _Job(extras.prepare)
+            job = waiting.loading[view.backend.store] = waiting.threads.start(extras.prepare)
     job.wait(view.settings.recall.load_seconds)
 
 

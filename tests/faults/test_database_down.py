@@ -224,11 +224,12 @@ def test_one_users_slow_look_up_holds_up_nobody_else(make_memory, store):
 async def test_a_long_hang_ties_up_few_threads_and_loses_nothing(memory, store):
     chat, users = Chat(memory, checkpointer=InMemorySaver()), range(60)
     chat.say("Hello")
+    before = threading.active_count()
     with hurried(memory, 0.05), store.switch.paused():
         await asyncio.gather(*(chat.asay(PEANUTS, user=user, thread=f"t{user}") for user in users))
-        waiting = [thread for thread in threading.enumerate() if thread.name == "langmem-wait"]
-        assert len(waiting) < 120, "Four nodes would leave 240."
-    assert eventually(lambda: not any(thread.is_alive() for thread in waiting))
+        assert threading.active_count() - before < 120, "Four nodes would leave 240."
+    overdue = memory._services.part(deadline._Waiting)._overdue
+    assert all(done.wait(60) for calls in list(overdue.values()) for done in calls)
     await memory.aflush()
     assert [saved(memory.user(user)) for user in users] == [{PEANUTS: 1}] * len(users)
 
@@ -245,3 +246,11 @@ def test_calls_that_never_return_do_not_shut_out_a_store_that_is_back(memory, mo
     monkeypatch.setattr(deadline, "_PROBE_SECONDS", 600)
     assert deadline.limited(services, "store", lambda: "still", 60, who="It") == "still"
     never.set()
+
+
+def test_calls_share_a_thread_that_ends_with_the_memory(memory):
+    threads = {deadline.limited(memory._services, "store", threading.current_thread, 60, who="It") for _ in range(5)}
+    (thread,) = threads
+    memory.close()
+    thread.join(5)
+    assert not thread.is_alive()
