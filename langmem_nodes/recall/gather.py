@@ -58,14 +58,14 @@ def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: in
         # Each step stops short of the deadline, so that the one that stands in for it has time too.
         return max(started + seconds * share - time.monotonic(), seconds / 10)
 
-    found, subject = Gathered(Probe(query)), query.text
+    found, subject = Gathered(Probe(query, for_prompt=bool(room))), query.text
     if query.text and view.settings.tiers.session:
         # Should this fail, so will the searches, which report it.
         speakers, _ = deadline.within(view, {SESSION: partial(log.speakers, view.spaces)}, left(0.2))
         subject = query.subject(speakers.get(SESSION, ()))
     if view.backend.extras and query.text:
         encoded, found.tiers = deadline.within(view, {EMBEDDER: partial(_encode, view, [subject])}, left(0.5))
-        found.probe = Probe(query, next(iter(encoded.get(EMBEDDER, ())), None))
+        found.probe = replace(found.probe, encoded=next(iter(encoded.get(EMBEDDER, ())), None))
     draws = _plan(view, query, wanted, now, limit, room)
     reader = _Reader(view, found.probe, subject, wanted, now, limit)
     pools, down = _ranked(view, reader, draws, left(0.7))

@@ -21,6 +21,7 @@ _NEAR_MISS = 0.75
 """Once something is plainly relevant, others need only this share of the thresholds."""
 _OWN_PAST, _NEAR_MISS_PAST = 0.75, 0.4
 """The shares that the best match and the others need in a question that only memory can answer."""
+_UNASKED = frozenset({"known", "preference", "personal"})
 _KEYWORDS_ALONE = 0.4
 """With no similarity to go by, keywords need only this share of theirs."""
 
@@ -53,13 +54,15 @@ def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: date
     relevance, relevant = [1.0] * len(hits), [False] * len(hits)
     if hits and probe.query.text:
         evidence = weigh(hits, probe, now)
-        names = list(evidence.signals)
+        names, earned = list(evidence.signals), _relevant(evidence, probe.query, settings)
+        for name in () if probe.for_prompt else evidence.signals.keys() & _UNASKED:
+            evidence.signals[name] *= earned
         weights = np.array([getattr(settings.weights, name) for name in names])
         table = np.array(list(evidence.signals.values())).T * weights / max(weights.sum(), 1e-9)
         # Any message gets a fair sum just for who said it and how. Squaring leaves age and importance to settle
         # near ties, where they would otherwise outweigh the match.
         table *= table.sum(axis=1, keepdims=True)
-        relevance, relevant = table.sum(axis=1).round(6).tolist(), _relevant(evidence, probe.query, settings).tolist()
+        relevance, relevant = table.sum(axis=1).round(6).tolist(), earned.tolist()
     rows = {hit.record.id: row for row, hit in enumerate(hits)}
 
     def explain(item: Recalled) -> Recalled:
@@ -73,8 +76,8 @@ def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: date
         return Recalled(own, item.score, why, item.relevant)
 
     items = [
-        Recalled(hit.record, value * math.prod(factors(hit.record, settings, now)), {}, earned)
-        for hit, value, earned in zip(hits, relevance, relevant, strict=True)
+        Recalled(hit.record, value * math.prod(factors(hit.record, settings, now)), {}, flag)
+        for hit, value, flag in zip(hits, relevance, relevant, strict=True)
     ]
     return Ranking(sorted(items, key=_order, reverse=True), explain)
 

@@ -45,6 +45,8 @@ class Probe:
     """The similarity of unrelated texts."""
     blind: bool = False
     """The embedder does not know the query's language, and sees little more than its letters."""
+    for_prompt: bool = False
+    """In a prompt, what is known may bear on a request without resembling it. A search wants what matches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +197,7 @@ def _meaning(hits: Sequence[Hit], probe: Probe) -> Values:
     # A neighbour that the store gave no score for is at best as good as the worst that it did.
     lowest = min((hit.similarity for hit in hits if hit.similarity is not None), default=0.0)
     raw = np.nan_to_num(np.array([lowest if hit.similarity is None else hit.similarity for hit in hits]))
-    return np.clip((raw - probe.zero) / (1 - probe.zero), 0, 1) * (_BLIND_TRUST if probe.blind else 1)
+    return np.asarray(np.clip((raw - probe.zero) / (1 - probe.zero), 0, 1) * (_BLIND_TRUST if probe.blind else 1))
 
 
 def _token_table(hits: Sequence[Hit], probe: Probe) -> tuple[Values, Values] | None:

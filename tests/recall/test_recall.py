@@ -111,6 +111,16 @@ def test_the_same_words_are_shown_once_unless_their_day_is_the_news(ada, clock):
     assert (text.count("packed"), text.count("lanes")) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    ("query", "word"),
+    [("movie", "film"), ("railway delays", "Trains"), ("weather forecast", "Rain"), ("broth", "soup")],
+)
+def test_in_a_search_an_unrelated_preference_does_not_outrank_a_loose_match(ada, query, word):
+    ada.remember("I prefer aisle seats", kind="preference")
+    ada.observe(CHATTER, thread_id="t")
+    assert word in ada.recall(query)[0].record.text
+
+
 def test_a_date_in_the_query_picks_the_day(ada, clock):
     for days, dish in enumerate(["Lunch was ramen", "Lunch was tacos", "Lunch was curry"], 1):
         ada.observe(dish, thread_id=dish, at=clock.now - timedelta(days=20 * days))
