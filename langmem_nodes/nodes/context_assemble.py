@@ -34,7 +34,7 @@ def assemble(turn: Turn, query: Query | None, *, trim: bool = True) -> Update:
     """The node's work. Without `trim`, the prompt will keep all of its history."""
     context, owner, forgotten = recall(turn, query, trim=trim)
     # The system prompt is not known yet, so these counts are without it.
-    sizes, report = fitted(turn, context.lines, forgotten, None, trim).report, context.report
+    sizes, report = fitted(turn, context._lines, forgotten, None, trim).report, context.report
     summary = {
         "user": owner and owner.user,
         "tenant": owner and owner.tenant,

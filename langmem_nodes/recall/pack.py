@@ -262,7 +262,7 @@ class _Block:
                 self.used += sign * self._cost(label)
 
     def _cost(self, row: str) -> int:
-        return render.row_tokens(row, self.count)
+        return self.count(row + "\n")
 
 
 def _is_dated(record: Record) -> bool:

@@ -89,7 +89,7 @@ def build(
     count: Counter,
     trim: bool = True,
 ) -> Prompt:
-    """The messages for the model. `lines` is `Context.lines`, which may have been packed for more room than is left."""
+    """The messages for the model. `lines` is `Context._lines`, perhaps packed for more room than is left."""
     layout = Layout(messages, system, settings, count, trim)
     offered = [Line(**line) for line in lines]
     shown, most = layout.conversation(0), layout.memory_room(layout.current)

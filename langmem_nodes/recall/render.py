@@ -152,11 +152,6 @@ def quote(text: str) -> str:
     return f"“{' ¶ '.join(filter(None, rows))}”"
 
 
-@lru_cache(maxsize=4096)
-def row_tokens(row: str, count: Counter) -> int:
-    return count(row + "\n")
-
-
 def letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", text).casefold()
 

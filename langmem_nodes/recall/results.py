@@ -47,7 +47,7 @@ class Context:
     """The documents that the text quotes."""
     report: dict[str, Any] = field(default_factory=dict)
     """Plain JSON without any remembered text: the budget, each item's reasons, what was dropped, the tiers."""
-    lines: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    _lines: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """The block before rendering, so that a prompt can fit it to less room without recalling again."""
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from langmem_nodes.recall.cues import ASKS_AMOUNT, FIRST_PERSON
 from langmem_nodes.recall.query import Query
-from langmem_nodes.recall.render import quote, row_tokens
+from langmem_nodes.recall.render import quote
 from langmem_nodes.recall.wanted import moments
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.dates import asks_when, has_time_words
@@ -153,7 +153,6 @@ def forget_texts() -> None:
     _traits.cache_clear()
     _has_time.cache_clear()
     quote.cache_clear()
-    row_tokens.cache_clear()
     parsed.clear()
 
 

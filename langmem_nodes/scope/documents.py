@@ -33,7 +33,8 @@ class Documents(ScopeBase):
         for document in [documents] if single else documents:
             if not isinstance(document, Document):
                 raise InputError(f"{inputs.show(document)} is not a Document. Pass Document(text, id=...).")
-            known_by = document.id or document.metadata.get("source") or digest(document.page_content)
+            source = inputs.metadata(document.metadata, view.settings.limits).get("source")
+            known_by = document.id or source or digest(document.page_content)
             if document not in (same := pages.setdefault(_id(str(known_by)), [])):
                 same.append(document)
         # All are checked before any is written.

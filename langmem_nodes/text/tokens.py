@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _LONG_RUN = re.compile(r"(?<!\S)\S{2000,}|(?<!\s)\s{2000,}")
 _SLICE = 2000
+_MOST_KNOWN = 16384
 _PIECE = re.compile(r"([A-Z]?[a-z]+)|([А-ЯЁ]?[а-яё]+)|( ?[0-9]{1,3})|( (?=[!-~А-яЁё])(?![0-9]))|( {1,8}|.)", re.DOTALL)
 _CONSONANTS = re.compile(r"[^aeiouy]{3,}")
 
@@ -93,7 +94,17 @@ def _load(name: str) -> None:
 
 
 def _exact(encoding: "tiktoken.Encoding") -> Counter:
+    # History is counted again on every call of the model. Hashes stand for texts, so that none outlives an erase.
+    known: dict[tuple[int, int], int] = {}
+
     def count(text: str) -> int:
+        if (tokens := known.get(key := (hash(text), len(text)))) is None:
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            tokens = known[key] = anew(text)
+        return tokens
+
+    def anew(text: str) -> int:
         if len(text) > _SLICE and _LONG_RUN.search(text):
             # tiktoken can overflow its stack on one huge run. A cut costs a token or so, never saves many.
             starts = range(0, len(text), _SLICE)

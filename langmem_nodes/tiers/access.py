@@ -81,10 +81,11 @@ class AccessCounts:
 
 def _write(space: Space, fresh: _Counts) -> None:
     # An erased owner must not come back as a set of counts, so look before taking the lock, and again under it.
-    if not space.get(fresh):
+    addresses = [address for id in fresh if (address := space.address(id))]
+    if not (space.backend.get(addresses[:1]) or space.backend.get(addresses[1:])):
         return
     with space.edit() as draft:
-        alive = list(draft.get(fresh))
+        alive = [id for _, id in space.backend.get(addresses)]
         counts = _stored(space, alive)
         _add(counts, fresh)
         for id in alive:

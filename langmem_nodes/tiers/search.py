@@ -145,8 +145,7 @@ def _read(spaces: Sequence[Space], text: str, draws: Sequence[Draw], limit: int 
         for d, names in zip(draws, homes, strict=True)
         for name in names
     ]
-    with backend.translated_errors():
-        answers: Any = iter(backend.store.batch(ops))
+    answers = iter(backend.batch(ops))
     pools = []
     for d, names in zip(draws, homes, strict=True):
         items = [item for name in names for item in next(answers) if tuple(item.namespace) == name]

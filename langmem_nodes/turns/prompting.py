@@ -59,7 +59,7 @@ def recall(turn: Turn, query: Query | None, *, trim: bool = True, advised: bool 
         context = assemble.for_turn(view, asked, layout, lessons=lessons or chosen, notes=notes, down=down)
     else:
         context = assemble.unreached(nobody, layout.floor, down)
-    scratch.keep(turn, "block", (context.lines, forgotten))
+    scratch.keep(turn, "block", (context._lines, forgotten))
     return Recall(context, view.owner if view else None, forgotten)
 
 
@@ -82,7 +82,7 @@ def prompt(turn: Turn, query: Query | None, *, system: str | SystemMessage | Non
                 query = None  # It is another graph's, and this one has a chat.
         advised = turn.agent in turn.services.part(Advised).agents or bool(field(turn.state, "memory_lessons"))
         context, _, forgotten = recall(turn, query, trim=trim, advised=advised)
-        lines = context.lines
+        lines = context._lines
     return fitted(turn, lines, forgotten, system, trim).messages
 
 
