@@ -1,11 +1,14 @@
+import json
 import threading
 from dataclasses import replace
 from datetime import timedelta
 
+import httpx2
 import pytest
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_openai import OpenAIEmbeddings
 from langgraph.store.base import SearchOp
 from langgraph.store.memory import InMemoryStore
 
@@ -119,6 +122,24 @@ def test_in_a_search_an_unrelated_preference_does_not_outrank_a_loose_match(ada,
     ada.remember("I prefer aisle seats", kind="preference")
     ada.observe(CHATTER, thread_id="t")
     assert word in ada.recall(query)[0].record.text
+
+
+def test_openais_client_embeds_a_query_once_for_a_context(make_memory, tmp_path):
+    sent = []
+
+    def answer(request):
+        sent.append(texts := json.loads(request.content)["input"])
+        vectors = LocalEmbeddings().embed_documents(texts)
+        return httpx2.Response(200, json={"data": [{"index": n, "embedding": v} for n, v in enumerate(vectors)]})
+
+    client = httpx2.Client(transport=httpx2.MockTransport(answer))
+    embed = OpenAIEmbeddings(api_key="unused", http_client=client, check_embedding_ctx_length=False)
+    with QdrantStore(tmp_path / "store", index={"embed": embed, "dims": 384}) as store, make_memory(store) as memory:
+        memory.user("ada").observe(CHATTER, thread_id="t")
+        sent.clear()
+        text = memory.user("ada").context("a lengthy movie").text
+    assert "film" in text and "soup" not in text
+    assert sent == [["a lengthy movie"]]
 
 
 def test_a_date_in_the_query_picks_the_day(ada, clock):
