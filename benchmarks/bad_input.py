@@ -168,7 +168,7 @@ def repetitive(memory, found, size, every):
     makers = [(attack, make) for attack in attacks for make in shapes(attack)]
 
     def row(name, call):
-        _, attack, make = max(((cpu(call, make(size * 10)), a, make) for a, make in makers), key=lambda each: each[0])
+        _, attack, make = max(((cpu(call, make(size * 3)), a, make) for a, make in makers), key=lambda each: each[0])
         small, large = (min(cpu(call, make(n)) for _ in range(2)) for n in (size, size * 10))
         usual = cpu(call, prose("en", size * 10))
         return name, f"`{attack[0] + attack[1] * 2!r}…`", ms(large), f"{large / small:.1f}", f"{large / usual:.1f}"
