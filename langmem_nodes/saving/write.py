@@ -28,7 +28,9 @@ def nominate(space: Space, new: Record, limit: int) -> list[Record]:
         near += similar(space, section, text, limit, {"kind": str(new.kind)})
     else:
         alike = {} if new.kind in KNOWN_KINDS else {"kind": str(new.kind)}
-        near += space.scan(section, {"slot": new.slot})[::-1] if new.slot else ()
+        slot = space.scan(section, {"slot": new.slot})[::-1] if new.slot else []
+        slot.sort(key=lambda old: (old.status is not Status.ACTIVE, abs(old.said_at - new.created_at)))
+        near += slot[: 4 * limit]
         near += similar(space, section, text, limit, {**alike, "status": str(Status.ACTIVE)})
         if any(old.said_at > new.created_at for old in near):
             # It has arrived late, so what ended it may itself have been replaced since.
