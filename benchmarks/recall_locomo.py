@@ -4,6 +4,11 @@
 
 The file is data/locomo10.json of snap-research/locomo (Maharana et al., CC BY-NC 4.0). Categories 1 to 4 are asked.
 A message counts when all of its letters and digits are in the context, in order and unbroken.
+
+Other sets can be given in this form, where "name" is optional and "evidence" lists the texts that should be shown:
+
+    {"users": [{"threads": [{"at": "2024-03-01T09:00:00", "messages": [{"role": "user", "name": "Bo", "text": "..."}]}],
+                "questions": [{"text": "...", "kind": "...", "evidence": ["..."]}]}]}
 """
 
 import argparse
@@ -16,7 +21,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import LocalEmbeddings, Memory
@@ -24,18 +29,35 @@ from langmem_nodes import LocalEmbeddings, Memory
 
 class Question(NamedTuple):
     text: str
-    category: int
+    category: int | str
     evidence: list[str]
 
 
 class Talk(NamedTuple):
-    threads: list[tuple[datetime, list[HumanMessage]]]
+    threads: list[tuple[datetime, list[BaseMessage]]]
     questions: list[Question]
 
 
 def read(path):
+    data = json.loads(path.read_text(encoding="utf-8"))
+    return [plain_talk(user) for user in data["users"]] if isinstance(data, dict) else locomo_talks(data)
+
+
+def plain_talk(user):
+    roles = {"user": HumanMessage, "assistant": AIMessage}
+    threads = [
+        (
+            datetime.fromisoformat(thread["at"]).replace(tzinfo=UTC),
+            [roles[message["role"]](message["text"], name=message.get("name")) for message in thread["messages"]],
+        )
+        for thread in user["threads"]
+    ]
+    return Talk(threads, [Question(asked["text"], asked["kind"], asked["evidence"]) for asked in user["questions"]])
+
+
+def locomo_talks(samples):
     talks = []
-    for sample in json.loads(path.read_text(encoding="utf-8")):
+    for sample in samples:
         conversation, threads, texts = sample["conversation"], [], {}
         for number in sorted(int(key[8:]) for key in conversation if re.fullmatch(r"session_\d+", key)):
             at = datetime.strptime(conversation[f"session_{number}_date_time"], "%I:%M %p on %d %B, %Y").replace(
@@ -79,8 +101,9 @@ def main():
                 share = statistics.mean(letters(text) in shown for text in question.evidence)
                 for group in (f"category {question.category}", f"conversation {user + 1}", "overall"):
                     shares[group].append(share)
+    print("| Questions | Evidence shown, % | Count |\n|---|---|---|")
     for group, values in sorted(shares.items()):
-        print(f"{group:16} {100 * statistics.mean(values):5.1f}  n={len(values)}")
+        print(f"| {group} | {100 * statistics.mean(values):.1f} | {len(values)} |")
 
 
 if __name__ == "__main__":
