@@ -7,7 +7,6 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -85,11 +84,12 @@ class _Job(Generic[T]):
         self.started = time.monotonic()
         self.done = threading.Event()
         self.error: BaseException | None = None
-        self._pending = [partial(contextvars.copy_context().run, call)]
+        self._pending = [(contextvars.copy_context(), call)]  # A job is kept for longer than these should be.
 
     def run(self) -> None:
         try:
-            self.result: T = self._pending.pop()()
+            context, call = self._pending.pop()
+            self.result = context.run(call)
         except BaseException as error:
             self.error = error
 
