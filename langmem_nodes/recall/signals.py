@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from langmem_nodes.recall.cues import ASKS_AMOUNT, FIRST_PERSON
 from langmem_nodes.recall.query import Query
-from langmem_nodes.recall.render import quote
 from langmem_nodes.recall.wanted import moments
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.dates import asks_when, has_time_words
 from langmem_nodes.text.embeddings import Encoded, token_rows, unit
 from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers.log import thread_of
-from langmem_nodes.tiers.search import Hit, parsed
+from langmem_nodes.tiers.search import Hit
 
 Values = NDArray[np.float64]
 
@@ -146,14 +145,6 @@ def _traits(text: str) -> _Traits:
 
 
 _has_time = lru_cache(maxsize=8192)(has_time_words)
-
-
-def forget_texts() -> None:
-    """Drop what was worked out from texts, for when some have been erased."""
-    _traits.cache_clear()
-    _has_time.cache_clear()
-    quote.cache_clear()
-    parsed.clear()
 
 
 def is_request(records: Sequence[Record], query: Query) -> bool:

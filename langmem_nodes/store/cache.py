@@ -40,7 +40,8 @@ class Cache(Generic[_K, _V]):
         self.put_many({key: value})
 
     def get_many(self, keys: Sequence[_K]) -> dict[_K, _V]:
-        return {key: value for key in keys if (value := self.get(key)) is not None}
+        now, get = time.monotonic(), self._entries.get
+        return {key: entry[1] for key in keys if (entry := get(key)) and entry[0] > now}
 
     def put_many(self, entries: Mapping[_K, _V]) -> None:
         until = time.monotonic() + self._seconds

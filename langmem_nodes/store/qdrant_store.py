@@ -39,7 +39,7 @@ from langmem_nodes.store.indexing import Indexing, Serving
 from langmem_nodes.store.options import QdrantOptions
 from langmem_nodes.store.process import Process, Ticker
 from langmem_nodes.store.ranking import Ask, Ranker
-from langmem_nodes.store.reads import Reader, Row
+from langmem_nodes.store.reads import Reader, Recent, Row
 from langmem_nodes.store.schema import State, open_database, reading, writing
 from langmem_nodes.text.embeddings import Encoded
 
@@ -75,6 +75,7 @@ class QdrantStore(BaseStore):
         self._process = Process(self._database)
         self._indexing = Indexing(self._process, None if index is False else Embedder(index or {}), qdrant)
         self._bookmarks: Cache[tuple[Any, ...], tuple[int, int]] = Cache(size=256, seconds=600)
+        self._recent = Recent(size=2048, seconds=600)
         self._sweep_minutes: float | None = (ttl or {}).get("sweep_interval_minutes")
         weakref.finalize(self, self._process.close)
 
@@ -118,6 +119,7 @@ class QdrantStore(BaseStore):
             return self._indexing.reindex(embedder, progress)
         finally:
             self.embedding_cache.clear()
+            self._recent.clear()
 
     async def areindex(self, index: IndexConfig | None = None, *, progress: Progress | None = None) -> int:
         """`reindex`, on a thread."""
@@ -180,7 +182,7 @@ class QdrantStore(BaseStore):
                 raise InputError(f"The vector must be {serving.layout.dims} finite numbers. Take it from encode().")
             scopes = reader.exactly([pool.namespaces for pool in pools])
             asks = [Ask(s, f, pool.limit, vector) for pool, s, f in zip(pools, scopes, filters, strict=True)]
-            ranker = Ranker(reader, state, serving.follower, exact=False)
+            ranker = Ranker(reader, state, serving.follower, exact=False, recent=self._recent)
             dense = ranker.rank(asks)
             # A pool that came back short has been returned whole, so keywords can add nothing to it.
             texts = [query if vector is None or len(d) == a.limit else "" for a, d in zip(asks, dense, strict=True)]
@@ -198,9 +200,9 @@ class QdrantStore(BaseStore):
             return []
         if self._indexing.embedder:
             with self._serving() as (serving, reader, _):
-                return reader.stored(wanted, serving.layout.generation, serving.layout.dims)
+                return reader.stored(wanted, (serving.layout.generation, serving.layout.dims), self._recent)
         with self._reader() as reader:
-            return reader.stored(wanted, 0, 0)
+            return reader.stored(wanted, (0, 0), self._recent)
 
     def lock(self, namespace: Namespace) -> AbstractContextManager[None]:
         """Exclude every other thread and process that locks this namespace. It waits for up to 30 s."""
@@ -210,6 +212,7 @@ class QdrantStore(BaseStore):
         """Clear what was deleted out of the files and the index. False when some could not be reached yet."""
         self.embedding_cache.clear()
         self._bookmarks.clear()
+        self._recent.clear()
         return all([self._indexing.scrub(), self._database.scrub()])
 
     def outage(self) -> str | None:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.store import values
 from langmem_nodes.store.embedder import texts_at
-from langmem_nodes.store.extras import Stored
+from langmem_nodes.store.extras import Namespace
 from langmem_nodes.store.filters import Filter
 from langmem_nodes.store.follower import Follower
 from langmem_nodes.store.index import Hits, IndexBusyError, IndexDownError, Query, best
-from langmem_nodes.store.reads import Reader, Row, Scope, to_row
+from langmem_nodes.store.reads import Hit, Reader, Recent, Scope
 from langmem_nodes.store.schema import State, chunks
 
 LARGEST_SCAN = 20_000
@@ -27,15 +27,6 @@ _IDS_AT_ONCE = 20_000
 _MOST_WORDS = 256
 _WIDENING = 5
 _TRIES_BEFORE_IDS = 3
-
-
-class Hit(NamedTuple):
-    row: Row
-    vectors: NDArray[np.float32]
-    token_bits: bytes | None
-
-    def stored(self, keyword: float) -> Stored:
-        return Stored(self.row.namespace, self.row.key, self.row.value, self.vectors[0], self.token_bits, keyword)
 
 
 @dataclass(slots=True)
@@ -62,11 +53,13 @@ class _Attempt:
 class Ranker:
     """The rankings of one call. Each item is read from SQL once, into `hits`."""
 
-    def __init__(self, reader: Reader, state: State, follower: Follower, *, exact: bool) -> None:
+    def __init__(
+        self, reader: Reader, state: State, follower: Follower, *, exact: bool, recent: Recent | None = None
+    ) -> None:
         """With `exact`, scores are true cosines, and a ranking is settled to its last place so that pages agree."""
         self.hits: dict[int, Hit] = {}
         self._reader, self._state, self._follower, self._exact = reader, state, follower, exact
-        self._layout = follower.index.layout
+        self._layout, self._recent = follower.index.layout, recent
         self._read: set[int] = set()
 
     def rank(self, asks: Sequence[Ask]) -> list[Hits]:
@@ -132,13 +125,15 @@ class Ranker:
         wanted = list({point for hits in answers for point, _ in hits} - self._read)
         self._read.update(wanted)
         scopes = [attempt.ask.scope.paths for attempt in attempts]
-        names: dict[int, Any] = {}
-        for raw in self._reader.with_vectors("id", wanted, self._layout.generation):
-            if raw[0] not in names:
-                names[raw[0]] = next((values.to_namespace(paths[raw[0]]) for paths in scopes if raw[0] in paths), None)
-            if raw[7] and names[raw[0]]:
-                vectors = np.frombuffer(raw[7], "<f4").reshape(-1, self._layout.dims)
-                self.hits[raw[1]] = Hit(to_row(names[raw[0]], raw), vectors, raw[8])
+
+        @cache
+        def name(number: int) -> Namespace | None:
+            return next((values.to_namespace(paths[number]) for paths in scopes if number in paths), None)
+
+        layout = (self._layout.generation, self._layout.dims)
+        for hit in self._reader.hits("id", wanted, layout, lambda number, _: name(number), self._recent):
+            if len(hit.vectors):
+                self.hits[hit.row.id] = hit
 
     def _judge(self, attempt: _Attempt, nominated: Hits) -> None:
         ask = attempt.ask

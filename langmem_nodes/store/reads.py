@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from langgraph.store.base import ListNamespacesOp, MatchCondition, SearchItem
+from numpy.typing import NDArray
 
 from langmem_nodes.store import values
 from langmem_nodes.store.cache import Cache
@@ -19,10 +20,11 @@ FEW = 1000
 
 _NAMESPACES_AT_ONCE = 200
 _LARGEST_PAGE = 2000
+_LARGEST_RECENT = 16_000
 _PLACE = "i.namespace, i.id"
 _ITEM = f"{_PLACE}, i.item_key, i.value, i.created_at, i.updated_at, i.ttl"
 _WITH_VECTORS = (
-    f"SELECT {_ITEM}, v.vectors, v.token_bits, i.address FROM langmem_items i "
+    f"SELECT {_ITEM}, v.vectors, v.token_bits, i.address, i.changed FROM langmem_items i "
     "LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = ?"
 )
 
@@ -42,6 +44,23 @@ class Row(NamedTuple):
     def found(self, score: float | None = None) -> SearchItem:
         created_at, updated_at = values.to_datetime(self.created_at), values.to_datetime(self.updated_at)
         return SearchItem(self.namespace, self.key, self.value, created_at, updated_at, score)
+
+
+class Hit(NamedTuple):
+    """An item with its vectors, of which it may have none."""
+
+    row: Row
+    vectors: NDArray[np.float32]
+    token_bits: bytes | None
+    address: bytes
+
+    def stored(self, keyword: float = 0.0) -> Stored:
+        row, vector = self.row, self.vectors[0] if len(self.vectors) else None
+        return Stored(row.namespace, row.key, row.value, vector, self.token_bits, keyword)
+
+
+Recent = Cache[tuple[int, ...], Hit]
+"""Hits by generation, id, change number and time of update, so that none can be stale."""
 
 
 class Scope(NamedTuple):
@@ -82,17 +101,37 @@ class Reader:
         query = f"SELECT {_ITEM}, i.address FROM langmem_items i WHERE i.address IN ({{}}){self._live}"
         return {raw[7]: to_row(wanted[raw[7]], raw) for raw in self.sql.rows_in(query, list(wanted))}
 
-    def with_vectors(self, column: str, wanted: Sequence[Any], generation: int) -> list[Any]:
-        """Raw rows by `id` or `address`: what `to_row` takes, then vectors, token bits and address."""
-        return self.sql.rows_in(f"{_WITH_VECTORS} WHERE i.{column} IN ({{}}){self._live}", wanted, generation)
+    def hits(
+        self,
+        column: Literal["id", "address"],
+        wanted: Sequence[Any],
+        layout: tuple[int, int],
+        name: Callable[[int, bytes], Namespace | None],
+        recent: Recent | None,
+    ) -> list[Hit]:
+        """The items that exist, in any order. `layout` is the vectors' generation and size.
 
-    def stored(self, wanted: dict[bytes, Address], generation: int, dims: int) -> list[Stored]:
-        rows = {raw[9]: raw for raw in self.with_vectors("address", list(wanted), generation)}
-        return [
-            Stored(namespace, key, values.load(raw[3]), np.frombuffer(raw[7], "<f4", dims) if raw[7] else None, raw[8])
-            for address, (namespace, key) in wanted.items()
-            if (raw := rows.get(address))
-        ]
+        `name` gives the namespace from its id and the item's address, or `None` to leave the item out. With `recent`,
+        SQL is asked only whether an item has changed, and values are shared between calls: do not hand them to users.
+        """
+        (generation, dims), found, by = layout, [], column
+        if recent:
+            query = f"SELECT i.id, i.changed, i.updated_at FROM langmem_items i WHERE i.{column} IN ({{}}){self._live}"
+            keys = [(generation, *row) for row in self.sql.rows_in(query, wanted)]
+            known = recent.get_many(keys)
+            found, by, wanted = list(known.values()), "id", [key[1] for key in keys if key not in known]
+        for raw in self.sql.rows_in(f"{_WITH_VECTORS} WHERE i.{by} IN ({{}}){self._live}", wanted, generation):
+            if namespace := name(raw[0], raw[9]):
+                vectors = np.frombuffer(raw[7] or b"", "<f4").reshape(-1, dims or 1)
+                found.append(hit := Hit(to_row(namespace, raw), vectors, raw[8], raw[9]))
+                if recent and raw[7] and len(raw[3]) + len(raw[7]) <= _LARGEST_RECENT:
+                    recent.put((generation, raw[1], raw[10], raw[5]), hit)
+        return found
+
+    def stored(self, wanted: dict[bytes, Address], layout: tuple[int, int], recent: Recent) -> list[Stored]:
+        hits = self.hits("address", list(wanted), layout, lambda _, address: wanted[address][0], recent)
+        by_address = {hit.address: hit for hit in hits}
+        return [by_address[address].stored() for address in wanted if address in by_address]
 
     def page(self, scope: Scope, filter: Filter, offset: int, limit: int, *, without: int | None = None) -> list[Row]:
         """Matches in order; with `without`, only those that have no vector of that generation.

@@ -6,6 +6,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -128,11 +129,15 @@ def _hit(space: Space, item: Stored, encoded: Encoded | None) -> Hit | None:
 
 def _record(item: Stored) -> Record | None:
     value, record = parsed.get(address := (item.namespace, item.key), (None, None))
-    if value != item.value and (record := from_item(item.namespace, item.key, item.value)):
+    if value is item.value or value == item.value:
+        return record
+    if item.value.get("metadata"):
+        # Callers may change their metadata in place, so it is never shared with the store's cache or with ours.
+        return from_item(item.namespace, item.key, deepcopy(item.value))
+    if record := from_item(item.namespace, item.key, item.value):
         if len(parsed) >= _MOST_PARSED:
             parsed.clear()
-        if not record.metadata:
-            parsed[address] = (dict(item.value), record)
+        parsed[address] = (dict(item.value) if item.vector is None else item.value, record)
     return record
 
 

@@ -268,3 +268,11 @@ def test_another_embedder_is_refused_until_reindexing(open_each, other):
     assert len(scored(new.search(NS, query="x", limit=200))) == 150
     with pytest.raises(SetupError, match=r"new-model.*old-model"):
         old.put(NS, "k", {"text": "x"})
+
+
+def test_ranked_and_fetched_items_follow_another_stores_writes(open_each):
+    one, other = open_each(), open_each()
+    for value in ({"text": "a fox", "n": 1}, {"text": "a fox", "n": 2}, {"text": "a fox den", "n": 2}, None):
+        other.batch([PutOp(NS, "k", value)])
+        for found in (one.rank("fox", None, [Pool([NS], 5)])[0], one.fetch([(NS, "k")])):
+            assert [item.value for item in found] == [value] * bool(value)
