@@ -17,6 +17,8 @@ E = TypeVar("E", bound=StrEnum)
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _LONGEST_ID = 256
+_MOST = 2**24
+"""A larger count means "all", and could overflow a store's integers."""
 
 
 class _Brief(reprlib.Repr):
@@ -61,6 +63,12 @@ def share(value: object, name: str) -> float:
     return float(value)
 
 
+def count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
+        raise InputError(f"{name} is {show(value)}. Pass a whole number, 0 or more.")
+    return min(int(value), _MOST)
+
+
 def moment(value: object, name: str) -> datetime:
     """An aware time. Its offset is kept, because "yesterday" depends on it."""
     if not isinstance(value, datetime):
@@ -80,15 +88,22 @@ def choice(value: object, options: type[E], name: str) -> E:
     return options(value)
 
 
+def several(values: object) -> Iterable[object]:
+    """One value stands for a list of one."""
+    return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def thread_ids(values: object) -> list[str]:
+    return [storable(identifier(value, "A thread id")) for value in several(values)]
+
+
 def choices(values: object, options: type[E], name: str) -> frozenset[E]:
     """One option or several."""
-    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return frozenset(choice(value, options, name) for value in several)
+    return frozenset(choice(value, options, name) for value in several(values))
 
 
 def tags(values: object) -> tuple[str, ...]:
-    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return tuple(dict.fromkeys(text(value, "A tag", _LONGEST_ID) for value in several))
+    return tuple(dict.fromkeys(text(value, "A tag", _LONGEST_ID) for value in several(values)))
 
 
 def metadata(value: object, limits: LimitSettings) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.store.base import BaseStore
-from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import inputs, llm
 from langmem_nodes.errors import InputError, SetupError
@@ -19,7 +18,7 @@ from langmem_nodes.settings import Settings
 from langmem_nodes.steps import Steps, awaited, blocking, threaded
 from langmem_nodes.tiers import embedding_cache
 from langmem_nodes.tiers.backend import Backend
-from langmem_nodes.tiers.owner import Owner, owners, tenant_root
+from langmem_nodes.tiers.owner import Owner, users
 from langmem_nodes.tiers.redis_link import check_installed
 from langmem_nodes.tiers.view import Services, View
 from langmem_nodes.turns import prompting
@@ -110,13 +109,7 @@ class Memory:
 
     def users(self, *, tenant: Id | None = None) -> list[str]:
         """The ids of the tenant's users who have anything stored, in order."""
-        backend, root = self._backend(), tenant_root(self._identity.tenant(tenant))
-        found = owners(backend, root)
-        if isinstance(backend.store, InMemoryStore):
-            # It goes on listing a namespace that has been emptied, or only read.
-            held = {item.namespace[: len(root) + 1] for item in backend.scan(root)}
-            found = [owner for owner in found if owner.root in held]
-        return sorted({owner.user for owner in found if owner.user is not None})
+        return users(self._backend(), self._identity.tenant(tenant))
 
     def prompt(
         self, state: Any, *, system: str | SystemMessage | None = None, agent: str | None = None, trim: bool = True
@@ -137,7 +130,7 @@ class Memory:
     def erase_tenant(self, id: Id, *, thread_ids: Iterable[str] = ()) -> EraseReport:
         """Erase every user of a tenant, as `MemoryScope.erase` does, and what they share. Check `.complete`."""
         tenant = inputs.identifier(id, "The tenant id")
-        return erasing.erase_tenant(self._services, self._backend(), tenant, erasing.thread_list(thread_ids))
+        return erasing.erase_tenant(self._services, self._backend(), tenant, inputs.thread_ids(thread_ids))
 
     def _maintain(
         self, *, dry_run: bool = False, progress: Callable[[int, int], object] | None = None

@@ -78,10 +78,6 @@ class Source:
     def to_json(self) -> dict[str, Any]:
         return _dump(self)
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "at": _time(data["at"])})
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
@@ -100,10 +96,6 @@ class Change:
 
     def to_json(self) -> dict[str, Any]:
         return _dump(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "at": _time(data["at"])})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -235,6 +227,14 @@ def _time(value: str) -> datetime:
     return time
 
 
+def _source(data: Mapping[str, Any]) -> Source:
+    return Source(**{**data, "at": _time(data["at"])})
+
+
+def _change(data: Mapping[str, Any]) -> Change:
+    return Change(**{**data, "at": _time(data["at"])})
+
+
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{value!r} is not text")
@@ -247,9 +247,9 @@ _READERS: dict[str, Any] = {
     "status": Status,
     "confidence": float,
     "importance": float,
-    "source": Source.from_json,
-    "repeats": lambda sources: tuple(map(Source.from_json, sources)),
-    "changes": lambda changes: tuple(map(Change.from_json, changes)),
+    "source": _source,
+    "repeats": lambda sources: tuple(map(_source, sources)),
+    "changes": lambda changes: tuple(map(_change, changes)),
     **dict.fromkeys(("created_at", "valid_from", "valid_until", "expires_at", "accessed_at"), _time),
     **dict.fromkeys(("tags", "supersedes", "disputes"), tuple),
     **dict.fromkeys(("metadata", "details"), dict),

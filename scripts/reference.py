@@ -11,7 +11,7 @@ from typing import Any
 
 from langmem_nodes.cli.parser import build
 from langmem_nodes.settings import Settings
-from langmem_nodes.settings.group import Group
+from langmem_nodes.settings.group import Group, groups_in
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- Everything below is written by scripts/reference.py. -->"
@@ -43,12 +43,12 @@ def _settings(group: type[Group], prefix: str) -> Iterator[str]:
     defaults = group().model_dump(mode="json")
     yield from ("", f"### `{prefix[:-1]}`" if prefix else "### Top level", "")
     yield from ("| Name | Default | Takes | Meaning |", "|---|---|---|---|")
-    for name in (name for name in group.model_fields if name not in group.groups()):
+    for name in (name for name in group.model_fields if name not in groups_in(group)):
         if name not in meanings:
             raise SystemExit(f"The setting {prefix}{name} has no docstring.")
         default = json.dumps(defaults[name], ensure_ascii=False).removesuffix(".0")
         yield _row(f"`{name}`", f"`{default}`", _takes(schemas[name]), meanings[name])
-    for name, inner in group.groups().items():
+    for name, inner in groups_in(group).items():
         yield from _settings(inner, f"{prefix}{name}.")
 
 

@@ -15,6 +15,7 @@ from langmem_nodes.settings import Settings, loading
 from langmem_nodes.store.embedder import Embedder
 from langmem_nodes.store.qdrant_store import QdrantStore
 from langmem_nodes.text import tokens
+from langmem_nodes.tiers.owner import ROOT
 from langmem_nodes.tiers.redis_link import RedisLink
 from langmem_nodes.tiers.view import Services
 
@@ -81,7 +82,7 @@ def _index(session: Session) -> Finding:
     if not session.app and not opening.recorded_embedder(session.location):
         return WARNING, "Nothing has been indexed yet. `reindex` indexes what is there."
     session.need_embedder()
-    store.search(("langmem_nodes",), query="check", limit=1, refresh_ttl=False)
+    store.search((ROOT,), query="check", limit=1, refresh_ttl=False)
     if outage := store.outage():
         return FAILED, f"{outage} Searches come from SQL meanwhile."
     return OK, "It answers" + (" from the Qdrant server." if session.options.qdrant else ".")

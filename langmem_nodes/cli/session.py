@@ -17,7 +17,7 @@ from langmem_nodes.scope import MemoryScope
 from langmem_nodes.settings import Settings
 from langmem_nodes.store.options import QdrantOptions
 from langmem_nodes.store.qdrant_store import QdrantStore
-from langmem_nodes.tiers.owner import ROOT, Owner, owners, tenant_root
+from langmem_nodes.tiers.owner import Owner, owners, tenant_owners
 from langmem_nodes.tiers.view import View
 
 if TYPE_CHECKING:
@@ -132,8 +132,8 @@ class Session:
 
     def owners(self, *, all_tenants: bool = False) -> list[Owner]:
         """Everyone in the tenant who has something stored, agents included."""
-        everyone = all_tenants and self.options.tenant is None
-        return owners(self.memory._backend(), (ROOT,) if everyone else tenant_root(self.options.tenant))
+        backend, tenant = self.memory._backend(), self.options.tenant
+        return owners(backend) if all_tenants and tenant is None else tenant_owners(backend, tenant)
 
     @property
     def named(self) -> Owner | None:

@@ -91,7 +91,7 @@ def threads(session: Session) -> None:
         return
     if session.typed.user:
         view = session.view(session.owner().without_agent())
-        joined = {item.value.get("thread_id") for item in view.backend.scan(view.owner.namespace(JOINED))}
+        joined = {value.get("thread_id") for value in view.own.values(JOINED).values()}
         found = [thread for thread in saver.list_threads() if thread.thread_id in joined][:limit]
     else:
         found = saver.list_threads(limit=limit)

@@ -9,8 +9,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from langmem_nodes import inputs
-from langmem_nodes.lessons.wording import says
+from langmem_nodes.lessons.cues import says
 from langmem_nodes.records import digest
+from langmem_nodes.saving.secrets import REDACTED
+from langmem_nodes.text.strings import shortened
 
 Clean = Callable[[str], str]
 
@@ -78,8 +80,7 @@ def attempt(call: Mapping[str, Any], result: str, went: str, clean: Clean, step:
 
 def short(text: str, clean: Clean) -> str:
     # Redacted before it is cut, as half a secret is not recognised.
-    line = " ".join(clean(text[:_READ_CHARS]).split())
-    return line if len(line) <= _KEPT_CHARS else line[: _KEPT_CHARS - 1] + "…"
+    return shortened(" ".join(clean(text[:_READ_CHARS]).split()), _KEPT_CHARS)
 
 
 def _results(messages: Sequence[BaseMessage], step: int) -> dict[str, ToolMessage]:
@@ -95,7 +96,7 @@ def _results(messages: Sequence[BaseMessage], step: int) -> dict[str, ToolMessag
 def _value(name: str, value: Any, clean: Clean) -> Any:
     written = f"{name}={_json(value)}"[:_READ_CHARS]
     if clean(written) != written:
-        return "[redacted]"
+        return REDACTED
     if isinstance(value, list | tuple):
         return [digest(written)]
     if isinstance(value, Mapping):

@@ -2,9 +2,9 @@
 
 import re
 
+from langmem_nodes.lessons.cues import cue, meaning, says
 from langmem_nodes.lessons.episode import Episode
 from langmem_nodes.lessons.form import Form, form_of
-from langmem_nodes.lessons.wording import cue, meaning, says
 from langmem_nodes.settings.lessons import LessonSettings
 from langmem_nodes.text.language import present
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 
+from langmem_nodes.lessons.cues import cue, meaning, opposites
 from langmem_nodes.lessons.form import clauses, statements
-from langmem_nodes.lessons.wording import cue, meaning, opposites
 from langmem_nodes.text.language import detect
 
 Terms = frozenset[str]

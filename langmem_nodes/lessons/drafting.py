@@ -10,7 +10,7 @@ from langmem_nodes import llm
 from langmem_nodes.lessons.compare import Stance
 from langmem_nodes.lessons.episode import Episode, Trigger, clamp
 from langmem_nodes.records import Record
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers.view import View
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.settings import Settings
 
 _FIELDS = ("situation", "action", "outcome", "lesson", "confidence", "trigger")

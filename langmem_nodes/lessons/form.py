@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from langmem_nodes.lessons.wording import cue
+from langmem_nodes.lessons.cues import cue
 from langmem_nodes.text.language import detect
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import stop_words

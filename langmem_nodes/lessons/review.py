@@ -12,7 +12,7 @@ from langmem_nodes.lessons.attempts import FAILED, Attempt, Clean, attempt, atte
 from langmem_nodes.lessons.episode import Episode
 from langmem_nodes.lessons.triggers import Exchange
 from langmem_nodes.records import digest
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.text.messages import role_of, turn_start
 from langmem_nodes.tiers import erasure
 from langmem_nodes.tiers.view import View

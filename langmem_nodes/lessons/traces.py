@@ -12,7 +12,7 @@ SECTION = "episodes"
 
 
 def taught(space: Space, key: str) -> bool:
-    return space.backend.get_one(space.owner.namespace(SECTION), f"taught-{key}") is not None
+    return space.value(SECTION, f"taught-{key}") is not None
 
 
 def mark_taught(draft: Draft, key: str, now: datetime) -> None:
@@ -21,7 +21,7 @@ def mark_taught(draft: Draft, key: str, now: datetime) -> None:
 
 def threads_with(space: Space, tools: Sequence[str]) -> list[str]:
     """Digests of the first threads in which this sequence of tools worked."""
-    value = space.backend.get_one(space.owner.namespace(SECTION), f"sequence-{digest(*tools)}") or {}
+    value = space.value(SECTION, f"sequence-{digest(*tools)}") or {}
     return list(value.get("threads", ()))
 
 
@@ -31,7 +31,7 @@ def note_threads(draft: Draft, tools: Sequence[str], threads: Sequence[str], now
 
 def raised(space: Space, thread_id: str | None) -> Attempt | None:
     """The thread's last call whose tool raised. Such a call leaves no error among the messages."""
-    value = space.backend.get_one(space.owner.namespace(SECTION), f"raised-{digest(thread_id)}")
+    value = space.value(SECTION, f"raised-{digest(thread_id)}")
     return Attempt(**value["attempt"]) if value and "attempt" in value else None
 
 
@@ -40,6 +40,5 @@ def note_raised(draft: Draft, thread_id: str | None, attempt: Attempt, now: date
 
 
 def older_than(space: Space, time: float) -> list[str]:
-    namespace = space.owner.namespace(SECTION)
-    items = (item for item in space.backend.scan(namespace) if tuple(item.namespace) == namespace)
-    return [item.key for item in items if isinstance(at := item.value.get("time"), int | float) and at < time]
+    stored = space.values(SECTION).items()
+    return [key for key, value in stored if isinstance(at := value.get("time"), int | float) and at < time]

@@ -6,9 +6,9 @@ from itertools import groupby
 
 from langmem_nodes.lessons import wordings
 from langmem_nodes.lessons.attempts import EMPTY, FAILED, WORKED, Attempt
+from langmem_nodes.lessons.cues import says
 from langmem_nodes.lessons.episode import Episode, Trigger
 from langmem_nodes.lessons.form import Form, form_of, statements
-from langmem_nodes.lessons.wording import says
 from langmem_nodes.text.language import detect
 from langmem_nodes.text.sentences import sentences
 

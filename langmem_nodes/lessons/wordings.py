@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from langmem_nodes.lessons.attempts import EMPTY, Attempt
-from langmem_nodes.lessons.wording import says
+from langmem_nodes.lessons.cues import says
+from langmem_nodes.text.strings import shortened
 
 _MOST_HINTS = 3
 _GIST_CHARS = 120
@@ -102,7 +103,7 @@ def _gist(failed: Attempt) -> str:
     # A tool's text is not to be trusted, and this goes into later prompts.
     gist = re.sub(r"\w{1,20}://\S+", "…", gist)
     gist = gist.replace('"', "'").replace("`", "'").strip(" .")
-    return gist if len(gist) <= _GIST_CHARS else gist[: _GIST_CHARS - 1] + "…"
+    return shortened(gist, _GIST_CHARS)
 
 
 def _word(value: str) -> re.Pattern[str]:

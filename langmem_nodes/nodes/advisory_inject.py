@@ -2,8 +2,6 @@
 
 from functools import partial
 
-from langmem_nodes import inputs
-from langmem_nodes.errors import SetupError
 from langmem_nodes.lessons.choose import Advised, choose
 from langmem_nodes.memory import Memory
 from langmem_nodes.nodes.node import Node, Update
@@ -11,7 +9,7 @@ from langmem_nodes.recall import deadline
 from langmem_nodes.tiers.owner import Owner
 from langmem_nodes.tiers.view import View
 from langmem_nodes.turns import scratch
-from langmem_nodes.turns.prompting import Query, question
+from langmem_nodes.turns.prompting import Query, check_query, question
 from langmem_nodes.turns.turn import Turn
 
 
@@ -27,8 +25,7 @@ def advisory_inject(
 
     `query` is a function of the state that says what the turn is about, for graphs with no chat.
     """
-    if query is not None and not callable(query):
-        raise SetupError(f'query is {inputs.show(query)}. Pass a function of the state: lambda state: state["task"].')
+    check_query(query)
     body, name = partial(_advise, query=query), name or "advisory_inject"
     node = Node(memory, body, name=name, key="memory_lessons", agent=agent, messages_key=messages_key, starts=True)
     memory._services.part(Advised).agents.add(node.agent)

@@ -5,13 +5,14 @@ from typing import Any
 
 from langmem_nodes.errors import RunError
 from langmem_nodes.memory import Memory
-from langmem_nodes.nodes.extract_candidates import LISTED, WAITING, extracted
-from langmem_nodes.nodes.node import Node, Update
+from langmem_nodes.nodes.extract_candidates import LISTED, extracted
+from langmem_nodes.nodes.node import WAITING, Node, Update
 from langmem_nodes.records import Action
 from langmem_nodes.saving import routing
 from langmem_nodes.saving.pipeline import Saved
 from langmem_nodes.steps import Steps
 from langmem_nodes.text.messages import tool_calls_open
+from langmem_nodes.text.strings import shortened
 from langmem_nodes.turns.held import Held, to_save
 from langmem_nodes.turns.turn import Turn
 from langmem_nodes.upkeep import notes
@@ -58,9 +59,5 @@ def _report(saved: Saved) -> dict[str, Any]:
         "error": failed and failed[0].reason,
         "usage": saved.usage.calls and saved.usage.to_json(),
     }
-    short = [{name: _shortened(value) for name, value in receipt.to_json().items()} for receipt in listed]
+    short = [{name: shortened(value, _LONGEST_TEXT) for name, value in receipt.to_json().items()} for receipt in listed]
     return {"logged": saved.logged, "receipts": short} | {name: value for name, value in extra.items() if value}
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"

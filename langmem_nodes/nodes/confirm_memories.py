@@ -13,11 +13,11 @@ from langmem_nodes.saving import review
 from langmem_nodes.saving.answers import FORMS, Decision, decisions
 from langmem_nodes.scope import MemoryScope
 from langmem_nodes.tiers import erasure
+from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.view import View
 from langmem_nodes.turns.turn import Turn
 
 _KEY = "memory_confirmed"
-_ASKED = "asked"
 _DONE = {"approve": "approved", "reject": "rejected", "edit": "edited"}
 
 
@@ -54,17 +54,17 @@ def _confirm(turn: Turn) -> Update:
         view, chosen, for_all=len({decision.action for decision in chosen}) == 1 and not _names(answer, ids)
     )
     with view.own.edit() as draft:
-        draft.set_value(_ASKED, key, None)
+        draft.set_value(Section.ASKED, key, None)
     return {_KEY: {"decided": decided}}
 
 
 def _asked(view: View, key: str, task: object, ids: list[str]) -> list[str]:
     """The node runs again on resume. "Approve" must then mean what was shown, and not what has been saved since."""
     with erasure.edit(view, erasure.epoch(view)) as draft:
-        asked = draft.value(_ASKED, key)
+        asked = draft.value(Section.ASKED, key)
         if not asked or asked["task"] != task:
             asked = {"task": task, "ids": ids[: view.settings.saving.confirm_items]}
-            draft.set_value(_ASKED, key, asked)
+            draft.set_value(Section.ASKED, key, asked)
     return list(asked["ids"])
 
 
@@ -93,6 +93,9 @@ def _apply(view: View, chosen: Sequence[Decision], *, for_all: bool) -> list[dic
             scope.reject(id)
         else:
             record = scope.edit(id, text) if action == "edit" else record
-            scope.resolve([id, *kept.intersection(record.disputes)]) if record.disputes else scope.approve(id)
+            if record.disputes:
+                scope.resolve([id, *kept.intersection(record.disputes)])
+            else:
+                scope.approve(id)
         done.append({"id": id, "action": _DONE[action]})
     return done

@@ -2,11 +2,9 @@
 
 from functools import partial
 
-from langmem_nodes import inputs
-from langmem_nodes.errors import SetupError
 from langmem_nodes.memory import Memory
 from langmem_nodes.nodes.node import Node, Update
-from langmem_nodes.turns.prompting import Query, fitted, recall
+from langmem_nodes.turns.prompting import Query, check_query, fitted, recall
 from langmem_nodes.turns.turn import Turn
 
 
@@ -22,8 +20,7 @@ def context_assemble(
 
     `query` is a function of the state that says what to recall, for graphs with no chat.
     """
-    if query is not None and not callable(query):
-        raise SetupError(f'query is {inputs.show(query)}. Pass a function of the state: lambda state: state["task"].')
+    check_query(query)
     body, name = partial(assemble, query=query), name or "context_assemble"
     node = Node(memory, body, name=name, key="memory_context", agent=agent, messages_key=messages_key, starts=True)
     memory._recall_nodes.setdefault(node.agent, {})[messages_key] = query

@@ -5,12 +5,13 @@ from typing import Any
 
 from langmem_nodes.llm import Usage
 from langmem_nodes.memory import Memory
-from langmem_nodes.nodes.node import Node, Update
+from langmem_nodes.nodes.node import WAITING, Node, Update
 from langmem_nodes.records import Action, Receipt
 from langmem_nodes.saving import custom
-from langmem_nodes.saving.candidates import Candidate
-from langmem_nodes.saving.conversation import Batch, clean
+from langmem_nodes.saving.candidates import dump_candidate, load_candidate
+from langmem_nodes.saving.conversation import Batch
 from langmem_nodes.saving.extraction import Extraction, extract
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.steps import Steps
 from langmem_nodes.text.messages import tool_calls_open
 from langmem_nodes.turns import scratch
@@ -19,7 +20,6 @@ from langmem_nodes.turns.identity import field
 from langmem_nodes.turns.turn import Turn
 
 KEY = "memory_candidates"
-WAITING = "A tool call has no result yet."
 LISTED = 20
 """The most candidates or receipts in a report, which is checkpointed every turn."""
 
@@ -42,7 +42,7 @@ def extracted(turn: Turn, batch: Batch) -> Extraction | None:
         return found
     try:
         # A client can set the state, so a report is checked like any extractor's output.
-        candidates = [custom.valid(Candidate.from_json(data), settings) for data in report["candidates"]]
+        candidates = [custom.valid(load_candidate(data), settings) for data in report["candidates"]]
         skipped = [(clean(s["reason"], settings), clean(s["text"], settings)) for s in report.get("skipped", ())]
         return Extraction(
             candidates=candidates,
@@ -75,7 +75,7 @@ def _read(turn: Turn) -> Steps[dict[str, Any]]:
 
 
 def _report(batches: Sequence[Batch], found: Sequence[Extraction]) -> dict[str, Any]:
-    candidates = [candidate.to_json() for each in found for candidate in each.candidates]
+    candidates = [dump_candidate(candidate) for each in found for candidate in each.candidates]
     listed = candidates[:LISTED]
     while len(str(listed)) > _LONGEST_REPORT:
         listed.pop()

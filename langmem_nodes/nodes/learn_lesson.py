@@ -10,7 +10,7 @@ from langmem_nodes.errors import SetupError
 from langmem_nodes.lessons import learning, review
 from langmem_nodes.lessons.episode import Episode, given
 from langmem_nodes.memory import Memory
-from langmem_nodes.nodes.node import Node, Update
+from langmem_nodes.nodes.node import WAITING, Node, Update
 from langmem_nodes.records import digest
 from langmem_nodes.steps import Steps
 from langmem_nodes.text.messages import tool_calls_open
@@ -41,7 +41,7 @@ def learn_lesson(
     return Node(memory, body, name=name, key=_KEY, agent=agent, messages_key=messages_key, failed=_nothing_learned)
 
 
-def _nothing_learned(turn: Turn, why: str) -> Update:
+def _nothing_learned(_turn: Turn, _why: str) -> Update:
     return {"receipts": []}
 
 
@@ -52,7 +52,7 @@ def learn(
     if raised:
         review.note_raised(turn.view, turn.thread_id, *raised)
     elif not episode and tool_calls_open(turn.messages):
-        return {_KEY: {"receipts": [], "waiting": "A tool call has no result yet."}}
+        return {_KEY: {"receipts": [], "waiting": WAITING}}
     found = _handed(turn, episode) if episode else review.episodes(turn.view, turn.own_messages, turn.thread_id)
     receipts = []
     for one in found:

@@ -10,11 +10,12 @@ from langmem_nodes.memory import Memory
 from langmem_nodes.nodes import managing
 from langmem_nodes.nodes.managing import Dialogue, Outcome, brief, line
 from langmem_nodes.nodes.node import Node, Update
-from langmem_nodes.records import Action, Kind, Record, Source, Status
+from langmem_nodes.records import Action, Kind, Receipt, Record, Source, Status
 from langmem_nodes.saving import gate, pipeline
-from langmem_nodes.saving.candidates import Candidate, Said
-from langmem_nodes.saving.conversation import clean, unsaved
+from langmem_nodes.saving.candidates import PLAINLY_STATED, Candidate, Said
+from langmem_nodes.saving.conversation import unsaved
 from langmem_nodes.saving.rules.extract import extract
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.steps import Steps
 from langmem_nodes.text.messages import role_of, turn_start
 from langmem_nodes.tiers import log
@@ -144,20 +145,21 @@ def _save(turn: Turn, about: str) -> Steps[Outcome]:
     found = [candidate for candidate in extract(read) if candidate.explicit or about in (candidate.quote or "")]
     if not found:
         kind = next((c.kind for c in extract(replace(read, text=about)) if c.kind is not Kind.THOUGHT), Kind.FACT)
-        found = [Candidate(text=about, kind=kind, quote=about, confidence=managing.STATED)]
+        found = [Candidate(text=about, kind=kind, quote=about, confidence=PLAINLY_STATED)]
     receipts = []
     for candidate in found:
         where = {"thread_id": turn.thread_id, "message_id": message.id, "agent": view.owner.agent}
         source = Source(at=view.now(), role="user", speaker=read.speaker, quote=candidate.quote, **where)
         record = gate.to_record(replace(candidate, explicit=True), replace(source, log_id=read.id or None), view.owner)
         receipts.append((yield from pipeline.save_record(view, record)))
-    replies = (
-        f"Saved {line(receipt.record)}.{f' {receipt.reason}' * (receipt.action is not Action.SAVED)}"
-        if receipt.record
-        else f"Not saved. {receipt.reason}"
-        for receipt in receipts
-    )
-    return {"receipts": [receipt.to_json() for receipt in receipts], "reply": "\n".join(replies)}
+    return {"receipts": [receipt.to_json() for receipt in receipts], "reply": "\n".join(map(_told, receipts))}
+
+
+def _told(receipt: Receipt) -> str:
+    if not receipt.record:
+        return f"Not saved. {receipt.reason}"
+    saved = f"Saved {line(receipt.record)}."
+    return saved if receipt.action is Action.SAVED else f"{saved} {receipt.reason}"
 
 
 def _aggregate(turn: Turn, request: Request, writer: wording.Writer) -> Steps[Outcome]:

@@ -12,7 +12,9 @@ from langmem_nodes.records import Kind, Record, Status, digest
 from langmem_nodes.saving.marks import roots
 from langmem_nodes.scope import MemoryScope
 from langmem_nodes.text.messages import turn_start
+from langmem_nodes.text.strings import shortened
 from langmem_nodes.tiers import erasure
+from langmem_nodes.tiers.owner import Section
 from langmem_nodes.turns.turn import Turn
 from langmem_nodes.upkeep import forgetting, requests, restoring
 from langmem_nodes.upkeep.finding import Wish, find, matching
@@ -22,10 +24,7 @@ Outcome = dict[str, Any]
 
 FORGETTABLE = (Status.ACTIVE, Status.PENDING, Status.ARCHIVED, Status.SUPERSEDED)
 
-STATED = 0.95
-"""The confidence of what is saved on request: that of the rules, so that either can replace the other's records."""
 
-_ASKED = "asked"
 _SHOWN_CHARS = 300
 _UNLISTED = frozenset({Kind.LESSON, Kind.MESSAGE, Kind.KNOWLEDGE})
 _TICK = timedelta(microseconds=1)
@@ -43,8 +42,7 @@ def brief(record: Record) -> dict[str, str]:
 
 def line(record: Record) -> str:
     """One line, with the id by which it is hidden from later prompts if the record is forgotten."""
-    text = " ".join(record.text.split())
-    text = text if len(text) <= _SHOWN_CHARS else f"{text[: _SHOWN_CHARS - 1]}…"
+    text = shortened(" ".join(record.text.split()), _SHOWN_CHARS)
     notes = [str(record.kind), brief(record)["date"], *(["disputed"] if record.disputes else [])]
     notes += [] if record.status in (Status.ACTIVE, Status.FORGOTTEN) else [str(record.status)]
     notes += ["said by the assistant"] if record.source.role == "assistant" and not record.known else []
@@ -94,7 +92,7 @@ class Dialogue:
         self._turn, self._view = turn, turn.view
         self._key = digest("manage", turn.thread_id, turn.agent)
         self._task = digest(turn.run and turn.run.configurable.get("checkpoint_ns"), call)
-        kept = self._view.backend.get_one(self._view.owner.namespace(_ASKED), self._key)
+        kept = self._view.own.value(Section.ASKED, self._key)
         self._kept = kept if kept and kept["task"] == self._task else None
 
     @property
@@ -183,7 +181,7 @@ class Dialogue:
         if value and not (self._turn.run and self._turn.run.resumable):
             raise SetupError("Memory pauses the graph to ask the person, which needs compile(checkpointer=...).")
         with erasure.edit(self._view, erasure.epoch(self._view)) as draft:
-            draft.set_value(_ASKED, self._key, value)
+            draft.set_value(Section.ASKED, self._key, value)
         self._kept = value
 
     def _done(self, ids: Sequence[str], reply: str) -> Outcome:

@@ -11,7 +11,7 @@ from langmem_nodes import inputs
 from langmem_nodes.errors import RunError, SetupError, TooLargeError
 from langmem_nodes.memory import Memory
 from langmem_nodes.recall.deadline import LateError
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean_error
 from langmem_nodes.steps import Steps, arun, run
 from langmem_nodes.turns import scratch
 from langmem_nodes.turns.turn import Turn
@@ -23,7 +23,8 @@ Update = dict[str, Any]
 """A report for each state key."""
 Body = Callable[[Turn], Update | Steps[Update]]
 
-_LONGEST_ERROR = 400
+
+WAITING = "A tool call has no result yet."
 
 
 class Node(Runnable[Any, dict[str, Any]]):
@@ -73,7 +74,7 @@ class Node(Runnable[Any, dict[str, Any]]):
         except (RunError, TooLargeError) as error:
             if self._memory.settings.strict:
                 raise
-            why = clean(str(error), self._memory.settings)[:_LONGEST_ERROR]
+            why = clean_error(error, self._memory.settings)
             logger.warning("%s failed, and the turn goes on: %s", self.name, why)
             update = {self._key: (self._failed(turn, why) if self._failed else {}) | {"error": why}}
         return {key: {self.agent or "default": report} for key, report in update.items()}

@@ -16,6 +16,7 @@ from langmem_nodes.memory import Memory
 from langmem_nodes.nodes import managing
 from langmem_nodes.nodes.managing import Dialogue, line, scope_of
 from langmem_nodes.records import Receipt, Record, Status, kind_of
+from langmem_nodes.saving.candidates import PLAINLY_STATED
 from langmem_nodes.steps import Steps, arun, run
 from langmem_nodes.turns.turn import Turn
 from langmem_nodes.turns.waiting import in_time
@@ -106,7 +107,7 @@ def _add(turn: Turn, _call: str, *, text: str, kind: str = "fact", importance: f
     scope = scope_of(turn)
     if kind == "note":
         return _told((yield from scope._note(text, importance=importance)))
-    return _told((yield from scope._remember(text, kind=kind, importance=importance, confidence=managing.STATED)))
+    return _told((yield from scope._remember(text, kind=kind, importance=importance, confidence=PLAINLY_STATED)))
 
 
 def _retrieve(turn: Turn, _call: str, *, query: str, limit: int = 5) -> str:

@@ -14,8 +14,9 @@ from langmem_nodes.errors import InputError
 from langmem_nodes.llm import quoted
 from langmem_nodes.records import PRIORITIES, Action, Kind, Receipt
 from langmem_nodes.saving.candidates import PLAINLY_STATED, Candidate, Said
-from langmem_nodes.saving.conversation import Batch, clean, clean_json
+from langmem_nodes.saving.conversation import Batch
 from langmem_nodes.saving.gate import UNSUPPORTED, date_in
+from langmem_nodes.saving.secrets import clean, clean_json
 from langmem_nodes.saving.support import find_support
 from langmem_nodes.settings import Settings
 

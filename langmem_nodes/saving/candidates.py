@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 from langmem_nodes.records import Kind
 
@@ -26,13 +26,6 @@ class Said:
     """The message's `name`. Two named speakers are two people."""
     message_id: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None} | {"at": self.at.isoformat()}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "at": datetime.fromisoformat(data["at"])})
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Candidate:
@@ -53,17 +46,6 @@ class Candidate:
     topic: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
 
-    def to_json(self) -> dict[str, Any]:
-        data = asdict(self) | {"kind": str(self.kind), "valid_from": self.valid_from and self.valid_from.isoformat()}
-        implied = {"quote": self.text, "importance": 0.5, "explicit": False, "details": {}}
-        return {name: value for name, value in data.items() if value is not None and value != implied.get(name)}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        time = data.get("valid_from")
-        read = {"kind": Kind(data["kind"]), "valid_from": time and datetime.fromisoformat(time)}
-        return cls(**{"quote": data["text"], **data, **read})
-
 
 class Relation(StrEnum):
     """How a later statement stands to an earlier one."""
@@ -75,3 +57,25 @@ class Relation(StrEnum):
     """Both cannot be true, and no change is stated."""
     COMPATIBLE = "compatible"
     """Both can be true, or it is unclear."""
+
+
+def dump_said(said: Said) -> dict[str, Any]:
+    return {name: value for name, value in asdict(said).items() if value is not None} | {"at": said.at.isoformat()}
+
+
+def load_said(data: Mapping[str, Any]) -> Said:
+    return Said(**{**data, "at": datetime.fromisoformat(data["at"])})
+
+
+def dump_candidate(candidate: Candidate) -> dict[str, Any]:
+    """Without what `load_candidate` can fill in, since reports are checkpointed."""
+    time = candidate.valid_from
+    data = asdict(candidate) | {"kind": str(candidate.kind), "valid_from": time and time.isoformat()}
+    implied = {"quote": candidate.text, "importance": 0.5, "explicit": False, "details": {}}
+    return {name: value for name, value in data.items() if value is not None and value != implied.get(name)}
+
+
+def load_candidate(data: Mapping[str, Any]) -> Candidate:
+    time = data.get("valid_from")
+    read = {"kind": Kind(data["kind"]), "valid_from": time and datetime.fromisoformat(time)}
+    return Candidate(**{"quote": data["text"], **data, **read})

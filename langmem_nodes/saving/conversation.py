@@ -12,8 +12,7 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes import inputs
 from langmem_nodes.records import Action, Kind, Receipt, Record, Status, digest, record_id
 from langmem_nodes.saving.candidates import Said
-from langmem_nodes.saving.secrets import redact
-from langmem_nodes.settings import Settings
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.text.messages import role_of
 from langmem_nodes.tiers import erasure, log
 from langmem_nodes.tiers.space import Draft, Space
@@ -52,19 +51,6 @@ class Batch:
         for said in self.said if self.stateless else ():
             if said.role == "user":
                 draft.set_value(_HEARD, digest(self.thread_id, said.text), {"at": said.at.isoformat()})
-
-
-def clean(text: str, settings: Settings) -> str:
-    """Text as it may be stored."""
-    return redact(inputs.storable(text)) if settings.saving.redact else inputs.storable(text)
-
-
-def clean_json(value: Any, settings: Settings) -> Any:
-    if isinstance(value, dict):
-        return {key: clean_json(item, settings) for key, item in value.items()}
-    if isinstance(value, list):
-        return [clean_json(item, settings) for item in value]
-    return clean(value, settings) if isinstance(value, str) else value
 
 
 def unsaved(
@@ -135,13 +121,12 @@ class _Entry:
 
 def _recognised(view: View, thread_id: str | None, entries: Sequence[_Entry]) -> list[_Entry]:
     """The entries, with each turn before the last marked as saved if its user message has been heard."""
-    namespace = view.owner.namespace(_HEARD)
     turns = [n for n, entry in enumerate(entries) if entry.said.role == "user"]
-    addresses = [(namespace, digest(thread_id, entries[n].said.text)) for n in turns[:-1]]
-    heard, marked = view.backend.get(addresses) if addresses else {}, list(entries)
+    keys = [digest(thread_id, entries[n].said.text) for n in turns[:-1]]
+    heard, marked = view.own.values(_HEARD, keys), list(entries)
     # What stands before the first user message, such as a greeting, was saved with it.
-    for address, start, end in zip(addresses, [0, *turns[1:]], turns[1:], strict=False):
-        if address in heard:
+    for key, start, end in zip(keys, [0, *turns[1:]], turns[1:], strict=False):
+        if key in heard:
             marked[start:end] = (replace(entry, saved=True) for entry in entries[start:end])
     return marked
 

@@ -13,7 +13,8 @@ from langmem_nodes.errors import InputError, ModelError, SetupError
 from langmem_nodes.llm.calling import limited
 from langmem_nodes.records import Kind
 from langmem_nodes.saving.candidates import Candidate
-from langmem_nodes.saving.conversation import Batch, clean, clean_json
+from langmem_nodes.saving.conversation import Batch
+from langmem_nodes.saving.secrets import clean, clean_json
 from langmem_nodes.saving.support import find_support
 from langmem_nodes.settings import Settings
 from langmem_nodes.steps import Steps

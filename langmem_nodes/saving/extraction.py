@@ -9,10 +9,11 @@ from langmem_nodes.errors import ModelError, SetupError
 from langmem_nodes.records import KNOWN_KINDS, Kind, Receipt
 from langmem_nodes.saving import by_model, custom
 from langmem_nodes.saving.candidates import Candidate
-from langmem_nodes.saving.conversation import Batch, clean
+from langmem_nodes.saving.conversation import Batch
 from langmem_nodes.saving.health import ModelHealth
 from langmem_nodes.saving.rules.extract import extract as extract_by_rules
 from langmem_nodes.saving.rules.replies import is_small_talk
+from langmem_nodes.saving.secrets import clean_error
 from langmem_nodes.saving.support import overlap, shared
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers.view import Services, View
@@ -69,7 +70,7 @@ def extract(view: View, batch: Batch, *, queued: bool = False) -> Steps[Extracti
         down = not bad_answer or bool(settings.saving.instructions)
         if down and settings.strict and not queued:
             raise
-        note = clean(str(error), settings)[:400]
+        note = clean_error(error, settings)
         logger.log(logging.DEBUG if note == RESTING else logging.WARNING, "Extraction: %s", note)
         return Extraction(candidates=ruled, note=note, down=down, usage=getattr(error, "usage", spent))
 

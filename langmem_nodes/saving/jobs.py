@@ -14,19 +14,18 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from langmem_nodes.saving.candidates import Said
+from langmem_nodes.saving.candidates import Said, dump_said, load_said
 from langmem_nodes.saving.conversation import Batch
+from langmem_nodes.saving.extraction import has_reader
 from langmem_nodes.settings.saving import QueueSettings
-from langmem_nodes.store.extras import Address
+from langmem_nodes.tiers import queue
 from langmem_nodes.tiers.backend import Backend
-from langmem_nodes.tiers.owner import Owner, system_namespace
+from langmem_nodes.tiers.owner import Owner, Section
 from langmem_nodes.tiers.space import Draft, Space
 from langmem_nodes.tiers.view import View
 
 logger = logging.getLogger(__name__)
 
-SECTION = "queue"
-ENTRIES = system_namespace("queue")
 
 _LONGEST_WAIT = 3600
 
@@ -80,8 +79,9 @@ class Entry:
 
 
 def job_for(view: View, batch: Batch) -> Job:
-    for_reader = view.services.model is not None or view.services.extractor is not None
-    return Job(thread_id=batch.thread_id, said=batch.said, previous=batch.previous, for_reader=for_reader)
+    return Job(
+        thread_id=batch.thread_id, said=batch.said, previous=batch.previous, for_reader=has_reader(view.services)
+    )
 
 
 def put(draft: Draft, *jobs: Job) -> None:
@@ -90,28 +90,28 @@ def put(draft: Draft, *jobs: Job) -> None:
     last = before.last if before else 0
     for job in jobs:
         number = int(job.key or max(time.time_ns() // 1000, last + 1))
-        draft.set_value(SECTION, f"{number:020d}", _dump(job))
+        draft.set_value(Section.QUEUE, f"{number:020d}", _dump(job))
         last = max(last, number)
     if now := _entry_for(draft.space.owner, jobs, last):
         if before:
             now = replace(now, due=min(now.due, before.due), owed=now.owed and before.owed, lease=before.lease)
-        _put_entry(draft, now)
+        queue.put(draft, asdict(now))
 
 
 def listed(space: Space) -> list[Job]:
     """An owner's jobs in order, failed ones too."""
-    namespace, found = space.owner.namespace(SECTION), []
-    for item in space.backend.scan(namespace):
+    found = []
+    for key, value in space.values(Section.QUEUE).items():
         try:
-            found.append(_load(item.key, item.value))
+            found.append(_load(key, value))
         except (KeyError, TypeError, ValueError):
-            logger.warning("Skipped the item %r in %r: it is not a queued save.", item.key, namespace)
+            logger.warning("Skipped the item %r of %r: it is not a queued save.", key, space.owner.path)
     return sorted(found, key=lambda job: job.key)
 
 
 def stats(view: View) -> dict[str, Any]:
     """Of the scope's own saves: how many wait, how many of those have failed before, and how many were given up."""
-    jobs = [job for space in view.spaces if space.owner.user == view.owner.user for job in listed(space)]
+    jobs = [job for space in view.own_spaces for job in listed(space)]
     waiting = [job for job in jobs if job.due is not None]
     return {
         "depth": len(waiting),
@@ -122,11 +122,11 @@ def stats(view: View) -> dict[str, Any]:
 
 
 def entry(backend: Backend, owner: Owner) -> Entry | None:
-    return _read_entry(backend.get_one(*_address(owner)))
+    return _read_entry(queue.get(backend, owner))
 
 
 def entries(backend: Backend) -> list[Entry]:
-    found = (_read_entry(item.value) for item in backend.scan(ENTRIES))
+    found = map(_read_entry, queue.scan(backend))
     return sorted(filter(None, found), key=lambda entry: (entry.owed, entry.due, entry.last))
 
 
@@ -137,7 +137,7 @@ def lease(space: Space, token: str, seconds: float) -> bool:
         if not now or (now.leased and now.lease["token"] != token):
             return False
         terms = {"token": token, "host": _host(), "pid": os.getpid(), "until": time.time() + seconds}
-        _put_entry(draft, replace(now, lease=terms))
+        queue.put(draft, asdict(replace(now, lease=terms)))
         return True
 
 
@@ -148,25 +148,17 @@ def release(space: Space, token: str) -> None:
         if not now or now.lease.get("token") != token:
             return
         left = _entry_for(space.owner, listed(space), now.last)
-        draft.set_item(_address(space.owner), asdict(left) if left else None)
+        queue.put(draft, asdict(left) if left else None)
     # On a store with no lock across processes, another process may have added a job just now.
     if not left and not space.backend.extras and (left := _entry_for(space.owner, listed(space), now.last)):
         with space.edit() as draft:
-            _put_entry(draft, left)
+            queue.put(draft, asdict(left))
 
 
 def _entry_for(owner: Owner, jobs: Sequence[Job], last: int) -> Entry | None:
     dues = [job.due for job in jobs if job.due is not None]
     owed = all(job.saved is not None for job in jobs if job.due is not None)
     return Entry(owner=owner, due=min(dues), owed=owed, last=last) if dues else None
-
-
-def _address(owner: Owner) -> Address:
-    return ENTRIES, owner.key
-
-
-def _put_entry(draft: Draft, entry: Entry) -> None:
-    draft.set_item(_address(entry.owner), asdict(entry))
 
 
 def _read_entry(value: dict[str, Any] | None) -> Entry | None:
@@ -179,12 +171,15 @@ def _read_entry(value: dict[str, Any] | None) -> Entry | None:
 
 def _dump(job: Job) -> dict[str, Any]:
     fields = {name: getattr(job, name) for name in job.__dataclass_fields__ if name != "key"}
-    return fields | {"said": [said.to_json() for said in job.said], "previous": job.previous and job.previous.to_json()}
+    return fields | {
+        "said": [dump_said(said) for said in job.said],
+        "previous": job.previous and dump_said(job.previous),
+    }
 
 
 def _load(key: str, value: dict[str, Any]) -> Job:
-    said, previous = [Said.from_json(said) for said in value["said"]], value["previous"]
-    read: dict[str, Any] = {"key": f"{int(key):020d}", "said": said, "previous": previous and Said.from_json(previous)}
+    said, previous = [load_said(said) for said in value["said"]], value["previous"]
+    read: dict[str, Any] = {"key": f"{int(key):020d}", "said": said, "previous": previous and load_said(previous)}
     return Job(**value | read)
 
 

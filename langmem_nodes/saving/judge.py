@@ -16,10 +16,10 @@ from langmem_nodes import llm
 from langmem_nodes.errors import ModelError
 from langmem_nodes.records import Record, Status
 from langmem_nodes.saving.candidates import Relation
-from langmem_nodes.saving.conversation import clean
 from langmem_nodes.saving.health import ModelHealth
 from langmem_nodes.saving.reconcile import comparable
 from langmem_nodes.saving.rules.relate import differences, relate, slot_of
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.saving.write import nominate
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers.view import View

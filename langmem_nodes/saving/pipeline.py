@@ -16,6 +16,7 @@ from langmem_nodes.saving.support import overlap, shared
 from langmem_nodes.saving.write import final, write
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers import caps, erasure, log
+from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.space import Draft, indexed_text
 from langmem_nodes.tiers.view import View
 
@@ -63,7 +64,7 @@ def save(view: View, batch: Batch, found: Extraction, job: Job | None = None) ->
         if queued := unread and len(saved) < len(batch.said):
             jobs.put(draft, _owed(view, job or jobs.job_for(view, batch), found, receipts))
         elif job:
-            draft.set_value(jobs.SECTION, job.key, None)
+            draft.set_value(Section.QUEUE, job.key, None)
     receipts = [*batch.refused, *receipts, *found.skipped, *_trouble(found, receipts)]
     return Saved(receipts, len(passages) - len(saved), judged.usage, queued)
 
@@ -162,7 +163,7 @@ def _embed_early(view: View, records: Sequence[Record]) -> None:
 
 
 def _is_still_queued(draft: Draft, job: Job) -> bool:
-    stored = draft.value(jobs.SECTION, job.key)
+    stored = draft.value(Section.QUEUE, job.key)
     return stored is not None and (stored["saved"] is None) == (job.saved is None)
 
 

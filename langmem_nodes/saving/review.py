@@ -7,6 +7,7 @@ from datetime import datetime
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Source, Status, record_id
 from langmem_nodes.saving.candidates import Relation
+from langmem_nodes.saving.marks import EDITED
 from langmem_nodes.saving.reconcile import can_conflict, disputed, noted, supersede
 from langmem_nodes.saving.rules.relate import relate, slot_of
 from langmem_nodes.saving.write import nominate, settle
@@ -20,7 +21,7 @@ _STATEMENTS = KNOWN_KINDS | {Kind.INSIGHT, Kind.TASK, Kind.EVENT, Kind.THOUGHT}
 def waiting(view: View) -> list[Record]:
     """The user's disputed records and pending thoughts, the latest first. What the tenant shares is not theirs."""
     found: list[Record] = []
-    for space in (space for space in view.spaces if space.owner.user == view.owner.user):
+    for space in view.own_spaces:
         found += space.scan(Section.BACKGROUND, {"status": str(Status.PENDING)})
         for section in (Section.KNOWN, Section.BACKGROUND):
             found += space.scan(section, {"disputed": True})
@@ -39,7 +40,7 @@ def edit(view: View, draft: Draft, record: Record, text: str) -> None:
         details = {name: value for name, value in old.details.items() if name not in ("marked", "summaries")}
         past = replace(old, id=id, valid_from=None, disputes=(), changes=(), supersedes=(), details=details)
         # It was wrong all along, so it never held.
-        past, record = supersede(past, record, old.created_at, now, "It was edited.")
+        past, record = supersede(past, record, old.created_at, now, EDITED)
         if record.kind is not Kind.EVENT:
             record = replace(record, slot=slot_of(text))
         draft.put(past, record)

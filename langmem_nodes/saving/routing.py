@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from langmem_nodes.errors import RunError
 from langmem_nodes.records import Action, Receipt
 from langmem_nodes.saving import jobs, pipeline, worker
-from langmem_nodes.saving.conversation import Batch, clean
+from langmem_nodes.saving.conversation import Batch
 from langmem_nodes.saving.extraction import Extraction, extract
 from langmem_nodes.saving.health import ModelHealth
 from langmem_nodes.saving.pipeline import Saved
+from langmem_nodes.saving.secrets import clean_error
 from langmem_nodes.settings import Settings
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers.erasure import ErasedError
@@ -61,7 +62,7 @@ def save_all(
 
 
 def failure(error: Exception, settings: Settings) -> Receipt:
-    why = clean(str(error), settings)[:400]
+    why = clean_error(error, settings)
     logger.warning("A save failed, and will be tried again: %s", why)
     return Receipt(Action.FAILED, None, f"The save failed, and will be tried again: {why}")
 

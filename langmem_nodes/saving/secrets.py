@@ -2,8 +2,12 @@
 
 import re
 from functools import cache
+from typing import Any
 
+from langmem_nodes import inputs
+from langmem_nodes.settings import Settings
 from langmem_nodes.text.language import cues, pattern, present
+from langmem_nodes.text.strings import map_strings
 from langmem_nodes.text.terms import stop_words
 
 REDACTED = "[redacted]"
@@ -51,8 +55,23 @@ _PHRASE = re.compile(r"[^\W\d_]+(?: [^\W_]+){0,11}")
 _PLACEHOLDER = re.compile(
     r"\[redacted\]|[<{$%]\{?[A-Za-z_ -]+[>}%]*$|[*x•.]+$|your[_-]|[A-Za-z_.]+[(\[]|(?:self|os|request|process)\.", re.I
 )
+_LONGEST_ERROR = 400
 _PASSPHRASE_WORDS = 4
 _CARD_LABEL_REACH = 24
+
+
+def clean(text: str, settings: Settings) -> str:
+    """Text as it may be stored."""
+    return redact(inputs.storable(text)) if settings.saving.redact else inputs.storable(text)
+
+
+def clean_json(value: Any, settings: Settings) -> Any:
+    return map_strings(value, lambda text: clean(text, settings))
+
+
+def clean_error(error: Exception | str, settings: Settings) -> str:
+    """What went wrong, fit for a receipt, a report or the log. An error may quote what it was given."""
+    return clean(str(error), settings)[:_LONGEST_ERROR]
 
 
 def redact(text: str) -> str:

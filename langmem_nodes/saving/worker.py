@@ -14,14 +14,15 @@ from typing import TypeVar
 
 from langmem_nodes.errors import LangmemNodesError, UnavailableError
 from langmem_nodes.saving import jobs, pipeline
-from langmem_nodes.saving.conversation import clean
 from langmem_nodes.saving.extraction import has_reader
 from langmem_nodes.saving.health import ModelHealth
 from langmem_nodes.saving.jobs import Entry, Job
 from langmem_nodes.saving.pipeline import Saved
-from langmem_nodes.steps import Steps, run
+from langmem_nodes.saving.secrets import clean_error
+from langmem_nodes.steps import Call, Steps, advance, run
 from langmem_nodes.tiers import erasure
 from langmem_nodes.tiers.backend import Backend
+from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.view import Services, View
 
 logger = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ def drain(
 def retry(view: View) -> int:
     """Give the scope's failed jobs their attempts back."""
     count = 0
-    for space in (space for space in view.spaces if space.owner.user == view.owner.user):
+    for space in view.own_spaces:
         with space.edit() as draft:
             failed = [job for job in jobs.listed(space) if job.due is None]
             jobs.put(draft, *(replace(job, attempts=0, due=0, error="") for job in failed))
@@ -90,27 +91,24 @@ def _can_read(services: Services) -> bool:
 def _attempt(view: View, job: Job, epoch: int, stopped: Callable[[], bool]) -> Steps[Saved]:
     steps, reply, failure = pipeline.save_job(view, job, epoch), None, None
     try:
-        while True:
-            call = steps.throw(failure) if failure else steps.send(reply)
+        while isinstance(step := advance(steps, reply, failure), Call):
             try:
-                reply, failure = (yield call), None
+                reply, failure = (yield step), None
             except Exception as error:
                 reply, failure = None, error
             if stopped():  # The store may have been closed during the call. The job stays queued.
                 return Saved()
-    except StopIteration as done:
-        saved: Saved = done.value
-        logger.debug("A queued save gave %d receipts, for %s.", len(saved.receipts), saved.usage)
-        return saved
+        logger.debug("A queued save gave %d receipts, for %s.", len(step.result.receipts), step.result.usage)
+        return step.result
     except erasure.ErasedError:
         return Saved()
     except Exception as error:
-        why = clean(f"{type(error).__name__}: {error}", view.settings)[:400]
+        why = clean_error(f"{type(error).__name__}: {error}", view.settings)
     failed = job.failed(why, view.settings.saving.queue)
     logger.warning("A queued save failed (%s). It %s.", why, "is given up" if failed.due is None else "will be retried")
     # If the database itself is down this raises too, and the job is charged nothing.
     with view.own.edit() as draft:
-        if draft.value(jobs.SECTION, job.key):
+        if draft.value(Section.QUEUE, job.key):
             jobs.put(draft, failed)
     return Saved()
 
@@ -124,7 +122,8 @@ class _Round:
 
     def __call__(self, job: Job) -> bool:
         wanted = job.key <= self.before and job.key not in self.tried
-        self.tried.update([job.key] * wanted)
+        if wanted:
+            self.tried.add(job.key)
         return wanted
 
 
@@ -230,7 +229,7 @@ class Workers:
     def _failed(self, error: Exception) -> None:
         self._paused_until = time.time() + self._settings.retry_seconds
         if not self._closed:
-            why = clean(f"{type(error).__name__}: {error}", self._services.settings)[:400]
+            why = clean_error(f"{type(error).__name__}: {error}", self._services.settings)
             logger.warning("The queue of saves could not be reached (%s). It will be tried again.", why)
 
     def _waiting(self) -> list[tuple[View, int]]:

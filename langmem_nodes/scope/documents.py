@@ -9,7 +9,7 @@ from langchain_core.documents import Document
 from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import Kind, Record, Source, digest, record_id
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
 from langmem_nodes.text.passages import split
@@ -56,8 +56,7 @@ class Documents(ScopeBase):
     def remove_documents(self, ids: Iterable[str]) -> int:
         """Delete documents for good, by the ids that `add_documents` gave. Returns how many there were."""
         view, removed = self._view, 0
-        several = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids
-        checked = dict.fromkeys(map(_id, several))
+        checked = dict.fromkeys(map(_id, inputs.several(ids)))
         with view.own.edit() as draft:
             for id in checked:
                 passages = _stored(view.own, id)

@@ -1,6 +1,5 @@
 """Lessons: strategy, which is shown as advice and never as fact."""
 
-from numbers import Integral
 from typing import Any
 
 from langmem_nodes import inputs
@@ -8,7 +7,7 @@ from langmem_nodes.errors import InputError, NotFoundError
 from langmem_nodes.lessons import learning, ledger
 from langmem_nodes.lessons.episode import given
 from langmem_nodes.records import Kind, Receipt, Record, Status
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import Steps, awaited, blocking, threaded
 from langmem_nodes.tiers.access import AccessCounts
@@ -67,8 +66,7 @@ class Learning(ScopeBase):
 
     def lessons(self, *, limit: int = 10) -> list[Record]:
         """The lessons that were learned or reinforced most recently, newest first."""
-        if isinstance(limit, bool) or not isinstance(limit, Integral) or limit < 0:
-            raise InputError(f"limit is {inputs.show(limit)}. Pass a whole number, 0 or more.")
+        limit = inputs.count(limit, "limit")
         return sorted(_all(self._view), key=lambda lesson: (lesson.said_at, lesson.id), reverse=True)[:limit]
 
     def lesson_stats(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from langmem_nodes import inputs
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.records import Action, Receipt, Record
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import Steps, awaited, blocking, threaded
 from langmem_nodes.upkeep import erasing, forgetting, notes, restoring, threads, topics
@@ -32,7 +32,7 @@ class Lifecycle(ScopeBase):
 
         The thread can go on afterwards; ending it again brings the summary up to date.
         """
-        view, (thread,) = self._view, erasing.thread_list([thread_id])
+        view, (thread,) = self._view, inputs.thread_ids([thread_id])
         view.services.flush()
         try:
             receipts = yield from notes.consolidate(view)
@@ -79,7 +79,7 @@ class Lifecycle(ScopeBase):
         On a scope with `agent=` only that agent's part is erased, and on `shared()` only what the tenant shares.
         """
         view = self._view
-        return erasing.erase(view.services, view.backend, view.owner, erasing.thread_list(thread_ids))
+        return erasing.erase(view.services, view.backend, view.owner, inputs.thread_ids(thread_ids))
 
     note, anote = blocking(_note), awaited(_note)
     consolidate, aconsolidate = blocking(_consolidate), awaited(_consolidate)

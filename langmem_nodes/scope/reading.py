@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from numbers import Integral
 from typing import Any
 
 from langmem_nodes import inputs
@@ -70,7 +69,7 @@ class Reading(ScopeBase):
         )
         if wanted.since and wanted.until and wanted.since > wanted.until:
             raise InputError(f"since ({wanted.since}) is after until ({wanted.until}). Swap them.")
-        asked, limit = _query(query), _count(limit, "limit")
+        asked, limit = _query(query), inputs.count(limit, "limit")
         notes, _, down = notes_and_lessons(view, None) if Kind.NOTE in chosen else ([], [], {})
         found = assemble.search(view, asked, wanted, limit, notes=notes)
         for tier in (LONG_TERM, SESSION):
@@ -90,7 +89,7 @@ class Reading(ScopeBase):
         """
         view, asked = self._view, _query(query)
         share = int(view.settings.max_tokens * view.settings.recall.recalled_share)
-        budget = share if max_tokens is None else _count(max_tokens, "max_tokens")
+        budget = share if max_tokens is None else inputs.count(max_tokens, "max_tokens")
         notes, lessons, down = notes_and_lessons(view, asked.text)
         return assemble.for_query(view, asked, budget, lessons=lessons, notes=notes, down=down)
 
@@ -112,9 +111,3 @@ def _query(query: object) -> Query:
     if query is not None and not isinstance(query, str):
         raise InputError(f"query is {inputs.show(query)}. Pass a string, such as message.text.")
     return from_text(query or "")
-
-
-def _count(value: object, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
-        raise InputError(f"{name} is {inputs.show(value)}. Pass a whole number, 0 or more.")
-    return min(int(value), 2**24)

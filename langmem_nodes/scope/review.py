@@ -7,7 +7,7 @@ from langmem_nodes.errors import InputError, NotFoundError
 from langmem_nodes.lessons.checks import broken_rules
 from langmem_nodes.records import Kind, Record, Status
 from langmem_nodes.saving import review
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
 from langmem_nodes.tiers.space import Draft

@@ -10,7 +10,8 @@ from langmem_nodes.errors import InputError
 from langmem_nodes.records import PRIORITIES, Action, Kind, Receipt, Source
 from langmem_nodes.saving import gate, pipeline, routing, worker
 from langmem_nodes.saving.candidates import Candidate
-from langmem_nodes.saving.conversation import clean, unsaved
+from langmem_nodes.saving.conversation import unsaved
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import Steps, awaited, blocking, threaded
 from langmem_nodes.text.messages import as_messages, role_of

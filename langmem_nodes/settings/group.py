@@ -37,10 +37,10 @@ class Group(BaseModel):
     def _suggest_names(cls, data: Any, handler: ValidatorFunctionWrapHandler) -> Self:
         for name in data if isinstance(data, Mapping) else ():
             if name not in cls.model_fields:
-                if name in cls.names():
+                if name in names_in(cls):
                     group_name, _, inner = name.partition(".")
                     raise ValueError(f"{name!r} is in a group. Write {{{group_name!r}: {{{inner!r}: ...}}}}.")
-                close = closest(str(name), cls.names())
+                close = closest(str(name), names_in(cls))
                 hint = f"Did you mean {close!r}?" if close else f"Choose from {', '.join(cls.model_fields)}."
                 raise ValueError(f"there is no setting {name!r}. {hint}")
         group: Self = handler(data)
@@ -57,17 +57,16 @@ class Group(BaseModel):
             raise ValueError(f"{value!r} could mean two numbers. Write digits only, such as {value.replace('.', '')}.")
         return value
 
-    @classmethod
-    def groups(cls) -> dict[str, type["Group"]]:
-        """The groups inside this one."""
-        inner = {name: field.annotation for name, field in cls.model_fields.items()}
-        return {name: kind for name, kind in inner.items() if isinstance(kind, type) and issubclass(kind, Group)}
 
-    @classmethod
-    def names(cls) -> list[str]:
-        """Every setting's and group's dotted name."""
-        below = (f"{name}.{inner}" for name, group in cls.groups().items() for inner in group.names())
-        return [*cls.model_fields, *below]
+def groups_in(group: type[Group]) -> dict[str, type[Group]]:
+    inner = {name: field.annotation for name, field in group.model_fields.items()}
+    return {name: kind for name, kind in inner.items() if isinstance(kind, type) and issubclass(kind, Group)}
+
+
+def names_in(group: type[Group]) -> list[str]:
+    """Every setting's and group's dotted name."""
+    below = (f"{name}.{dotted}" for name, inner in groups_in(group).items() for dotted in names_in(inner))
+    return [*group.model_fields, *below]
 
 
 def types_in(annotation: Any) -> set[Any]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from langmem_nodes.errors import SetupError
 from langmem_nodes.settings import files
-from langmem_nodes.settings.group import Group, closest, types_in
+from langmem_nodes.settings.group import Group, closest, groups_in, names_in, types_in
 
 PREFIX = "LANGMEM_NODES_"
 FILE_VARIABLE = "LANGMEM_SETTINGS"
@@ -52,7 +52,7 @@ def variable(name: str) -> str:
 
 
 def _from_table(root: type[Group], table: Mapping[str, Any], file: str, prefix: str = "") -> Iterator[Given]:
-    names = root.names()
+    names = names_in(root)
     for key, value in table.items():
         name = prefix + key
         origin = f"{file}, line {table.lines[key]}" if isinstance(table, files.Table) else file
@@ -71,7 +71,7 @@ def _from_table(root: type[Group], table: Mapping[str, Any], file: str, prefix: 
 def _from_environment(root: type[Group]) -> Iterator[Given]:
     # An empty variable is how Compose and CI files spell one that is not set.
     written = {key: text.strip() for key, text in os.environ.items() if key.upper().startswith(PREFIX) and text.strip()}
-    names = [name for name in root.names() if _annotation(root, name) is not None] if written else []
+    names = [name for name in names_in(root) if _annotation(root, name) is not None] if written else []
     for key, text in sorted(written.items()):
         name = key[len(PREFIX) :].lower().replace("__", ".")
         if name in names:
@@ -89,7 +89,7 @@ def _from_environment(root: type[Group]) -> Iterator[Given]:
 def _annotation(group: type[Group], name: str) -> Any:
     """The type of a setting; `None` for a group."""
     first, _, rest = name.partition(".")
-    if inner := group.groups().get(first):
+    if inner := groups_in(group).get(first):
         return _annotation(inner, rest) if rest else None
     return group.model_fields[first].annotation
 

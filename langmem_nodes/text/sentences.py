@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from langmem_nodes.text.language import LANGUAGES, cues
+from langmem_nodes.text.terms import stop_words
 
 _CLOSERS = "\"'”’»)\\]」』）*_"
 _END = re.compile(rf"\n|[。！？]++[{_CLOSERS}]*+|(?<![.!?…])[.!?…]++[{_CLOSERS}]*+(?=\s|$|(?<=[!?])[㐀-鿿가-힣])")
@@ -43,15 +44,10 @@ def _ends_sentence(text: str, mark: re.Match[str]) -> bool:
     if len(word.rpartition(".")[2]) == 1 and word.isupper():
         # An initial, unless a word that starts sentences follows: "vitamin D. It helps".
         next_word = re.match(r"\s*(\w*)", text[mark.end() : mark.end() + _LONGEST_ABBREVIATION])
-        return next_word is not None and next_word[1].istitle() and next_word[1].casefold() in _starters()
+        return next_word is not None and next_word[1].istitle() and next_word[1].casefold() in stop_words()
     return True
 
 
 @cache
 def _abbreviations(group: str) -> frozenset[str]:
     return frozenset(word for code in LANGUAGES for word in cues(code).get("sentences", {}).get(group, "").split())
-
-
-@cache
-def _starters() -> frozenset[str]:
-    return frozenset(word for code in LANGUAGES for word in cues(code)["search"]["stop_words"].split())

@@ -48,6 +48,13 @@ def stored_epoch(backend: Backend, owner: Owner) -> int:
     return sum(value["count"] for value in backend.get([(EPOCHS, key) for key in keys(owner)]).values())
 
 
+def erased_since(backend: Backend, owner: Owner, time: float) -> bool:
+    """For work that could not read `epoch` when it began, at this time in epoch seconds."""
+    with backend.translated_errors():
+        erases = [backend.store.get(EPOCHS, key, refresh_ttl=False) for key in keys(owner)]
+    return any(erase and erase.updated_at.timestamp() >= time for erase in erases)
+
+
 def raise_epoch(backend: Backend, key: str) -> None:
     """Count an erase for one of `keys`. Hold the lock of what it covers."""
     count = (backend.get_one(EPOCHS, key) or {}).get("count", 0)

@@ -48,8 +48,7 @@ def widened(entry: Entry, sentences: Iterable[str], message_ids: Iterable[str | 
 
 def load(view: View) -> list[Entry]:
     """Everything forgotten that the scope could see, in one read."""
-    values = view.backend.get([(space.owner.namespace(SECTION), _KEY) for space in view.spaces])
-    return [entry for value in values.values() for entry in _entries(value)]
+    return [entry for value in view.values(SECTION, _KEY) for entry in _entries(value)]
 
 
 def read(draft: Draft) -> dict[str, Entry]:

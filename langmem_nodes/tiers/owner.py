@@ -11,6 +11,8 @@ from functools import lru_cache
 from typing import Self
 from urllib.parse import quote, unquote
 
+from langgraph.store.memory import InMemoryStore
+
 from langmem_nodes.records import KNOWN_KINDS, Kind, digest
 from langmem_nodes.store.extras import Namespace
 from langmem_nodes.tiers.backend import Backend
@@ -21,7 +23,7 @@ _SHARED = "shared"
 
 
 class Section(StrEnum):
-    """The last label of a namespace. The first five hold records."""
+    """The last label of a namespace. The first five hold records. A module may also name a section of its own."""
 
     KNOWN = "known"
     BACKGROUND = "background"
@@ -31,6 +33,12 @@ class Section(StrEnum):
     THREADS = "threads"
     PAGES = "pages"
     ACCESS = "access"
+    QUEUE = "queue"
+    ASKED = "asked"
+
+
+RECORD_SECTIONS = (Section.KNOWN, Section.BACKGROUND, Section.KNOWLEDGE, Section.LESSONS)
+"""Those that hold records other than logged messages."""
 
 
 def section_of(kind: Kind) -> Section:
@@ -60,6 +68,11 @@ class Owner:
         """The prefix of everything that the user has, with every agent."""
         return (*tenant_root(self.tenant), _SHARED if self.user is None else _label("user", self.user))
 
+    @property
+    def path(self) -> str:
+        """For a person to read: "default/user:ada"."""
+        return "/".join(self.namespace("")[1:-1])
+
     def namespace(self, section: str) -> Namespace:
         return (*self.root, *([] if self.agent is None else [_label("agent", self.agent)]), str(section))
 
@@ -83,6 +96,20 @@ def owners(backend: Backend, prefix: Namespace = (ROOT,)) -> list[Owner]:
         if tenant.partition(":")[0] in {_NO_TENANT, "tenant"} and user.partition(":")[0] in {_SHARED, "user"}:
             found.append(Owner(_read(tenant), _read(user), _read(below)))
     return list(dict.fromkeys(found))
+
+
+def tenant_owners(backend: Backend, tenant: str | None) -> list[Owner]:
+    return owners(backend, tenant_root(tenant))
+
+
+def users(backend: Backend, tenant: str | None) -> list[str]:
+    """The ids of the tenant's users who have anything stored, in order."""
+    found, root = tenant_owners(backend, tenant), tenant_root(tenant)
+    if isinstance(backend.store, InMemoryStore):
+        # It goes on listing a namespace that has been emptied, or only read.
+        held = {item.namespace[: len(root) + 1] for item in backend.scan(root)}
+        found = [owner for owner in found if owner.root in held]
+    return sorted({owner.user for owner in found if owner.user is not None})
 
 
 @lru_cache(maxsize=4096)

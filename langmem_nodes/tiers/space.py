@@ -11,7 +11,7 @@ from langgraph.store.base import PutOp
 from langmem_nodes.records import Kind, Record, Status, kind_of
 from langmem_nodes.store.extras import Address, Namespace
 from langmem_nodes.tiers.backend import Backend
-from langmem_nodes.tiers.owner import Owner, Section, section_of
+from langmem_nodes.tiers.owner import Owner, Section, owners, section_of
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +78,30 @@ class Space:
         for section in sorted({section_of(kind) for kind in wanted}):
             found += self.scan(section, {"status": str(status)} if status else None)
         return [record for record in found if record.kind in wanted]
+
+    def value(self, section: str, key: str) -> dict[str, Any] | None:
+        """An item that is not a record."""
+        return self.backend.get_one(self.owner.namespace(section), key)
+
+    def values(self, section: str, keys: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
+        """By key, those of the items that exist; without `keys`, the whole section."""
+        namespace = self.owner.namespace(section)
+        if keys is None:
+            return {item.key: item.value for item in self.backend.scan(namespace) if tuple(item.namespace) == namespace}
+        return {key: value for (_, key), value in self.backend.get([(namespace, key) for key in keys]).items()}
+
+    def with_agents(self) -> list["Space"]:
+        """This space, then the agents' spaces that can see it."""
+        found = [] if self.owner.agent else owners(self.backend, self.owner.root)
+        return [self, *(Space(self.backend, owner) for owner in found if owner.agent)]
+
+    @contextmanager
+    def edit_with_agents(self) -> Iterator[list["Draft"]]:
+        """Like `edit`, with a draft for each of `with_agents`. They are written together."""
+        with self.backend.lock(self.owner.root):
+            drafts = [Draft(space) for space in self.with_agents()]
+            yield drafts
+            self.backend.write([put for draft in reversed(drafts) for put in draft.puts()])
 
     @contextmanager
     def edit(self) -> Iterator["Draft"]:

@@ -110,6 +110,15 @@ class View:
         owners = dict.fromkeys((self.owner, self.owner.without_agent(), Owner(self.owner.tenant)))
         return tuple(Space(self.backend, owner) for owner in owners)
 
+    @property
+    def own_spaces(self) -> list[Space]:
+        """Those that it may change: for a user, not what the tenant shares."""
+        return [space for space in self.spaces if space.owner.user == self.owner.user]
+
+    def values(self, section: str, key: str) -> list[dict[str, Any]]:
+        """An item that is not a record, from each space that has it, in one read."""
+        return list(self.backend.get([(space.owner.namespace(section), key) for space in self.spaces]).values())
+
     def find(self, id: object) -> tuple[Space, Record] | None:
         """A record that this scope can see, and where it is."""
         for space in self.spaces:

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from langmem_nodes.records import Action, Receipt, Record, Source, Status, digest
 from langmem_nodes.saving import gate, pipeline
-from langmem_nodes.saving.candidates import Candidate, Relation
+from langmem_nodes.saving.candidates import PLAINLY_STATED, Candidate, Relation
 from langmem_nodes.saving.conversation import unsaved
 from langmem_nodes.saving.extraction import extract
 from langmem_nodes.saving.rules.relate import relate
@@ -23,8 +23,6 @@ from langmem_nodes.transfer import ledger
 from langmem_nodes.transfer.statements import Statement
 from langmem_nodes.transfer.transcripts import Message
 
-_CONFIDENCE = 0.95
-"""That of the user's own plain statement, so that either can replace the other when it states a change."""
 _ONE_WRITE = timedelta(seconds=1)
 """A store sets an item's two times one after the other."""
 
@@ -37,11 +35,10 @@ def statements(view: View, given: Sequence[Statement]) -> Iterator[tuple[int, Re
     order = sorted(range(len(given)), key=lambda index: records[index].created_at)
     for start in range(0, len(order), size):
         chosen = order[start : start + size]
-        namespace = view.owner.namespace(ledger.SECTION)
-        seen = view.backend.get([(namespace, given[index].key) for index in chosen])
+        seen = view.own.values(ledger.SECTION, (given[index].key for index in chosen))
         if view.backend.extras:
             view.backend.extras.encode(
-                [indexed_text(records[i]) for i in chosen if (namespace, given[i].key) not in seen]
+                [indexed_text(records[index]) for index in chosen if given[index].key not in seen]
             )
         with erasure.edit(view, epoch) as draft:
             receipts = [_adopt(view, draft, given[index], records[index], forgotten) for index in chosen]
@@ -50,7 +47,7 @@ def statements(view: View, given: Sequence[Statement]) -> Iterator[tuple[int, Re
 
 
 def _record(view: View, statement: Statement, now: datetime) -> Record:
-    confidence = _CONFIDENCE if statement.confidence is None else statement.confidence
+    confidence = PLAINLY_STATED if statement.confidence is None else statement.confidence
     # Its text may have been rewritten, so it was said when it was last updated.
     at = max(filter(None, (statement.created_at, statement.updated_at)), default=now)
     candidate = Candidate(

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import Record
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.settings import Settings
 from langmem_nodes.transfer import fields, lines, statements, transcripts
 from langmem_nodes.transfer.lines import Line

@@ -21,9 +21,10 @@ from langmem_nodes.tiers.owner import Owner, Section
 from langmem_nodes.tiers.space import Draft, indexed_text, oldest_first
 from langmem_nodes.tiers.view import View
 from langmem_nodes.transfer import ids, ledger
-from langmem_nodes.transfer.exporting import TOPICS, run_of
+from langmem_nodes.transfer.exporting import run_of
 from langmem_nodes.transfer.lines import Line
 from langmem_nodes.transfer.merging import absorb, are_copies, is_newer, with_marks_of
+from langmem_nodes.upkeep import topics
 from langmem_nodes.upkeep.forgetting import forget
 
 BATCH = 128
@@ -246,8 +247,8 @@ def _keep_entry(draft: Draft, entry: forgotten.Entry) -> None:
 
 
 def _without_record(draft: Draft, line: Line) -> Receipt:
-    if line.topics and not draft.value(*TOPICS):
-        draft.set_value(*TOPICS, line.topics)
+    if line.topics and not draft.value(*topics.ITEM):
+        draft.set_value(*topics.ITEM, line.topics)
         return Receipt(Action.SAVED, None, "It is the tree of topics.")
     if line.forgotten and line.forgotten.id not in forgotten.read(draft) and not draft.get([line.forgotten.id]):
         _keep_entry(draft, line.forgotten)

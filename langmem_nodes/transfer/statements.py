@@ -10,7 +10,7 @@ from typing import Any
 from langmem_nodes import inputs, textfiles
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import PRIORITIES, Kind, digest
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.settings import Settings
 from langmem_nodes.transfer import fields
 

@@ -131,10 +131,7 @@ def _later(view: View, save: _Save) -> None:
 
 
 def _batches(view: View, save: _Save) -> list[Batch]:
-    # The turn could not read the count of erases, so their times have to tell whether one came after it.
-    with view.backend.translated_errors():
-        erases = [view.backend.store.get(erasure.EPOCHS, key, refresh_ttl=False) for key in erasure.keys(view.owner)]
-    if any(erase and erase.updated_at.timestamp() >= save.held_at for erase in erases):
+    if erasure.erased_since(view.backend, view.owner, save.held_at):
         return []
     batches = to_save(save.turn)
     return [replace(batch, said=[replace(said, at=save.said_at) for said in batch.said]) for batch in batches]

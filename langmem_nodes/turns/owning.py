@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from langmem_nodes.errors import RunError
 from langmem_nodes.recall.deadline import DATABASE, LateError, limited
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.store.cache import Cache
 from langmem_nodes.tiers import erasure, turns
 from langmem_nodes.tiers.backend import Backend

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage, SystemMessage
 
 from langmem_nodes import inputs
-from langmem_nodes.errors import InputError, RunError
+from langmem_nodes.errors import InputError, RunError, SetupError
 from langmem_nodes.lessons.choose import Advised
 from langmem_nodes.recall import assemble, deadline
 from langmem_nodes.recall import query as queries
@@ -34,6 +34,11 @@ class Recall(NamedTuple):
     owner: Owner | None
     """`None` when the store could not say."""
     forgotten: list[Entry]
+
+
+def check_query(query: object) -> None:
+    if query is not None and not callable(query):
+        raise SetupError(f'query is {inputs.show(query)}. Pass a function of the state: lambda state: state["task"].')
 
 
 def question(turn: Turn, query: Query | None) -> str:

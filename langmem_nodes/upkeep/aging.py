@@ -14,7 +14,6 @@ from langmem_nodes.tiers.access import AccessCounts
 from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.summaries import Purpose
 from langmem_nodes.upkeep import restoring, wording
-from langmem_nodes.upkeep.forgetting import editing
 from langmem_nodes.upkeep.sweep import Sweep
 
 _STANDING = (Kind.FACT, Kind.PREFERENCE)
@@ -53,7 +52,7 @@ def purge(sweep: Sweep) -> None:
     due = [r for r in (*sweep.having(Status.FORGOTTEN), *others) if restoring.overdue(view, r)]
     for batch in sweep.batches([record for record in due if not record.details.get("part")]):
         if not sweep.report.dry_run:
-            with editing(view.own) as drafts:
+            with view.own.edit_with_agents() as drafts:
                 batch = [r for r in drafts[0].get(r.id for r in batch).values() if restoring.overdue(view, r)]
                 restoring.purge(drafts, batch)
         for record in batch:

@@ -76,7 +76,7 @@ def find(view: View, about: str, statuses: Sequence[Status], *, loosely: bool = 
     Failing that, `loosely` tries those that have most of them, those that mean the same, and the user's messages.
     """
     wish = Wish.read(about, view.now())
-    spaces = [space for space in view.spaces if space.owner.user == view.owner.user]
+    spaces = view.own_spaces
     records = [r for space in spaces for status in statuses for r in space.records(_KINDS, status)]
     records = [record for record in records if record.text and not overdue(view, record)]
     if Status.ACTIVE in statuses:

@@ -4,7 +4,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -13,12 +12,12 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.records import Kind, Record, Status, digest, kind_of
 from langmem_nodes.saving import marks
-from langmem_nodes.saving.conversation import clean
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.saving.write import settle
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.tiers import forgotten, log, notes, summaries
 from langmem_nodes.tiers.caps import moved
-from langmem_nodes.tiers.owner import Section, owners
+from langmem_nodes.tiers.owner import Section
 from langmem_nodes.tiers.search import similar
 from langmem_nodes.tiers.space import Draft, Space, indexed_text
 from langmem_nodes.tiers.summaries import Purpose, with_details
@@ -74,8 +73,8 @@ def forget(view: View, id: str, asked: BaseMessage | None = None) -> Record:
     space, record = view.owned(id)
     members = _members(space, record)
     # Reading the whole log is slow, so it is done before the lock. Under it, the newest echoes come from the index.
-    suspects = {other.owner: _suspects(other, members) for other in _reach(space)}
-    with editing(space) as drafts:
+    suspects = {other.owner: _suspects(other, members) for other in space.with_agents()}
+    with space.edit_with_agents() as drafts:
         record, now = view.owned(id)[1], view.now()
         if record.kind is Kind.MESSAGE:
             _forget_message(view, drafts[0], log.message_id(record))
@@ -96,15 +95,6 @@ def forgotten_at(record: Record) -> datetime | None:
     return times[-1] if times else (None if record.kind is Kind.MESSAGE else record.said_at)
 
 
-@contextmanager
-def editing(space: Space) -> Iterator[list[Draft]]:
-    """Drafts for the space and for the agents' spaces that can see it, which are written together."""
-    with space.backend.lock(space.owner.root):
-        drafts = [Draft(each) for each in _reach(space)]
-        yield drafts
-        space.backend.write([put for draft in reversed(drafts) for put in draft.puts()])
-
-
 def current(draft: Draft, record: Record) -> Record:
     """The record as the draft has it; a logged message as a whole."""
     if record.kind is Kind.MESSAGE:
@@ -122,11 +112,6 @@ def hide_quotes(draft: Draft, record: Record, others: Sequence[Record]) -> None:
     for other in (draft.records.get(each.id, each) for each in others if each.id != record.id):
         if other and (changed := quoting.hidden(other, record.id, record.details.get("hidden", ()))) != other:
             draft.put(changed)
-
-
-def _reach(space: Space) -> list[Space]:
-    agents = [] if space.owner.agent else [owner for owner in owners(space.backend, space.owner.root) if owner.agent]
-    return [space, *(Space(space.backend, owner) for owner in agents)]
 
 
 def _members(space: Space, record: Record) -> list[Record]:

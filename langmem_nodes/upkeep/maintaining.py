@@ -39,7 +39,7 @@ def maintain(services: Services, backend: Backend, *, dry_run: bool, progress: P
     for done, owner in enumerate(found):
         if progress:
             progress(done, len(found))
-        with _reported(services, report, f"Upkeep stopped for {'/'.join(owner.namespace('')[1:-1])}"):
+        with _reported(services, report, f"Upkeep stopped for {owner.path}"):
             sweep = Sweep(View(services, backend, owner), report, writer)
             if owner in noting:
                 with _reported(services, report, "Notes were not consolidated"):

@@ -12,6 +12,7 @@ from langmem_nodes.saving.secrets import redact
 from langmem_nodes.store.cache import Cache
 from langmem_nodes.text.messages import role_of, turn_start
 from langmem_nodes.text.sentences import sentences
+from langmem_nodes.text.strings import map_strings
 from langmem_nodes.tiers.forgotten import Entry
 
 MASK = "[forgotten]"
@@ -64,7 +65,7 @@ class _Hider:
 
         update: dict[str, Any] = {"content": _content(message.content, hide, hide_loosely)}
         if isinstance(message, AIMessage) and message.tool_calls:
-            calls = [{**call, "args": _strings(call["args"], hide_loosely)} for call in message.tool_calls]
+            calls = [{**call, "args": map_strings(call["args"], hide_loosely, _DEEPEST)} for call in message.tool_calls]
             if calls != message.tool_calls:
                 extras = {name: value for name, value in message.additional_kwargs.items() if name != "tool_calls"}
                 update |= {"tool_calls": calls, "additional_kwargs": extras}
@@ -110,13 +111,5 @@ def _content(content: Any, hide: Callable[[str], str], hide_loosely: Callable[[s
     if isinstance(content, dict) and isinstance(content.get("text"), str):
         return {**content, "text": hide(content["text"])}
     if isinstance(content, dict) and content.get("type") == "tool_use":
-        return {**content, "input": _strings(content.get("input"), hide_loosely)}
+        return {**content, "input": map_strings(content.get("input"), hide_loosely, _DEEPEST)}
     return content
-
-
-def _strings(value: Any, change: Callable[[str], str], depth: int = _DEEPEST) -> Any:
-    if isinstance(value, dict) and depth:
-        return {name: _strings(part, change, depth - 1) for name, part in value.items()}
-    if isinstance(value, list) and depth:
-        return [_strings(part, change, depth - 1) for part in value]
-    return change(value) if isinstance(value, str) else value

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from langmem_nodes.records import Record, Source
+from langmem_nodes.text.strings import map_strings
 
 _BOOKKEEPING = frozenset({"marked", "summaries", "sources", "summary", "basis", "by", "heading", "topic_tree", "apart"})
 
@@ -49,17 +49,13 @@ def _rewritten(record: Record, change: Callable[[str], str]) -> Record:
     def source(said: Source) -> Source:
         return replace(said, quote=quote) if said.quote and (quote := change(said.quote)) != said.quote else said
 
-    def nested(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: nested(part) for name, part in value.items()}
-        if isinstance(value, list):
-            return [nested(part) for part in value]
-        return change(value) if isinstance(value, str) else value
-
     return replace(
         record,
         source=source(record.source),
         repeats=tuple(map(source, record.repeats)),
         changes=tuple(replace(each, text=change(each.text), reason=change(each.reason)) for each in record.changes),
-        details={name: value if name in _BOOKKEEPING else nested(value) for name, value in record.details.items()},
+        details={
+            name: value if name in _BOOKKEEPING else map_strings(value, change)
+            for name, value in record.details.items()
+        },
     )

@@ -16,13 +16,13 @@ from langmem_nodes.tiers.space import Draft
 from langmem_nodes.tiers.summaries import Purpose, with_details
 from langmem_nodes.tiers.view import View
 from langmem_nodes.upkeep import quoting
-from langmem_nodes.upkeep.forgetting import current, earlier_wordings, editing, forgotten_at, hide_quotes, typed
+from langmem_nodes.upkeep.forgetting import current, earlier_wordings, forgotten_at, hide_quotes, typed
 
 RESTORED = "restored"
 
 
 def restore(view: View, id: str) -> Record:
-    with editing(view.owned(id)[0]) as drafts:
+    with view.owned(id)[0].edit_with_agents() as drafts:
         home, record = drafts[0], view.owned(id)[1]
         if record.kind is Kind.MESSAGE:
             record = home.get([log.message_id(record)])[log.message_id(record)]
@@ -30,7 +30,7 @@ def restore(view: View, id: str) -> Record:
             days = view.settings.upkeep.restore_days
             raise NotFoundError(f"{id!r} was forgotten over {days:g} days ago, and cannot be restored. Save it anew.")
         if record.kind is Kind.MESSAGE:
-            _restore_message(view, home, record)
+            _restore_message(home, record)
         elif summaries.purpose(record) == Purpose.MERGE and record.status is not Status.ARCHIVED:
             record = _restore_merge(view, drafts, record)
         elif record.status in (Status.FORGOTTEN, Status.ARCHIVED, Status.MERGED):
@@ -130,7 +130,7 @@ def _restore_merge(view: View, drafts: Sequence[Draft], summary: Record) -> Reco
     return apart[0] if apart else summary
 
 
-def _restore_message(view: View, draft: Draft, first: Record) -> None:
+def _restore_message(draft: Draft, first: Record) -> None:
     parts = log.parts_of(draft, [first.id])
     if forgotten_at(first):
         draft.put(*(with_details(replace(marks.unmarked(p, first.id), changes=()), hidden=None) for p in parts))

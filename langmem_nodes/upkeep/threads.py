@@ -1,5 +1,6 @@
 """Ending a thread."""
 
+import math
 from dataclasses import replace
 
 from langmem_nodes.records import Action, Receipt, Record, Status
@@ -40,6 +41,6 @@ def summarise(view: View, thread_id: str) -> Steps[Receipt]:
 
 def _passages(view: View, thread_id: str) -> list[Record]:
     count = log.thread_state(view.own, thread_id).get("passages", 0)
-    namespace, key = view.owner.namespace(Section.PAGES), log.thread_key(thread_id)
-    pages = view.backend.get([(namespace, f"{key}-{page}") for page in range(-(-count // log.PAGE_SIZE))])
+    key = log.thread_key(thread_id)
+    pages = view.own.values(Section.PAGES, (f"{key}-{page}" for page in range(math.ceil(count / log.PAGE_SIZE))))
     return list(view.own.get(id for page in pages.values() for id in page["ids"]).values())

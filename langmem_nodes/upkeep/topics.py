@@ -14,7 +14,8 @@ from langmem_nodes.tiers.summaries import with_details
 from langmem_nodes.tiers.view import View
 from langmem_nodes.upkeep.sweep import Sweep
 
-_SECTION, _KEY = "topics", "tree"
+ITEM = ("topics", "tree")
+"""The section and the key of an owner's tree."""
 _MOST_TOPICS, _DEEPEST, _LONGEST_NAME, _LONGEST_TEXT = 1000, 8, 100, 500
 
 _SYSTEM = """\
@@ -67,13 +68,12 @@ def _walk(tree: object, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
 def save(view: View, tree: Tree) -> None:
     with view.own.edit() as draft:
         # A list, because not every store keeps the order of keys.
-        draft.set_value(_SECTION, _KEY, {"topics": [list(topic) for topic in tree.items()]} if tree else None)
+        draft.set_value(*ITEM, {"topics": [list(topic) for topic in tree.items()]} if tree else None)
 
 
 def load(view: View) -> Tree:
     """The scope's own tree, or else its user's, or else its tenant's."""
-    addresses = [(space.owner.namespace(_SECTION), _KEY) for space in view.spaces]
-    return next((dict(value["topics"]) for value in view.backend.get(addresses).values()), {})
+    return next((dict(value["topics"]) for value in view.values(*ITEM)), {})
 
 
 def file(sweep: Sweep) -> Steps[None]:

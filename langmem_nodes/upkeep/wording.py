@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from langmem_nodes import llm
 from langmem_nodes.errors import ModelError
 from langmem_nodes.records import Change, Kind, Record, Source
-from langmem_nodes.saving.conversation import clean
 from langmem_nodes.saving.marks import roots
 from langmem_nodes.saving.rules.relate import differences
+from langmem_nodes.saving.secrets import clean
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers import summaries
 from langmem_nodes.tiers.space import Draft
@@ -91,10 +91,9 @@ def _faithful(body: str, said: str, purpose: Purpose) -> bool:
     if purpose is not Purpose.MERGE:
         return bool(written)
     # A merge takes its sources' place among what is known, so it may lose nothing that they say.
-    kept = set(_NUMBER.findall(said)) <= set(_NUMBER.findall(body)) and len(written & known) >= _KEPT_IN_MERGE * len(
-        known
-    )
-    return kept and not set(differences(body, said)) - {"numbers"}
+    kept_numbers = set(_NUMBER.findall(said)) <= set(_NUMBER.findall(body))
+    kept_words = len(written & known) >= _KEPT_IN_MERGE * len(known)
+    return kept_numbers and kept_words and not set(differences(body, said)) - {"numbers"}
 
 
 def blank(view: View, id: str, purpose: Purpose, sources: Sequence[Record], heading: str, now: datetime) -> Record:

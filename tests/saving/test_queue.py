@@ -11,6 +11,7 @@ from langgraph.store.memory import InMemoryStore
 from benchmarks.saving import backlog
 from langmem_nodes import Memory, QdrantStore, UnavailableError
 from langmem_nodes.saving import jobs
+from langmem_nodes.tiers.queue import ENTRIES
 from tests.support.model_script import memories
 from tests.support.model_server import HANG, Refuse
 
@@ -102,8 +103,8 @@ def test_a_lease_from_another_machine_is_respected_until_it_runs_out(make_memory
         with view.own.edit() as draft:
             jobs.put(draft, jobs.Job(thread_id=None, said=[]))
         ends = time.time() + 0.3
-        entry = store.get(jobs.ENTRIES, view.owner.key).value
-        store.put(jobs.ENTRIES, view.owner.key, entry | {"lease": {"token": "x", "host": "", "pid": 1, "until": ends}})
+        entry = store.get(ENTRIES, view.owner.key).value
+        store.put(ENTRIES, view.owner.key, entry | {"lease": {"token": "x", "host": "", "pid": 1, "until": ends}})
         first.flush()
         assert (time.time() > ends, jobs.listed(view.own)) == (True, [])
     assert not replace(jobs.Entry(owner=view.owner), lease={"until": 0}).leased

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from langmem_nodes import Settings, SetupError
+from langmem_nodes.settings.group import names_in
 from langmem_nodes.settings.loading import variable
 
 YAML = "# Réglages\nmax_tokens: 8000\nstrict: true\nsaving:\n  fact_confidence: 0.8\n  not_users: [bot, señor]\n"
@@ -151,8 +152,8 @@ def test_a_bad_variable_is_named(monkeypatch, name, value, message):
 def test_every_setting_can_be_given_in_yaml_and_in_the_environment(load, monkeypatch):
     values = Settings().model_dump(mode="json")
     assert load(yaml.safe_dump(values)) == Settings()
-    for name in Settings.names():
-        if not any(other.startswith(f"{name}.") for other in Settings.names()):
+    for name in names_in(Settings):
+        if not any(other.startswith(f"{name}.") for other in names_in(Settings)):
             value = reduce(dict.get, name.split("."), values)
             monkeypatch.setenv(variable(name), value if isinstance(value, str) else json.dumps(value))
     assert Settings.load() == Settings()

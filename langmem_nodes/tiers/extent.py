@@ -1,0 +1,93 @@
+"""The part of the store that an erase covers: a tenant, a user with every agent's part, or one agent's part."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from langgraph.store.base import Item, PutOp
+
+from langmem_nodes.store.extras import Namespace
+from langmem_nodes.tiers import erasure, queue, turns
+from langmem_nodes.tiers.backend import Backend
+from langmem_nodes.tiers.log import thread_key
+from langmem_nodes.tiers.owner import ROOT, Owner, Section, owners, tenant_root
+from langmem_nodes.tiers.space import Space
+
+_DELETES = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    backend: Backend
+    prefix: Namespace
+    keys: Sequence[str]
+    """The start that the `erasure.keys` of the covered owners share."""
+    owner: Owner | None = None
+    """`None` for a whole tenant."""
+
+    @classmethod
+    def of_owner(cls, backend: Backend, owner: Owner) -> Self:
+        return cls(backend, owner.namespace("")[:-1], erasure.keys(owner)[: 3 if owner.agent else 2], owner)
+
+    @classmethod
+    def of_tenant(cls, backend: Backend, tenant: str) -> Self:
+        return cls(backend, tenant_root(tenant), erasure.keys(Owner(tenant))[:1])
+
+    def covers(self, owner: Owner) -> bool:
+        return self.keys[-1] in erasure.keys(owner)
+
+    def raise_epoch(self) -> None:
+        """Work that has begun can no longer write here."""
+        with self.backend.lock(self._root):
+            erasure.raise_epoch(self.backend, self.keys[-1])
+
+    def wipe(self) -> Counter[str]:
+        """Delete everything, and count it by section. A message of several passages counts once."""
+        found = [owner for owner in (self.owner, *owners(self.backend, self._root)) if owner and self.covers(owner)]
+        counts: Counter[str] = Counter()
+        for root in dict.fromkeys(owner.root for owner in found):
+            with self.backend.lock(root):
+                items = self.backend.scan(max(root, self.prefix, key=len))
+                counts.update(item.namespace[-1] for item in items if not _is_later_part(item))
+                deletes = [PutOp(item.namespace, item.key, None) for item in items]
+                for first in range(0, len(deletes), _DELETES):
+                    self.backend.write(deletes[first : first + _DELETES])
+        queue.remove(self.backend, dict.fromkeys(found))
+        return counts
+
+    def threads(self) -> tuple[set[str], set[str]]:
+        """The threads in which the owners had a turn, and those from which their messages were logged."""
+        if self.owner and self.owner.agent:  # A thread is the user's, not one agent's.
+            return set(), set()
+        found: dict[str, set[str]] = {turns.JOINED: set(), Section.THREADS: set()}
+        for owner in owners(self.backend, self.prefix):
+            for section, threads in found.items():
+                values = Space(self.backend, owner).values(section).values()
+                threads.update(id for value in values if isinstance(id := value.get("thread_id"), str))
+        return found[turns.JOINED], found[Section.THREADS]
+
+    def has_others(self, thread: str, *, joined: bool) -> bool:
+        """Whether anyone outside lists the thread as theirs. It searches the whole store."""
+        sections = (turns.JOINED,) if joined else (turns.JOINED, Section.THREADS)
+        return any(
+            item.namespace[-1] in sections and tuple(item.namespace[: len(self.prefix)]) != self.prefix
+            for item in self.backend.scan((ROOT,), {"thread_id": thread})
+        )
+
+    def disown(self, thread: str) -> None:
+        """The next turn then finds that the thread has changed hands, and saves nothing from before."""
+        before = turns.tenure(self.backend, thread)
+        if before is None or self.covers(before.owner):
+            value = {"tenant": erasure.NOBODY.tenant, "user": erasure.NOBODY.user}
+            keys = list(before.turns) if before else ["erased"]
+            self.backend.write([PutOp(turns.TURNS, thread_key(thread), {**value, "turns": keys}, index=False)])
+
+    @property
+    def _root(self) -> Namespace:
+        return self.owner.root if self.owner else self.prefix
+
+
+def _is_later_part(item: Item) -> bool:
+    details = item.value.get("details")
+    return item.namespace[-1] == Section.LOG and isinstance(details, dict) and bool(details.get("part"))

@@ -1,0 +1,29 @@
+"""Drawing lessons from the store."""
+
+from langmem_nodes.records import Record, Status
+from langmem_nodes.store.extras import Pool
+from langmem_nodes.tiers.owner import Section
+from langmem_nodes.tiers.space import Space, from_item
+
+_ACTIVE = {"status": str(Status.ACTIVE)}
+_POOL = 32
+
+
+def candidates(space: Space, text: str) -> list[tuple[Record, float | None]]:
+    """Active lessons, each with its cosine if the store gives one. Nothing is embedded for an owner who has none."""
+    backend, namespace = space.backend, space.owner.namespace(Section.LESSONS)
+    if not backend.search(namespace, filter=_ACTIVE, limit=1):
+        return []
+    hits: list[tuple[Record | None, float | None]]
+    if backend.extras:
+        encoded = backend.extras.encode([text], query=True)
+        vector = encoded[0].vector if encoded else None
+        (pool,) = backend.extras.rank(text, vector, [Pool([namespace], _POOL, _ACTIVE)])
+        cosines = [None if vector is None or hit.vector is None else float(hit.vector @ vector) for hit in pool]
+        hits = [(from_item(namespace, hit.key, hit.value), cosine) for hit, cosine in zip(pool, cosines, strict=True)]
+    else:
+        items = backend.search(namespace, query=text, filter=_ACTIVE, limit=_POOL)
+        if len(items) == _POOL and all(item.score is None for item in items):
+            return [(record, None) for record in space.scan(Section.LESSONS, _ACTIVE)]
+        hits = [(from_item(namespace, item.key, item.value), item.score) for item in items]
+    return [(record, cosine) for record, cosine in hits if record]
