@@ -15,6 +15,7 @@ from langmem_nodes.memory import Memory
 from langmem_nodes.records import Record
 from langmem_nodes.scope import MemoryScope
 from langmem_nodes.settings import Settings
+from langmem_nodes.store.generations import OtherEmbedderError
 from langmem_nodes.store.options import QdrantOptions
 from langmem_nodes.store.qdrant_store import QdrantStore
 from langmem_nodes.tiers.owner import Owner, owners, tenant_owners
@@ -121,9 +122,9 @@ class Session:
             return
         try:
             store.prepare()
-        except SetupError as error:
+        except OtherEmbedderError as error:
             recorded = None if self.app or self.options.embedder else opening.recorded_embedder(self.location)
-            if recorded is None or "was indexed with" not in str(error):
+            if recorded is None:
                 raise
             raise SetupError(
                 f"This memory was indexed with the embedder {recorded}, and {self.options.command} needs the same. "

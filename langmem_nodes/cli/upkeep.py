@@ -9,6 +9,7 @@ from langmem_nodes.cli.looking import TABLE_ROWS
 from langmem_nodes.cli.output import counted, size, when
 from langmem_nodes.cli.session import Session
 from langmem_nodes.errors import NotFoundError, SetupError, UsageError
+from langmem_nodes.store.generations import OtherEmbedderError
 from langmem_nodes.store.qdrant_store import QdrantStore
 from langmem_nodes.text.messages import as_messages
 from langmem_nodes.tiers.turns import JOINED
@@ -57,9 +58,7 @@ def reindex(session: Session) -> None:
     try:
         store.prepare()
         changes = bool(index)
-    except SetupError as error:
-        if "was indexed with" not in str(error):
-            raise
+    except OtherEmbedderError:
         changes = True
     if changes:
         old = "" if session.app else f" from {opening.recorded_embedder(session.location)}"

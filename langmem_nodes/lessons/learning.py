@@ -128,10 +128,8 @@ def _stances(view: View, new: Record) -> Steps[tuple[dict[str, Stance], str]]:
 
 
 def _cosines(view: View, new: Record, near: Sequence[Record]) -> dict[str, float]:
-    if not (extras := view.backend.extras):
-        return {}
     # The store reuses the first of these, so that it embeds nothing under the lock.
-    encoded = extras.encode([indexed_text(new), new.text, *(old.text for old in near)])
+    encoded = view.backend.encode([indexed_text(new), new.text, *(old.text for old in near)])
     if not encoded or detect(new.text) != "en":
         return {}
     return {old.id: float(one.vector @ encoded[1].vector) for old, one in zip(near, encoded[2:], strict=True)}

@@ -221,6 +221,6 @@ class _Zeros:
 def _encode(view: View, texts: Sequence[str]) -> list[Encoded]:
     with view.backend.translated_errors():
         if view.backend.extras:
-            return view.backend.extras.encode(texts, query=True) or []
+            return view.backend.encode(texts, query=True) or []
         embedder = getattr(view.backend.store, "embeddings", None)
         return [Encoded(unit(embedder.embed_query(text))) for text in texts] if isinstance(embedder, Embeddings) else []

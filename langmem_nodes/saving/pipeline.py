@@ -157,9 +157,7 @@ def _source(view: View, batch: Batch, said: Said, quote: str | None = None) -> S
 
 def _embed_early(view: View, records: Sequence[Record]) -> None:
     """The store reuses these embeddings, so the slow part happens outside the user's lock."""
-    if view.backend.extras and (texts := [text for text in dict.fromkeys(map(indexed_text, records)) if text]):
-        with view.backend.translated_errors():
-            view.backend.extras.encode(texts)
+    view.backend.encode([text for text in dict.fromkeys(map(indexed_text, records)) if text])
 
 
 def _is_still_queued(draft: Draft, job: Job) -> bool:

@@ -39,9 +39,7 @@ class Documents(ScopeBase):
                 same.append(document)
         # All are checked before any is written.
         for id, passages in [(id, _passages(view, id, same)) for id, same in pages.items()]:
-            if view.backend.extras:
-                # Embedding is the slow part, and the write finds it done, so the lock is held briefly.
-                view.backend.extras.encode([passage.text for passage in passages])
+            view.backend.encode([passage.text for passage in passages])
             with view.own.edit() as draft:
                 old = _stored(view.own, id)
                 for passage in passages:

@@ -93,7 +93,7 @@ class Embedder:
         if not texts:
             return []
         if isinstance(self.embeddings, LocalEmbeddings):
-            encoded = self.embeddings.encode(texts, query=query)
+            encoded = self.embeddings._encode(texts, query=query)
         else:
             encoded = [Encoded(vector) for vector in self._vectors(texts, query)]
         if self._dims not in (None, len(encoded[0].vector)):

@@ -43,18 +43,21 @@ class Stored:
 
 @runtime_checkable
 class StoreExtras(Protocol):
-    """Keyword ranking, stored vectors, a lock across processes, and real erasure."""
+    """Keyword ranking, stored vectors, a lock across processes, and real erasure.
+
+    Call the private methods through `Backend`. They are private on the store, since their types may change.
+    """
 
     def prepare(self) -> None:
         """Do the one-time slow work (migrate, load the embedder, open the index), so that no deadline covers it."""
 
-    def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded] | None:
+    def _encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded] | None:
         """Embed with the store's embedder; `None` without an index. A put of the same text soon after reuses it."""
 
-    def rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
+    def _rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
         """For each pool, the union of its dense and keyword hits, checked against SQL. No vector means keyword only."""
 
-    def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
+    def _fetch(self, addresses: Sequence[Address]) -> list[Stored]:
         """Those of the items that exist, in one query."""
 
     def lock(self, namespace: Namespace) -> AbstractContextManager[None]:

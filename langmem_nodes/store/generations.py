@@ -29,6 +29,10 @@ _ITEMS = (
 )
 
 
+class OtherEmbedderError(SetupError):
+    """The stored vectors were made by another embedder than the store's."""
+
+
 def adopt(database: Database, embedder: Embedder) -> State:
     """The state in which this embedder serves. A database that has no vectors takes any embedder."""
     identity = embedder.identity
@@ -40,7 +44,7 @@ def adopt(database: Database, embedder: Embedder) -> State:
             if _sample(sql, state.generation):
                 recorded = identities(sql)[state.generation]
                 alike = ", which gives other vectors" if recorded[:2] == identity[:2] else ""
-                raise SetupError(
+                raise OtherEmbedderError(
                     f"{database} was indexed with the embedder {recorded}, but this store has {identity}{alike}. "
                     "Open it with the first, or change to the second with store.reindex() or "
                     "`langmem-nodes reindex`. Nothing was changed."

@@ -69,8 +69,8 @@ class QdrantStore(BaseStore):
         ttl: TTLConfig | None = None,
     ) -> None:
         self.ttl_config = checks.ttl_config(ttl)
-        self.embedding_cache: EmbeddingCache = Cache[bytes, Encoded](size=512, seconds=600)
-        """Recent embeddings. Replace it to share them between processes."""
+        self._embedding_cache: EmbeddingCache = Cache[bytes, Encoded](size=512, seconds=600)
+        """Recent embeddings. A `Memory` replaces it with its working tier's."""
         self._database = open_database(database)
         self._process = Process(self._database)
         self._indexing = Indexing(self._process, None if index is False else Embedder(index or {}), qdrant)
@@ -118,7 +118,7 @@ class QdrantStore(BaseStore):
         try:
             return self._indexing.reindex(embedder, progress)
         finally:
-            self.embedding_cache.clear()
+            self._embedding_cache.clear()
             self._recent.clear()
 
     async def areindex(self, index: IndexConfig | None = None, *, progress: Progress | None = None) -> int:
@@ -167,19 +167,21 @@ class QdrantStore(BaseStore):
             with self._serving() as (serving, reader, state), suppress(IndexDownError):
                 serving.follower.catch_up(reader.sql, state, now=True)
 
-    def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded] | None:
+    def _encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded] | None:
         """Embed with the store's embedder; `None` without one. A put of the same text soon after reuses it."""
         embedder = self._indexing.embedder
-        return embedder.encode(texts, query=query, cache=self.embedding_cache) if embedder else None
+        return embedder.encode(texts, query=query, cache=self._embedding_cache) if embedder else None
 
-    def rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
+    def _rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
         """For each pool, its best items by `vector`, then its other best by the keywords of `query`."""
         if not self._indexing.embedder:
             return [[] for _ in pools]
         filters = [Filter(pool.filter) for pool in pools]
         with self._serving() as (serving, reader, state):
             if vector is not None and (len(vector) != serving.layout.dims or not np.isfinite(vector).all()):
-                raise InputError(f"The vector must be {serving.layout.dims} finite numbers. Take it from encode().")
+                raise InputError(
+                    f"The vector must be {serving.layout.dims} finite numbers. Take it from the store's embedder."
+                )
             scopes = reader.exactly([pool.namespaces for pool in pools])
             asks = [Ask(s, f, pool.limit, vector) for pool, s, f in zip(pools, scopes, filters, strict=True)]
             ranker = Ranker(reader, state, serving.follower, exact=False, recent=self._recent)
@@ -192,7 +194,7 @@ class QdrantStore(BaseStore):
             for near, named in zip(dense, words, strict=True)
         ]
 
-    def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
+    def _fetch(self, addresses: Sequence[Address]) -> list[Stored]:
         """Those of the items that exist, in the order asked, with their vectors. No time to live is refreshed."""
         paths = {namespace: values.to_path(namespace) for namespace in {namespace for namespace, _ in addresses}}
         wanted = {values.address(paths[namespace], key): (namespace, key) for namespace, key in addresses}
@@ -210,7 +212,7 @@ class QdrantStore(BaseStore):
 
     def scrub(self) -> bool:
         """Clear what was deleted out of the files and the index. False when some could not be reached yet."""
-        self.embedding_cache.clear()
+        self._embedding_cache.clear()
         self._bookmarks.clear()
         self._recent.clear()
         return all([self._indexing.scrub(), self._database.scrub()])
@@ -272,7 +274,7 @@ class QdrantStore(BaseStore):
         filters = [Filter(op.filter) for op in ops.values()]
         while True:
             embedder = self._indexing.serving().embedder
-            queries = embedder.encode([op.query or "" for op in ops.values()], query=True, cache=self.embedding_cache)
+            queries = embedder.encode([op.query or "" for op in ops.values()], query=True, cache=self._embedding_cache)
             with self._serving() as (serving, reader, state):
                 if serving.embedder is not embedder:
                     continue
@@ -303,7 +305,7 @@ class QdrantStore(BaseStore):
                 checks.vector_count(max(len(put.texts) for put in indexed), serving.layout.dims)
                 with reading(self._database) as sql:
                     encoded, texts = writes.reusable(sql, indexed, serving.layout.generation)
-                encoded.update(zip(texts, serving.embedder.encode(texts, cache=self.embedding_cache), strict=True))
+                encoded.update(zip(texts, serving.embedder.encode(texts, cache=self._embedding_cache), strict=True))
             with writing(self._database) as (sql, state):
                 if serving and not self._indexing.is_current(serving, state):
                     continue

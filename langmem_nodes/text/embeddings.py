@@ -69,13 +69,13 @@ class LocalEmbeddings(Embeddings):
     @property
     def dims(self) -> int:
         """The length of a vector. For the default model this loads nothing."""
-        return _DEFAULT_DIMS if self._default else len(self.encode([""])[0].vector)
+        return _DEFAULT_DIMS if self._default else len(self._encode([""])[0].vector)
 
     def load(self) -> None:
         """Download and load the model now, rather than on first use."""
         self._model()
 
-    def encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
+    def _encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded]:
         """Embed each text. Only its first 256 tokens count."""
         if not texts:
             return []
@@ -87,7 +87,7 @@ class LocalEmbeddings(Embeddings):
             return list(pool.map(lambda text: model.encode(text, query), texts))
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        return [encoded.vector.tolist() for encoded in self.encode(texts)]
+        return [encoded.vector.tolist() for encoded in self._encode(texts)]
 
     def embed_query(self, text: str) -> list[float]:
         return self.embed_documents([text])[0]

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from langgraph.store.base import (
     BaseStore,
@@ -21,7 +21,13 @@ from langgraph.store.base import (
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes.errors import LangmemNodesError, UnavailableError
-from langmem_nodes.store.extras import Address, Namespace, StoreExtras
+from langmem_nodes.store.extras import Address, Namespace, Pool, Stored, StoreExtras
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from langmem_nodes.text.embeddings import Encoded
 
 _FIRST_PAGE = 256
 _RACES = 50
@@ -76,6 +82,24 @@ class Backend:
         """One batch, which is one transaction on stores that have them."""
         for batch in [puts] if self.extras else _without_repeated_text(puts):
             self.batch(batch)
+
+    def encode(self, texts: Sequence[str], *, query: bool = False) -> "list[Encoded] | None":
+        """`None` unless the store offers it. A write soon after reuses the result, so call it before locking."""
+        with self.translated_errors():
+            return self.extras._encode(texts, query=query) if self.extras else None
+
+    def rank(self, query: str, vector: "NDArray[np.float32] | None", pools: Sequence[Pool]) -> list[list[Stored]]:
+        """Only for a store with `extras`."""
+        assert self.extras
+        with self.translated_errors():
+            return self.extras._rank(query, vector, pools)
+
+    def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
+        """Those of the items that exist, with their vectors if the store gives them."""
+        if not self.extras:
+            return [Stored(*address, value) for address, value in self.get(addresses).items()]
+        with self.translated_errors():
+            return self.extras._fetch(addresses)
 
     def lock(self, namespace: Namespace) -> AbstractContextManager[object]:
         """Across processes on a store that offers it; otherwise across this process's threads. Not re-entrant."""

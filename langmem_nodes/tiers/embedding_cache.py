@@ -28,9 +28,9 @@ _Entry = tuple[float, "Encoded"]
 
 def install(services: Services, store: BaseStore) -> None:
     """Give the cache to a store that takes one. The first open `Memory` to do so decides."""
-    held = getattr(store, "embedding_cache", None)
+    held = getattr(store, "_embedding_cache", None)
     if held is not None and not (isinstance(held, EmbeddingTier) and not held.closed):
-        store.embedding_cache = services.part(EmbeddingTier)  # type: ignore[attr-defined]
+        store._embedding_cache = services.part(EmbeddingTier)  # type: ignore[attr-defined]
 
 
 def clear_shared(services: Services) -> None:

@@ -16,9 +16,9 @@ def candidates(space: Space, text: str) -> list[tuple[Record, float | None]]:
         return []
     hits: list[tuple[Record | None, float | None]]
     if backend.extras:
-        encoded = backend.extras.encode([text], query=True)
+        encoded = backend.encode([text], query=True)
         vector = encoded[0].vector if encoded else None
-        (pool,) = backend.extras.rank(text, vector, [Pool([namespace], _POOL, _ACTIVE)])
+        (pool,) = backend.rank(text, vector, [Pool([namespace], _POOL, _ACTIVE)])
         cosines = [None if vector is None or hit.vector is None else float(hit.vector @ vector) for hit in pool]
         hits = [(from_item(namespace, hit.key, hit.value), cosine) for hit, cosine in zip(pool, cosines, strict=True)]
     else:

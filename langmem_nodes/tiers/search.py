@@ -57,8 +57,7 @@ def similar(
     space: Space, section: Section, text: str, limit: int, filter: Mapping[str, Any] | None = None
 ) -> list[Record]:
     """Records that may be about the same thing as the text, in no promised order."""
-    extras = space.backend.extras
-    encoded = extras.encode([text]) if extras else None
+    encoded = space.backend.encode([text])
     (hits,) = draw([space], text, encoded[0] if encoded else None, [Draw(section, limit, filter or {})])
     return [hit.record for hit in hits]
 
@@ -66,14 +65,13 @@ def similar(
 def draw(
     spaces: Sequence[Space], text: str, encoded: Encoded | None, draws: Sequence[Draw], scan_limit: int = 2000
 ) -> list[list[Hit]]:
-    """The hits of each draw. `encoded` is the text as the store's own `encode` gave it, if it has one."""
+    """The hits of each draw. `encoded` is the text as `Backend.encode` gave it, if it has one."""
     backend = spaces[0].backend
     if backend.extras is None or not is_indexed(backend):
         # Without an index a store returns items in its own order, so many more have to be read.
         return _read(spaces, text, draws, None if is_indexed(backend) else scan_limit, ask=True)
     pools = [Pool([space.owner.namespace(d.section) for space in spaces], d.limit, d.filter or None) for d in draws]
-    with backend.translated_errors():
-        found = backend.extras.rank(text, encoded.vector if encoded else None, pools)
+    found = backend.rank(text, encoded.vector if encoded else None, pools)
     homes = {namespace: space for pool in pools for namespace, space in zip(pool.namespaces, spaces, strict=True)}
     return [[hit for item in items if (hit := _hit(homes[item.namespace], item, encoded))] for items in found]
 
@@ -81,7 +79,7 @@ def draw(
 def is_indexed(backend: Backend) -> bool:
     """False only for a store that says it has no index; a remote one may have one without saying so."""
     if backend.extras:
-        return backend.extras.encode([]) is not None
+        return backend.encode([]) is not None
     return bool(getattr(backend.store, "index_config", True))
 
 
@@ -110,15 +108,8 @@ def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None, *, lon
         near = log.neighbours(space, [hit.record for hit in placed if hit.space is space], long=long)
         wanted += [(space, id) for id in near]
     homes = {(space.owner.namespace(Section.LOG), id): space for space, id in wanted if id and id not in have}
-    found = _fetch(backend, list(homes)) if homes else []
+    found = backend.fetch(list(homes)) if homes else []
     return [hit for item in found if (hit := _hit(homes[item.namespace, item.key], item, encoded))]
-
-
-def _fetch(backend: Backend, addresses: Sequence[Address]) -> list[Stored]:
-    if backend.extras is None:
-        return [Stored(*address, value) for address, value in backend.get(addresses).items()]
-    with backend.translated_errors():
-        return backend.extras.fetch(addresses)
 
 
 def _hit(space: Space, item: Stored, encoded: Encoded | None) -> Hit | None:

@@ -36,10 +36,7 @@ def statements(view: View, given: Sequence[Statement]) -> Iterator[tuple[int, Re
     for start in range(0, len(order), size):
         chosen = order[start : start + size]
         seen = view.own.values(ledger.SECTION, (given[index].key for index in chosen))
-        if view.backend.extras:
-            view.backend.extras.encode(
-                [indexed_text(records[index]) for index in chosen if given[index].key not in seen]
-            )
+        view.backend.encode([indexed_text(records[index]) for index in chosen if given[index].key not in seen])
         with erasure.edit(view, epoch) as draft:
             receipts = [_adopt(view, draft, given[index], records[index], forgotten) for index in chosen]
             cap_events(view, draft)

@@ -117,9 +117,7 @@ class _Restorer:
     def write(self, lines: Sequence[Line]) -> list[Receipt]:
         view, records = self._view, [line.record for line in lines if line.record]
         stored = view.own.get(record.id for record in records)
-        if view.backend.extras:
-            # The write finds these done, so the slow part happens outside the lock.
-            view.backend.extras.encode([indexed_text(r) for r in records if r.id not in stored and r.text.strip()])
+        view.backend.encode([indexed_text(r) for r in records if r.id not in stored and r.text.strip()])
         with erasure.edit(view, self._epoch) as draft:
             messages = [line for line in lines if line.record and line.record.kind is Kind.MESSAGE]
             receipts = _log(draft, messages)

@@ -65,9 +65,8 @@ class Sweep:
     def written(self, summary: Record, sources: Sequence[Record]) -> Steps[Record]:
         """The summary with its text. The store reuses the embedding, so that is not worked out under the lock."""
         summary = yield from self.writer.write(summary, sources)
-        if summary.text and self.view.backend.extras and not self._rehearsal:
-            with self.view.backend.translated_errors():
-                self.view.backend.extras.encode([indexed_text(summary)])
+        if summary.text and not self._rehearsal:
+            self.view.backend.encode([indexed_text(summary)])
         return summary
 
     def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:

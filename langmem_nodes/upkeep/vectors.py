@@ -9,6 +9,7 @@ from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
 
 from langmem_nodes.records import Record
+from langmem_nodes.text.embeddings import unit
 from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers.backend import Backend
 from langmem_nodes.tiers.space import Space, indexed_text
@@ -24,7 +25,7 @@ _TREES = 12
 
 def embed(backend: Backend, texts: Sequence[str]) -> Matrix:
     """Unit vectors from the store's embedder. A store without one gets vectors of the texts' search terms."""
-    encoded = backend.extras.encode(texts) if backend.extras else None
+    encoded = backend.encode(texts)
     if encoded is not None:
         return np.array([each.vector for each in encoded], dtype=np.float32)
     if isinstance(embedder := getattr(backend.store, "embeddings", None), Embeddings):
@@ -34,8 +35,7 @@ def embed(backend: Backend, texts: Sequence[str]) -> Matrix:
         matrix = np.zeros((len(texts), _TERM_DIMS), dtype=np.float32)
         for row, text in enumerate(texts):
             matrix[row, [zlib.crc32(ascii(term).encode()) % _TERM_DIMS for term in terms(text)]] = 1
-    unit: Matrix = matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-9)
-    return unit
+    return unit(matrix)
 
 
 def of_records(space: Space, records: Sequence[Record]) -> dict[str, Matrix]:
@@ -44,7 +44,7 @@ def of_records(space: Space, records: Sequence[Record]) -> dict[str, Matrix]:
     for first in range(0, len(records), _PAGE):
         page = {record.id: record for record in records[first : first + _PAGE]}
         if space.backend.extras:
-            stored = space.backend.extras.fetch([address for id in page if (address := space.address(id))])
+            stored = space.backend.fetch([address for id in page if (address := space.address(id))])
             found |= {
                 item.key: item.vector
                 for item in stored

@@ -24,16 +24,16 @@ def test_the_local_embedder_is_the_default(open_store):
     store.batch([PutOp(NS, key, {"text": text}, ["text"]) for key, text in texts.items()])
     assert store.search(NS, query="food intolerance")[0].key == "en"
     for query, key in [("peanut", "en"), ("бюджета", "ru"), ("花生", "zh"), ("서울", "ko")]:
-        assert keys(store.rank(query, None, [Pool([NS], 5)])[0]) == [key]
-    store.embedding_cache.clear()
+        assert keys(store._rank(query, None, [Pool([NS], 5)])[0]) == [key]
+    store._embedding_cache.clear()
     store.put(NS, "en", {"text": texts["en"], "other": "more"}, ["text", "other"])
-    assert store.fetch([(NS, "en")])[0].token_bits == store.encode([texts["en"]])[0].token_bits
+    assert store._fetch([(NS, "en")])[0].token_bits == store._encode([texts["en"]])[0].token_bits
 
 
 def test_no_text_is_embedded_twice(open_store):
     embeddings = WordEmbeddings()
     store = open_store(index=index(embeddings, fields=["text", "notes[*]"]))
-    store.encode(["fox"])
+    store._encode(["fox"])
     store.batch([PutOp(NS, key, {"text": "fox", "notes": ["owl", "fox", " "]}) for key in "ab"])
     store.scrub()
     store.put(NS, "a", {"text": "fox", "notes": ["owl"], "uses": 1})
@@ -41,7 +41,7 @@ def test_no_text_is_embedded_twice(open_store):
     assert embeddings.documents == ["fox", "owl", "cat"]
     assert store.search(NS, query="fox", limit=2)[1].score == pytest.approx(1)
     store.scrub()
-    store.encode(["cat"])
+    store._encode(["cat"])
     assert embeddings.documents[3:] == ["cat"]
 
 
@@ -53,7 +53,7 @@ def test_a_put_fails_whole_while_the_embedder_is_down(open_store):
     with pytest.raises(UnavailableError, match=r"WordEmbeddings failed.*no route"):
         store.batch([PutOp(NS, "old", None), PutOp(NS, "new", {"text": "new"})])
     store.put(NS, "old", {"text": "old", "uses": 1})
-    assert keys(store.search(NS)) == keys(store.rank("old", None, [Pool([NS], 5)])[0]) == ["old"]
+    assert keys(store.search(NS)) == keys(store._rank("old", None, [Pool([NS], 5)])[0]) == ["old"]
 
 
 async def test_an_async_function_runs_on_the_callers_loop(open_store):
@@ -129,7 +129,7 @@ def test_a_store_without_an_index_keeps_only_vectors_that_are_still_right(open_s
     indexed, plain = open_store(), open_store(index=False)
     indexed.batch([PutOp(NS, word, {"text": word}) for word in ("fox", "owl")])
     plain.batch([PutOp(NS, "fox", {"text": "fox", "n": 1}), PutOp(NS, "owl", {"text": "cat"})])
-    assert (scored(plain.search(NS, query="fox")), plain.encode(["fox"])) == ([], None)
+    assert (scored(plain.search(NS, query="fox")), plain._encode(["fox"])) == ([], None)
     assert scored(indexed.search(NS, query="owl")) == ["fox"]
     assert indexed.reindex() == 1
     assert scored(indexed.search(NS, query="cat")) == ["owl", "fox"]

@@ -134,7 +134,7 @@ def test_a_database_restored_from_a_backup(open_store, added, tmp_path, writes_s
     if writes_since:
         # The change numbers have been used again, so the index cannot tell by itself.
         assert store.reindex() == 0
-    assert [store.rank(f"word{n}", None, [Pool([NS], 1)])[0][0].key for n in range(20)] == list(map(str, range(20)))
+    assert [store._rank(f"word{n}", None, [Pool([NS], 1)])[0][0].key for n in range(20)] == list(map(str, range(20)))
 
 
 def test_the_log_stays_short_and_a_straggler_rebuilds(open_store, tmp_path, monkeypatch):
@@ -181,7 +181,7 @@ def test_a_deleted_vector_is_overwritten_in_the_index(open_store, added, tmp_pat
 
     store = open_store()
     fill(store)
-    vector = store.fetch([(NS, "3")])[0].vector.tobytes()
+    vector = store._fetch([(NS, "3")])[0].vector.tobytes()
     assert on_disk()
     store.delete(NS, "3")
     assert store.scrub()

@@ -68,7 +68,7 @@ def test_the_clients_local_mode_works_too(open_store):
     store.batch([PutOp(NS, word, {"text": word}) for word in ("fox", "owl", "cat")])
     assert store.search(NS, query="owl")[0].key == "owl"
     store.delete(NS, "owl")
-    assert keys(store.rank("fox owl", None, [Pool([NS], 5)])[0]) == ["fox"]
+    assert keys(store._rank("fox owl", None, [Pool([NS], 5)])[0]) == ["fox"]
     assert (len(store.search(NS, query="owl")), store.outage()) == (2, None)
 
 
@@ -144,7 +144,7 @@ def test_while_qdrant_is_away_sql_answers_and_then_it_catches_up(qdrant_server, 
     monkeypatch.setattr(follower, "RETRY_SECONDS", 600)
     with getattr(qdrant_server, trouble)():
         store.batch([PutOp(NS, "first", None), *(PutOp(NS, word, {"text": f"{word} den"}) for word in ("fox", "owl"))])
-        stood_in = store.search(NS, query="owl"), store.rank("owl den", None, [Pool([NS], 5)])[0]
+        stood_in = store.search(NS, query="owl"), store._rank("owl den", None, [Pool([NS], 5)])[0]
         assert keys(stood_in[0]) == keys(stood_in[1]) == ["owl", "fox"]
         assert qdrant_server.url in store.outage()
         assert qdrant_server.url in caplog.text
@@ -155,7 +155,7 @@ def test_while_qdrant_is_away_sql_answers_and_then_it_catches_up(qdrant_server, 
     store.prepare()
     assert (store.outage(), len(live(qdrant_server))) == (None, 2)
     assert [item.score for item in store.search(NS, query="owl")] == [item.score for item in stood_in[0]]
-    ranked = store.rank("owl den", None, [Pool([NS], 5)])[0]
+    ranked = store._rank("owl den", None, [Pool([NS], 5)])[0]
     assert [hit.keyword for hit in ranked] == pytest.approx([hit.keyword for hit in stood_in[1]])
 
 

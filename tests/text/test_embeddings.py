@@ -16,8 +16,8 @@ def test_meaning_decides_similarity():
 
 def test_a_vector_does_not_depend_on_its_batch():
     embedder, text = LocalEmbeddings(), "The ferry leaves at nine."
-    among = embedder.encode([text, *(f"filler {'word ' * n}" for n in range(20))])[0]
-    (alone,) = embedder.encode([text], query=True)
+    among = embedder._encode([text, *(f"filler {'word ' * n}" for n in range(20))])[0]
+    (alone,) = embedder._encode([text], query=True)
     assert np.array_equal(alone.vector, among.vector)
     assert alone.token_bits == among.token_bits
     assert len(alone.token_bits) == 50 * len(alone.tokens) == 250

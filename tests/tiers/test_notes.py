@@ -201,13 +201,13 @@ def test_redis_down_is_reported_while_the_rest_answers(make_memory, redis_server
 def test_embeddings_are_cached_by_the_clock_and_shared_through_redis(make_memory, tmp_path, redis_url, clock):
     settings = {"tiers": {"redis_url": redis_url, "embedding_minutes": 5}}
     first, second = (make_memory(tmp_path / name, settings=settings).store for name in "ab")
-    (encoded,) = first.encode(["a question"], query=True)
-    (key,) = first.embedding_cache._entries
-    shared = second.embedding_cache.get_many([key])[key]
+    (encoded,) = first._encode(["a question"], query=True)
+    (key,) = first._embedding_cache._entries
+    shared = second._embedding_cache.get_many([key])[key]
     assert (shared.vector == encoded.vector).all() and (shared.tokens == encoded.tokens).all()
     assert shared.token_bits == encoded.token_bits
     clock.advance(minutes=5)
-    assert first.embedding_cache.get_many([key]) == second.embedding_cache.get_many([key]) == {}
+    assert first._embedding_cache.get_many([key]) == second._embedding_cache.get_many([key]) == {}
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcdef"), st.floats(0, 0.69), st.integers(0, 200)), max_size=30))
