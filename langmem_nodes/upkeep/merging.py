@@ -28,6 +28,8 @@ def can_merge(a: Record, b: Record) -> bool:
     """Whether nothing that code can check sets the two apart. Similarity has only nominated them."""
     if any(r.disputes or r.details.get("unmerged") for r in (a, b)) or b.id in a.details.get("apart", ()):
         return False
+    if _has_app_data(a) or _has_app_data(b):
+        return False
     # A merge has one kind, one end and one set of the caller's values.
     if (a.kind, a.expires_at) != (b.kind, b.expires_at) or a.id in b.details.get("apart", ()):
         return False
@@ -36,6 +38,11 @@ def can_merge(a: Record, b: Record) -> bool:
     if a.valid_from and b.valid_from and a.valid_from != b.valid_from:
         return False
     return not differences(a.text, b.text) and not {relate(a.text, b.text)[0], relate(b.text, a.text)[0]} & {*_AT_ODDS}
+
+
+def _has_app_data(record: Record) -> bool:
+    """A merge would not carry a schema's data. It is known by its shape, since the command is not told the schemas."""
+    return any(isinstance(value, dict) for name, value in record.details.items() if name != "imported")
 
 
 def tidy(sweep: Sweep) -> Steps[None]:
@@ -54,7 +61,7 @@ def _pairs(sweep: Sweep) -> tuple[list[Pair], list[Pair]]:
     # With the merged ones in, a second run searches the same set as the first, and so finds nothing new.
     sorts: dict[tuple[object, ...], list[Record]] = {}
     for record in sorted(sweep.having(Status.ACTIVE, Status.MERGED), key=oldest_first):
-        if record.kind in _KINDS and not summaries.purpose(record) and "schema" not in record.details:
+        if record.kind in _KINDS and not summaries.purpose(record):
             day = record.slot if record.kind is Kind.EVENT else None
             sorts.setdefault((record.known or record.kind, record.source.speaker, day), []).append(record)
     crowded = [records for records in sorts.values() if len(records) > 1]

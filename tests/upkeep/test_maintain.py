@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -93,6 +94,14 @@ def test_a_merge_keeps_its_sources_and_its_standing_and_can_be_undone(any_memory
     assert "camping" in ada.context("unrelated").text
     ada.restore(merge.id)
     assert memory.maintain().actions == [] and texts(ada) == ALIKE
+
+
+def test_records_with_a_schemas_data_are_not_merged(memory, ada):
+    first, _ = plant(ada, *ALIKE)
+    with ada._view.own.edit() as draft:
+        draft.put(replace(first, details={"Hobby": {"name": "hiking"}}))
+    memory.maintain()
+    assert [record.details.get("Hobby") for record in ada.records()] == [{"name": "hiking"}, None]
 
 
 def test_a_merge_follows_its_sources(memory, ada, clock, stored):
