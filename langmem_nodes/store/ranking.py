@@ -26,6 +26,7 @@ _LISTED_NAMESPACES = 32
 _IDS_AT_ONCE = 20_000
 _MOST_WORDS = 256
 _WIDENING = 5
+_MOST_TIES = 500
 _TRIES_BEFORE_IDS = 3
 
 
@@ -102,21 +103,32 @@ class Ranker:
         raise UnavailableError(f"{outage}. SQL stands in only for up to {LARGEST_SCAN:,} items.") from outage
 
     def _ask_index(self, attempts: list[_Attempt], wait: bool) -> list[Hits]:
-        groups = [self._queries(attempt) for attempt in attempts]
+        """The index orders ties by chance, so it is asked for more, until the cut can be made by id."""
+        sizes = [
+            each.size + (0 if self._exact else 2 + each.size // 2 * (each.ask.vector is None)) for each in attempts
+        ]
+        answers = self._search(attempts, sizes, wait)
+        for n, (attempt, size, hits) in enumerate(zip(attempts, sizes, answers, strict=True)):
+            if len(hits) == size > attempt.size and hits[attempt.size - 1][1] == hits[-1][1]:
+                (answers[n],) = self._search([attempt], [size + _MOST_TIES], wait)
+        return [best(hits, limit=attempt.size) for attempt, hits in zip(attempts, answers, strict=True)]
+
+    def _search(self, attempts: list[_Attempt], sizes: list[int], wait: bool) -> list[Hits]:
+        groups = [self._queries(attempt, size) for attempt, size in zip(attempts, sizes, strict=True)]
         queries = [query for group in groups for query in group]
         answers = iter(self._follower.search(self._reader.sql, self._state, queries, wait=wait))
         return [
-            next(answers) if len(group) == 1 else best(*[next(answers) for _ in group], limit=attempt.size)
-            for attempt, group in zip(attempts, groups, strict=True)
+            next(answers) if len(group) == 1 else best(*[next(answers) for _ in group], limit=size)
+            for size, group in zip(sizes, groups, strict=True)
         ]
 
-    def _queries(self, attempt: _Attempt) -> list[Query]:
+    def _queries(self, attempt: _Attempt, size: int) -> list[Query]:
         ask, layout = attempt.ask, self._layout
         namespaces, prefix = list(ask.scope.paths), None
         if ask.scope.prefix is not None and len(namespaces) > _LISTED_NAMESPACES:
             prefix = [layout.tag(values.to_path(ask.scope.prefix))] if ask.scope.prefix else []
         labels = [layout.label(label) for label in ask.filter.labels]
-        query = Query(attempt.size, ask.vector, attempt.words, namespaces, prefix, labels)
+        query = Query(size, ask.vector, attempt.words, namespaces, prefix, labels)
         if attempt.ids is None:
             return [query]
         return [query._replace(ids=ids, labels=()) for ids in chunks(attempt.ids, _IDS_AT_ONCE)]

@@ -196,18 +196,18 @@ def test_rank_joins_meaning_and_keywords(store):
     other = ("users", "bo")
     store.batch([PutOp(NS, f"t{n}", {"text": f"ticket ZX-{4400 + n} is open", "odd": f"v{n % 2}"}) for n in range(99)])
     store.batch([PutOp(NS, "cat", {"text": "a sleeping cat"}), PutOp(NS, "plain", {"n": 1})])
-    vector = store.encode(["a sleeping cat"], query=True)[0].vector
+    vector = store._encode(["a sleeping cat"], query=True)[0].vector
     pools = [Pool([NS], 1), Pool([NS], 3, {"odd": "v0"}), Pool([other], 3), Pool([("users",)], 3)]
-    both, even, nobody, prefix = store.rank("ZX-4471", vector, pools)
+    both, even, nobody, prefix = store._rank("ZX-4471", vector, pools)
     assert [(hit.key, hit.keyword > 0) for hit in both] == [("cat", False), ("t71", True)]
     assert both[0].vector @ vector == pytest.approx(1)
     assert ({hit.value["odd"] for hit in even}, nobody, prefix) == ({"v0"}, [], [])
 
     # What other users wrote does not change how rare a word is.
     store.batch([PutOp(other, str(n), {"text": "ZX-4471"}) for n in range(50)])
-    assert store.rank("ZX-4471", None, pools[:1])[0][0].keyword == pytest.approx(both[1].keyword)
+    assert store._rank("ZX-4471", None, pools[:1])[0][0].keyword == pytest.approx(both[1].keyword)
 
-    fetched = store.fetch([(NS, "plain"), (NS, "absent"), (other, "cat"), (NS, "cat")])
+    fetched = store._fetch([(NS, "plain"), (NS, "absent"), (other, "cat"), (NS, "cat")])
     assert (keys(fetched), fetched[0].vector) == (["plain", "cat"], None)
     np.testing.assert_allclose(fetched[1].vector, vector)
 
@@ -274,5 +274,10 @@ def test_ranked_and_fetched_items_follow_another_stores_writes(open_each):
     one, other = open_each(), open_each()
     for value in ({"text": "a fox", "n": 1}, {"text": "a fox", "n": 2}, {"text": "a fox den", "n": 2}, None):
         other.batch([PutOp(NS, "k", value)])
-        for found in (one.rank("fox", None, [Pool([NS], 5)])[0], one.fetch([(NS, "k")])):
+        for found in (one._rank("fox", None, [Pool([NS], 5)])[0], one._fetch([(NS, "k")])):
             assert [item.value for item in found] == [value] * bool(value)
+
+
+def test_ties_at_the_cut_of_a_ranking_go_to_the_oldest(store):
+    store.batch([PutOp(NS, f"t{n}", {"text": "an open ticket"}) for n in range(60)])
+    assert keys(store._rank("ticket", None, [Pool([NS], 3)])[0]) == ["t0", "t1", "t2"]
