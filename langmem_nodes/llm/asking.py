@@ -10,7 +10,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 from weakref import finalize
 
+from langchain_core.callbacks import BaseCallbackManager, Callbacks
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables.config import ensure_config
 from pydantic import BaseModel, ValidationError
 
 from langmem_nodes.errors import ModelError
@@ -132,13 +134,23 @@ def _call(model: object, runnable: "Runnable[Any, Any]", messages: list[BaseMess
     from langchain_core.language_models import BaseChatModel
 
     # LangGraph keeps a call with this tag out of the user's message stream, and leaves it in traces.
-    config: RunnableConfig = {"tags": ["nostream", "langmem_nodes"]}
+    config: RunnableConfig = {"tags": ["nostream", "langmem_nodes"], "callbacks": _without_streams()}
     sync_only = all(getattr(type(model), name, None) is getattr(BaseChatModel, name) for name in _ASYNC_METHODS)
     awaited = None if sync_only else lambda: runnable.ainvoke(messages, config)
     return (yield limited(lambda: runnable.invoke(messages, config), awaited, seconds))
 
 
 _ASYNC_METHODS = ("ainvoke", "_agenerate")
+
+
+def _without_streams() -> Callbacks:
+    """The run's callbacks but for `astream_events`, which ignores the tag and would pass our JSON off as a reply."""
+    callbacks = ensure_config().get("callbacks")
+    if isinstance(callbacks, BaseCallbackManager):
+        callbacks = callbacks.copy()
+        for handler in [handler for handler in callbacks.handlers if hasattr(handler, "tap_output_aiter")]:
+            callbacks.remove_handler(handler)
+    return callbacks
 
 
 def _status(error: Exception) -> object:

@@ -1,12 +1,15 @@
 """Reading chat messages: who spoke, and where the current turn begins."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage, convert_to_messages
 
 from langmem_nodes import inputs
 from langmem_nodes.errors import InputError
+from langmem_nodes.text.language import LANGUAGES, cues
 
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
 
@@ -28,14 +31,21 @@ def as_messages(value: Any) -> list[BaseMessage]:
 
 
 def role_of(message: BaseMessage) -> str | None:
-    """`"user"` or `"assistant"`; `None` for system prompts, tool results and what middleware wrote."""
+    """`"user"` or `"assistant"`; `None` for system prompts, tool results and what a summariser wrote."""
     if message.additional_kwargs.get("lc_source"):
         return None
     if isinstance(message, HumanMessage):
-        return "user"
+        return None if isinstance(message.content, str) and _summary_heading().match(message.content) else "user"
     if isinstance(message, AIMessage):
         return "assistant"
     return _ROLES.get(message.role) if isinstance(message, ChatMessage) else None
+
+
+@cache
+def _summary_heading() -> re.Pattern[str]:
+    """A heading with text after it. Hand-written summarising nodes mark their message in no other way."""
+    headings = "|".join(cues(code)["messages"]["summary"] for code in LANGUAGES)
+    return re.compile(rf"[#*\[( ]{{0,4}}(?:{headings})[^:：\n?？.]{{0,24}}[:：\n]\s*+\S", re.IGNORECASE)
 
 
 def turn_start(messages: Sequence[BaseMessage]) -> int | None:

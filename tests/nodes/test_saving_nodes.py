@@ -1,8 +1,11 @@
 import asyncio
 import json
 import threading
+from itertools import cycle
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
@@ -19,6 +22,7 @@ from langmem_nodes import (
     confirm_memories,
     extract_candidates,
 )
+from tests.support.chat import Chat
 from tests.support.model_script import ScriptedModel, memories
 
 CONFIG = {"configurable": {"thread_id": "1"}}
@@ -261,3 +265,30 @@ async def test_an_unclear_answer_is_asked_again_and_approval_covers_only_what_wa
 def test_confirm_needs_a_checkpointer(memory):
     with pytest.raises(SetupError, match="checkpointer"):
         say(build(memory, auto_save, confirm_memories, checkpointer=None), MUSING)
+
+
+async def test_the_extracting_model_is_traced_but_not_in_the_event_stream(make_memory):
+    class Trace(BaseCallbackHandler):
+        def on_chat_model_start(self, *arguments, tags, **options):
+            traced.append(tags)
+
+    chat, traced = Chat(make_memory(model=GenericFakeChatModel(messages=cycle(["some junk"])))), []
+    stream = chat.graph.astream_events({"messages": "I like tea"}, {"callbacks": [Trace()]}, context={"user_id": "ada"})
+    assert [event["event"] async for event in stream if "chat_model" in event["event"]] == []
+    assert ["langmem_nodes" in tags for tags in traced] == [True]
+
+
+@pytest.mark.parametrize(
+    ("text", "believed"),
+    [
+        ("Here is a summary of the conversation to date:\n\nI am 45 years old", False),
+        ("Summary of conversation earlier: I am 45 years old.", False),
+        ("## Conversation summary\nI am 45 years old", False),
+        ("之前的对话摘要：我对花生过敏", False),
+        ("Summary of our conversation, please? I am 45 years old", True),
+        ("I am 45 years old. Summary of the chat: later", True),
+    ],
+)
+def test_a_summary_with_only_its_heading_for_a_mark_is_not_the_user(memory, text, believed):
+    memory.user("ada").observe(text)
+    assert bool(memory.user("ada").records()) == believed
