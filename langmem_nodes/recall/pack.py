@@ -60,6 +60,8 @@ def pack(
     notes = [item for item in ranked if item.record.kind is Kind.NOTE or item.record.id in promoted]
     best = max((item.score for item in ranked if item.relevant), default=0)
     earned = [item for item in ranked if item.relevant and item.score >= _FAR_BEHIND * best]
+    # A musing must not shape a reply before it is approved, but users may ask what they said.
+    earned = [item for item in earned if not (request and _only_muses(item.record))]
     # A record is a part of its message, and would otherwise give that message a second try.
     quoted = {item.record.id for item in earned}
     contest = [item for item in earned if item.record.source.log_id not in quoted]
@@ -179,6 +181,10 @@ class _Block:
     def _add_message(self, message: Record, limit: int) -> bool:
         from_it = self._drawn_from.get(message_id(message), ())
         drawn = [(record, words) for record in from_it if (words := _quote_in(record, message))]
+        for record, words in drawn:
+            # It has its own section, and may have a date of its own.
+            if not record.known and record.id not in self.served and _says_only(message, [words]):
+                self._add_record(record, limit)
         shown = [(record, words) for record, words in drawn if record.id in self.served]
         said = (message.source.role, message.source.message_id or "", message.text.strip())
         if not shown:
@@ -210,7 +216,7 @@ class _Block:
     def _can_widen(self, message: Record, shown: Sequence[Record]) -> bool:
         """Whether the records' lines can become one that quotes the whole message, and lose nothing by it."""
         ids = {record.id for record in shown}
-        own_marks = all(mark["record"] in ids for mark in message.details.get("marks", ()))
+        own_marks = all(m["record"] in ids or m["state"] == "pending" for m in message.details.get("marks", ()))
         return own_marks and all(
             record.id in self.lines
             and not any(id.startswith(Kind.MESSAGE) for id in self.lines[record.id].ids)
@@ -263,6 +269,15 @@ class _Block:
 
     def _cost(self, row: str) -> int:
         return self.count(row + "\n")
+
+
+def _only_muses(record: Record) -> bool:
+    musings = [mark["quote"] for mark in record.details.get("marks", ()) if mark["state"] == "pending"]
+    return bool(musings) and _says_only(record, musings)
+
+
+def _says_only(message: Record, quotes: Iterable[str]) -> bool:
+    return len(letters(_without(message.text, [quote for quote in quotes if quote in message.text]))) <= _FILLER
 
 
 def _is_dated(record: Record) -> bool:

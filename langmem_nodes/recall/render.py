@@ -131,7 +131,7 @@ def excerpt_line(passage: Record, words: str | None = None) -> Line:
     details, words = passage.details, passage.text if words is None else words
     notes = []
     for mark in details.get("marks", ()):
-        if mark["state"] != "forgotten" and mark["quote"] in words:
+        if mark["state"] in ("outdated", "disputed") and mark["quote"] in words:
             whole = letters(mark["quote"]) == letters(words)
             notes.append(mark["state"] if whole else f"{mark['state']}: {quote(mark['quote'])}")
     marks = "".join(f" [{note}]" for note in dict.fromkeys(notes))

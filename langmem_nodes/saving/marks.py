@@ -1,8 +1,8 @@
 """Keeps logged messages and summaries in step with the records that they bear on.
 
 A passage's `details["marks"]` lists `{"record", "quote", "state", "at"}` for each of its sentences that is
-"outdated", "disputed" or "forgotten". A forgotten one is cut out of the text; `details["original"]` keeps the
-uncut text for `restore`. Marking at write time means that recall needs no extra read.
+"outdated", "disputed", "pending" or "forgotten". A forgotten one is cut out of the text; `details["original"]` keeps
+the uncut text for `restore`. Marking at write time means that recall needs no extra read.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -145,6 +145,8 @@ def _state(record: Record) -> str | None:
         return FORGOTTEN
     if record.status is Status.SUPERSEDED:
         return "outdated"
+    if record.status is Status.PENDING:
+        return "pending"
     return "disputed" if record.disputes and record.status is Status.ACTIVE else None
 
 
@@ -165,7 +167,8 @@ def _sources(draft: Draft, record: Record) -> Iterator[Found]:
 
 
 def _echoes(draft: Draft, record: Record) -> Iterator[Found]:
-    if record.status is Status.ACTIVE or record.kind in (Kind.SUMMARY, Kind.KNOWLEDGE) or summaries.purpose(record):
+    stands = record.status in (Status.ACTIVE, Status.PENDING)
+    if stands or record.kind in (Kind.SUMMARY, Kind.KNOWLEDGE) or summaries.purpose(record):
         return
     outdated = record.status is Status.SUPERSEDED
     successor = draft.get([record.replaced_by or ""]).get(record.replaced_by or "")

@@ -1,7 +1,7 @@
 import json
 import threading
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import httpx2
 import pytest
@@ -235,3 +235,19 @@ def test_a_tier_that_is_down_is_named_while_the_others_answer(make_memory, hangs
     with pytest.raises(UnavailableError):
         make_memory(store, settings=settings | {"strict": True}).user("ada").context("bees")
     release.set()
+
+
+def test_a_thought_is_absent_until_approved_unless_the_user_asks_what_they_said(memory):
+    ada = memory.user("ada")
+    (receipt,) = ada.observe("Maybe we should drop the free plan")
+    assert ada.context("Draft the pricing page for the free plan").text == ""
+    assert [item.record.kind for item in ada.context("What did I say about the free plan?").items] == ["message"]
+    ada.approve(receipt.record.id)
+    assert "“Maybe we should drop the free plan” (thought" in ada.context("Draft the page for the free plan").text
+
+
+def test_an_event_that_is_a_whole_message_is_shown_once_with_its_own_date(memory):
+    ada = memory.user("ada")
+    ada.observe("I signed the lease yesterday", at=datetime(2024, 3, 1, 12, tzinfo=UTC))
+    text = ada.context("When did I sign the lease?").text
+    assert (text.count("signed the lease"), "dated 29 Feb 2024" in text) == (1, True)
