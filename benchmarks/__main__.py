@@ -1,6 +1,6 @@
 """Runs the benchmarks that need no data file, each in a process of its own, and prints their tables.
 
-make bench                  # all of them; about an hour on two cores
+make bench                  # all of them; over an hour on two cores
 make bench ARGS="turn store"
 """
 
@@ -9,15 +9,16 @@ import subprocess
 import sys
 
 RUNS = {
-    "recall": ["recall_speed"],
-    "saving": ["saving"],
-    "turn": ["turn"],
-    "store": ["store"],
-    "checkpointer": ["checkpointer"],
-    "upkeep": ["upkeep"],
-    "bad-input": ["bad_input"],
-    "load": ["load"],
-    "load-postgres": ["load", "--postgres"],
+    "recall": "-m benchmarks.recall_speed",
+    "saving": "-m benchmarks.saving",
+    "turn": "-m benchmarks.turn",
+    "flood": "examples/flood.py --households 998 --years 20",
+    "load": "-m benchmarks.load",
+    "load-postgres": "-m benchmarks.load --postgres",
+    "store": "-m benchmarks.store",
+    "checkpointer": "-m benchmarks.checkpointer",
+    "upkeep": "-m benchmarks.upkeep",
+    "bad-input": "-m benchmarks.bad_input",
 }
 
 
@@ -29,9 +30,8 @@ def main():
         parser.error(f"there is no benchmark {unknown[0]!r}. Choose from {', '.join(RUNS)}.")
     failed = []
     for name in names:
-        module, *arguments = RUNS[name]
         print(f"\n## {name}\n", flush=True)
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments]).returncode:
+        if subprocess.run([sys.executable, *RUNS[name].split()]).returncode:
             failed.append(name)
     return f"Failed: {', '.join(failed)}" if failed else 0
 

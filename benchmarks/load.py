@@ -54,9 +54,9 @@ def serve(pipe, database, settings):
     while task := pipe.recv():
         user, n = task
         text = f"Remember that {statement(user, n)}. Any news on T{user}-{max(n - 1, 0)}?"
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), time.process_time()
         state = chat.say(HumanMessage(text, id=f"{user}-{n}"), user=f"u{user}", thread=thread_of(user, n))
-        seconds = time.perf_counter() - start
+        seconds = (time.perf_counter() - start, time.process_time() - cpu)
         if n % 10 == 5:
             memory.user(f"u{user}").note(f"Call back about T{user}-{n}")
         prompt = "\n".join(message.text for message in chat.prompts[-1])
@@ -77,7 +77,7 @@ def resident_mb():
 
 
 def drive(database, settings, options):
-    """Runs every turn. Returns (seconds, MB of the worker that is never killed) for each, the faults and the kills."""
+    """Runs every turn. Gives for each its (wall, CPU) seconds and the MB of the worker never killed; faults; kills."""
     spawn, chance = multiprocessing.get_context("spawn"), random.Random(0)
     workers, busy, idle = {}, {}, []
 
@@ -98,7 +98,7 @@ def drive(database, settings, options):
             pipe.send(busy[pipe])
         victims = [pipe for pipe in busy if pipe is not survivor]
         if victims and kills < options.kills and len(samples) > (kills + 1) * options.turns / (options.kills + 1):
-            time.sleep(chance.uniform(0, samples[-1][0]))
+            time.sleep(chance.uniform(0, samples[-1][0][0]))
             pipe = chance.choice(victims)
             workers[pipe].kill()
             workers.pop(pipe).join()
@@ -161,13 +161,15 @@ def main(arguments=None):
     print(
         f"{len(samples):,} turns on {where} in {seconds:.0f} s, {kills} workers killed. Faults: {dict(faults) or 'none'}"
     )
-    print("\n| Turns | Median ms | 95th percentile ms | MB, the worker never killed |\n|---|---|---|---|")
+    print("\n| Turns | Median ms | 95th percentile ms | Median CPU ms | MB, the worker never killed |")
+    print("|---|---|---|---|---|")
     size = len(samples) // 5
     for first in range(0, 5 * size, size):
-        times = [1e3 * seconds for seconds, _ in samples[first : first + size]]
-        resident = max((mb for _, mb in samples[first : first + size] if mb), default=0)
-        slow = statistics.quantiles(times, n=20)[-1]
-        print(f"| {first + 1:,} to {first + size:,} | {statistics.median(times):.0f} | {slow:.0f} | {resident:.0f} |")
+        part = samples[first : first + size]
+        wall, cpu = ([1e3 * seconds[clock] for seconds, _ in part] for clock in (0, 1))
+        figures = statistics.median(wall), statistics.quantiles(wall, n=20)[-1], statistics.median(cpu)
+        resident = max((mb for _, mb in part if mb), default=0)
+        print(f"| {first + 1:,} to {first + size:,} |", *(f"{figure:.0f} |" for figure in (*figures, resident)))
     return int(bool(faults))
 
 
