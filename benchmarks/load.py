@@ -158,9 +158,8 @@ def main(arguments=None):
         seconds = time.perf_counter() - start
         faults += audit(database, options)
     where = "PostgreSQL and Redis" if options.postgres else "a folder"
-    print(
-        f"{len(samples):,} turns on {where} in {seconds:.0f} s, {kills} workers killed. Faults: {dict(faults) or 'none'}"
-    )
+    print(f"{len(samples):,} turns on {where} in {seconds:.0f} s, {kills} workers killed.")
+    print(f"Faults: {dict(faults) or 'none'}")
     print("\n| Turns | Median ms | 95th percentile ms | Median CPU ms | MB, the worker never killed |")
     print("|---|---|---|---|---|")
     size = len(samples) // 5
