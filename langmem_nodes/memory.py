@@ -24,7 +24,7 @@ from langmem_nodes.tiers.view import Services, View
 from langmem_nodes.turns import prompting
 from langmem_nodes.turns.identity import Id, Identity, IdSource, current_run, field
 from langmem_nodes.turns.turn import Turn
-from langmem_nodes.upkeep import erasing, maintaining
+from langmem_nodes.upkeep import erasing, layering, maintaining
 from langmem_nodes.upkeep.reports import EraseReport, UpkeepReport
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ class Memory:
             checkpointer=checkpointer,
             extractor=extractor,
             schemas=schemas,
+            overlay=layering.overlay,
         )
         self._services.now()
         check_installed(self.settings.tiers)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langmem_nodes.recall import deadline, render
@@ -130,11 +131,24 @@ def _ranked(
 
     found = gather(view, query, wanted, now, limit=limit, room=room)
     found.hits = [_without_forgotten(hit) for hit in found.hits]
+    if view.owner.agent:
+        _overlay(view, found, wanted, now)
     drawn = {hit.record.id for hit in found.hits}
     fresh = [Hit(view.own, n) for n in notes if wanted.accepts(n, now) and n.details.get("promoted") not in drawn]
     # Sums of floats depend on their order, and stores do not promise one.
     hits = sorted([*found.hits, *fresh], key=lambda hit: hit.record.id)
     return found, rank(hits, found.probe, view.settings.recall, wanted.as_of or now)
+
+
+def _overlay(view: View, found: "Gathered", wanted: Wanted, now: datetime) -> None:
+    """Saving reconciles within one space, so what an agent was told meets the user's own records here."""
+    overlay, settings = view.services.overlay, view.settings
+    if not (overlay and found.hits and settings.tiers.long_term) or found.tiers.get(LONG_TERM, ANSWERED) != ANSWERED:
+        return
+    call = partial(overlay, view, found.hits, wanted.as_of)
+    done, down = deadline.within(view, {LONG_TERM: call}, settings.recall.deadline_seconds / 2)
+    found.hits = [hit for hit in done.get(LONG_TERM, found.hits) if wanted.accepts(hit.record, now)]
+    found.tiers |= down
 
 
 def _distinct(ranked: Sequence[Recalled], as_of: datetime | None) -> list[Recalled]:

@@ -13,6 +13,7 @@ from langmem_nodes.steps import threaded
 from langmem_nodes.tiers import log, notes
 from langmem_nodes.tiers.access import AccessCounts
 from langmem_nodes.tiers.space import oldest_first
+from langmem_nodes.upkeep.restoring import lapsed
 
 
 class Lookup(ScopeBase):
@@ -26,7 +27,7 @@ class Lookup(ScopeBase):
         space, record = found
         if record.kind is Kind.MESSAGE:
             return log.whole(log.parts_of(space, [log.message_id(record)]))[0]
-        return view.services.part(AccessCounts).fill(space, [record])[0]
+        return view.services.part(AccessCounts).fill(space, [lapsed(record, view.now())])[0]
 
     def records(self, *, kinds: Iterable[str] | None = None, status: str | None = "active") -> list[Record]:
         """Every record that matches, oldest first. `status=None` matches any.
@@ -37,8 +38,11 @@ class Lookup(ScopeBase):
         wanted = set(Kind) - {Kind.MESSAGE, Kind.NOTE} if kinds is None else inputs.choices(kinds, Kind, "A kind")
         state = None if status is None else inputs.choice(status, Status, "status")
         found = notes.fresh(view) if Kind.NOTE in wanted and state in (None, Status.ACTIVE) else []
+        # What has expired is stored as active until upkeep has run.
+        states, now = (state, Status.ACTIVE) if state is Status.ARCHIVED else (state,), view.now()
         for space in view.spaces:
-            found += view.services.part(AccessCounts).fill(space, space.records(wanted, state))
+            stored = (lapsed(record, now) for each in states for record in space.records(wanted, each))
+            found += view.services.part(AccessCounts).fill(space, [r for r in stored if state in (None, r.status)])
         found.sort(key=oldest_first)
         messages = {message.id: message for message in log.whole(r for r in found if r.kind is Kind.MESSAGE)}
         listed = (messages.pop(log.message_id(r), None) if r.kind is Kind.MESSAGE else r for r in found)
@@ -68,7 +72,8 @@ class Lookup(ScopeBase):
     def stats(self) -> dict[str, Any]:
         """Counts of what this scope sees: active records by kind, all records by status, messages, queued saves."""
         view = self._view
-        found = [record for space in view.spaces for record in space.records(Kind, None)]
+        now = view.now()
+        found = [lapsed(record, now) for space in view.spaces for record in space.records(Kind, None)]
         messages = {log.message_id(r): r for r in found if r.kind is Kind.MESSAGE and r.status is Status.ACTIVE}
         records = [record for record in found if record.kind is not Kind.MESSAGE]
         active = [record for record in records if record.status is Status.ACTIVE]

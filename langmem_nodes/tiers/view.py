@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from pydantic import BaseModel
 
+    from langmem_nodes.tiers.search import Hit
+
 T = TypeVar("T")
 
 
@@ -35,6 +37,8 @@ class Services:
     checkpointer: "BaseCheckpointSaver[Any] | None" = None
     extractor: Callable[..., Any] | None = None
     schemas: "Sequence[type[BaseModel]]" = ()
+    overlay: "Callable[[View, Sequence[Hit], datetime | None], list[Hit]] | None" = None
+    """Reconciles an agent's hits with the user's own. It is passed in, as recall may not import saving's rules."""
     revision: int = 0
     """Raised when something is forgotten or corrected, so that a turn in progress recalls again."""
     _parts: dict[Any, Any] = field(default_factory=dict)

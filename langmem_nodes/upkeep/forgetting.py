@@ -3,21 +3,23 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from langchain_core.messages import BaseMessage
 
 from langmem_nodes.errors import UnavailableError
-from langmem_nodes.records import Kind, Record, Status, digest, kind_of
+from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Status, digest, kind_of
 from langmem_nodes.saving import marks
+from langmem_nodes.saving.candidates import Relation
+from langmem_nodes.saving.rules.relate import relate, slot_of
 from langmem_nodes.saving.secrets import clean
 from langmem_nodes.saving.write import settle
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.tiers import forgotten, log, notes, summaries
 from langmem_nodes.tiers.caps import moved
-from langmem_nodes.tiers.owner import Section
+from langmem_nodes.tiers.owner import Owner, Section
 from langmem_nodes.tiers.search import similar
 from langmem_nodes.tiers.space import Draft, Space, indexed_text
 from langmem_nodes.tiers.summaries import Purpose, with_details
@@ -55,7 +57,8 @@ def preview(view: View, id: str) -> ForgetPreview:
         if found[other.id] @ found[record.id] >= view.settings.upkeep.related_similarity
         or any(source.log_id in said for source in other.sources)
     }
-    ids = sorted(id for id, other in related.items() if id != record.id and other.status is Status.ACTIVE)
+    going = {record.id, *(twin.id for twin in _twins(_members(space, record), related.values(), beside=True))}
+    ids = sorted(id for id, other in related.items() if id not in going and other.status is Status.ACTIVE)
     return ForgetPreview(
         record=record,
         related=dict(Counter(str(related[id].kind) for id in ids)),
@@ -78,11 +81,19 @@ def forget(view: View, id: str, asked: BaseMessage | None = None) -> Record:
         record, now = view.owned(id)[1], view.now()
         if record.kind is Kind.MESSAGE:
             _forget_message(view, drafts[0], log.message_id(record))
-        for member in _members(space, record):
-            found = [draft.get(suspects.get(draft.space.owner, ())).values() for draft in drafts]
-            _forget(view, drafts, member.id, [list(passages) for passages in found], asked, now)
+        members = _members(space, record)
+        for draft in reversed(drafts) if members else ():
+            beside = draft is drafts[0]
+            twins = _twins(members, typed(draft), beside=beside)
+            for twin_id in dict.fromkeys(each.id for twin in twins for each in _members(draft.space, twin)):
+                # The link is kept on the twin, so that the user's own record says nothing of an agent's.
+                draft.put(*(with_details(twin, twin_of=record.id) for twin in draft.get([twin_id]).values()))
+                _forget(view, drafts if beside else [draft], twin_id, suspects, None, now)
+        for member in members:
+            _forget(view, drafts, member.id, suspects, asked, now)
         record = current(drafts[0], record)
-    _drop_notes(view, members)
+    for owner in dict.fromkeys((view.owner, *suspects)):
+        _drop_notes(replace(view, owner=owner), members)
     view.services.revision += 1
     return record
 
@@ -133,6 +144,38 @@ def _statement(record: Record) -> str:
     return "" if summaries.purpose(record) or record.kind in (Kind.SUMMARY, Kind.KNOWLEDGE) else record.text
 
 
+def _twins(records: Sequence[Record], others: Iterable[Record], *, beside: bool) -> list[Record]:
+    """The others that say what one of the records does: an agent's own copy, or the same words as another kind."""
+    ids = {record.id for record in records}
+    return [
+        other
+        for other in others
+        if other.id not in ids and other.status is not Status.FORGOTTEN
+        for record in records
+        # Within one space, what was replaced and what was said again later are two spells of time.
+        if not (beside and Status.SUPERSEDED in (record.status, other.status)) and _says_the_same(record, other)
+    ]
+
+
+def _says_the_same(record: Record, other: Record) -> bool:
+    both = (record, other)
+    if not all(_statement(each) and each.kind is not Kind.LESSON for each in both):
+        return False
+    speakers = {each.source.speaker for each in both if each.source.role != "assistant"} - {None}
+    days = {each.valid_from.date() for each in both if each.valid_from}
+    if len(speakers) > 1 or (len(days) > 1 and not {record.kind, other.kind} <= KNOWN_KINDS):
+        return False
+    if record.kind is other.kind is Kind.EVENT and record.slot != other.slot:
+        return False
+    # This runs over a whole space and the rules are slow, so a text with other words must share the slot.
+    known, said = marks.roots(record.text), marks.roots(other.text)
+    if said - known:
+        slots = (slot_of(each.text) if each.kind is Kind.EVENT else each.slot for each in both)
+        if known.isdisjoint(said) or not all(map(str.isalpha, said - known)) or len(set(slots)) > 1:
+            return False
+    return relate(record.text, other.text)[0] is Relation.SAME
+
+
 def _suspects(space: Space, records: Sequence[Record]) -> list[str]:
     statements = [text for record in records if (text := _statement(record))]
     numbers = {number for text in statements for number in _long_numbers(text)}
@@ -154,7 +197,7 @@ def _forget(
     view: View,
     drafts: Sequence[Draft],
     id: str,
-    suspects: Sequence[Sequence[Record]],
+    suspects: Mapping[Owner, Sequence[str]],
     asked: BaseMessage | None,
     now: datetime,
 ) -> None:
@@ -168,8 +211,8 @@ def _forget(
     record, entry = home.get([id])[id], forgotten.Entry(id=id, at=now.timestamp(), text=_statement(record))
     entry = replace(entry, wary_until=entry.at + view.settings.upkeep.echo_seconds)
     marked: list[str] = []
-    for draft, passages in zip(drafts, suspects, strict=True):
-        others = typed(draft)
+    for draft in drafts:
+        others, passages = typed(draft), list(draft.get(suspects.get(draft.space.owner, ())).values())
         found = [*_marked(draft, record), *_repeats(record, passages, others)]
         ids, changed = marks.mark(draft, record, found)
         summaries.follow(draft, record, changed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from langmem_nodes.errors import InputError, NotFoundError
 from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Record, Status
@@ -23,12 +23,13 @@ RESTORED = "restored"
 
 def restore(view: View, id: str) -> Record:
     with view.owned(id)[0].edit_with_agents() as drafts:
-        home, record = drafts[0], view.owned(id)[1]
+        home, record = drafts[0], lapsed(view.owned(id)[1], view.now())
         if record.kind is Kind.MESSAGE:
             record = home.get([log.message_id(record)])[log.message_id(record)]
         if overdue(view, record):
             days = view.settings.upkeep.restore_days
             raise NotFoundError(f"{id!r} was forgotten over {days:g} days ago, and cannot be restored. Save it anew.")
+        was_forgotten = record.status is Status.FORGOTTEN
         if record.kind is Kind.MESSAGE:
             _restore_message(home, record)
         elif summaries.purpose(record) == Purpose.MERGE and record.status is not Status.ARCHIVED:
@@ -37,9 +38,11 @@ def restore(view: View, id: str) -> Record:
             for old in earlier_wordings(home, record):
                 if forgotten_at(old) and forgotten_at(old) == forgotten_at(record):
                     _restore(view, drafts, old)
-            record = _restore(view, drafts, home.get([record.id])[record.id])
+            record = _restore(view, drafts, lapsed(home.get([record.id])[record.id], view.now()))
         elif record.status is Status.SUPERSEDED:
             raise InputError(f"{id!r} was replaced by {record.replaced_by!r}. To make it hold again, remember() it.")
+        if was_forgotten:
+            _restore_twins(view, drafts, id)
         record = current(home, record)
     view.services.revision += 1
     return record
@@ -49,6 +52,12 @@ def overdue(view: View, record: Record) -> bool:
     """Whether it was forgotten too long ago to be restored."""
     at = forgotten_at(record)
     return at is not None and view.now() - at > timedelta(days=view.settings.upkeep.restore_days)
+
+
+def lapsed(record: Record, now: datetime) -> Record:
+    """The record by the clock: past its `expires_at` it counts as archived, whether or not upkeep has run."""
+    expired = record.status is Status.ACTIVE and record.expires_at and record.expires_at <= now
+    return replace(record, status=Status.ARCHIVED) if expired else record
 
 
 def purge(drafts: Sequence[Draft], records: Sequence[Record]) -> None:
@@ -73,7 +82,8 @@ def _restore(view: View, drafts: Sequence[Draft], record: Record, status: Status
     if status is None and was is Status.FORGOTTEN:
         before = next((change.previous_status for change in reversed(record.changes) if change.previous_status), None)
         status = Status(before) if before not in (None, Status.MERGED, Status.FORGOTTEN) else None
-    back = with_details(moved(record, status or Status.ACTIVE, now, f"It was {was}.", RESTORED), hidden=None)
+    back = moved(record, status or Status.ACTIVE, now, f"It was {was}.", RESTORED)
+    back = with_details(back, hidden=None, twin_of=None)
     if back.status is Status.ACTIVE:
         expired = was is Status.ARCHIVED and back.expires_at and back.expires_at <= now
         back = replace(back, replaced_by=None, expires_at=None if expired else back.expires_at)
@@ -90,6 +100,12 @@ def _restore(view: View, drafts: Sequence[Draft], record: Record, status: Status
     elif back.status is Status.ACTIVE and was is not Status.MERGED and back.kind in (*KNOWN_KINDS, Kind.TASK):
         return _reconciled(view, home, back)
     return back
+
+
+def _restore_twins(view: View, drafts: Sequence[Draft], id: str) -> None:
+    for draft in drafts:
+        for twin in [other.id for other in typed(draft) if other.details.get("twin_of") == id]:
+            _restore(view, drafts if draft is drafts[0] else [draft], draft.get([twin])[twin])
 
 
 def _reconciled(view: View, draft: Draft, record: Record) -> Record:

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -362,3 +364,51 @@ def test_masking_survives_deeply_nested_arguments(make_memory):
     message = AIMessage("", tool_calls=[{"name": "f", "args": {"a": "I like tea", "b": deep}, "id": "c"}])
     (masked,) = mask([message], forgotten.load(memory.user("ada")._view))
     assert masked.tool_calls[0]["args"]["a"] == "[forgotten]"
+
+
+def test_forget_takes_the_same_statement_of_another_kind(any_memory, clock, stored):
+    memory = any_memory()
+    ada = memory.user("ada")
+    fact = ada.remember("I have gout").record
+    event = ada.note("I have gout", importance=0.8).record
+    cousin = ada.remember("My cousin has asthma").record
+    assert event.id not in ada.preview_forget(fact.id).related_ids
+
+    ada.forget(fact.id)
+    assert "gout" not in seen(ada, "Do I have gout?")
+    ada.restore(fact.id)
+    assert {record.id for record in ada.records()} == {fact.id, event.id, cousin.id}
+
+    ada.forget(event.id)
+    clock.advance(days=31)
+    memory.maintain()
+    assert "gout" not in stored(memory.store)
+
+
+def test_forget_keeps_related_records_and_events_of_other_days(ada, clock):
+    gone = [ada.remember("The harvest failed", kind="event").record, ada.remember("I have gout").record]
+    clock.advance(days=400)
+    kept = [ada.remember("The harvest failed", kind="event").record]
+    kept += [ada.remember(text, kind="insight").record for text in ("My cousin has gout", "I have gout and asthma")]
+    for record in gone:
+        ada.forget(record.id)
+    assert {record.id for record in ada.records()} == {record.id for record in kept}
+
+
+def test_an_expired_record_is_archived_by_the_clock(any_memory, clock):
+    memory = any_memory()
+    ada = memory.user("ada")
+    lift, gate = (
+        ada.remember(text, expires_at=clock() + timedelta(days=1)).record
+        for text in ("The lift is out of order", "The gate is jammed")
+    )
+    assert ada.stats()["records"] == len(ada.records()) == 2
+    clock.advance(days=1)
+    assert ada.restore(gate.id).expires_at is None
+    for expired in (1, None):
+        assert [record.id for record in ada.records()] == [gate.id]
+        assert [record.id for record in ada.records(status="archived")] == [lift.id]
+        assert ada.get(lift.id).status == "archived"
+        assert (ada.stats()["records"], ada.stats()["statuses"]) == (1, {"active": 1, "archived": 1})
+        assert lift.id in str(ada.export())
+        assert memory.maintain().counts.get("expired") == expired
