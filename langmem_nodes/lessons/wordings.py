@@ -72,13 +72,13 @@ def _hint(name: str, failed: Attempt, fixed: Attempt) -> str | None:
     if (kind := _TYPES[type(new)]) != _TYPES[type(old)]:
         return f"pass `{name}` as {kind}, not {_TYPES[type(old)]}"
     if isinstance(new, str):
-        return _text_hint(name, old, new, failed.result)
+        return _text_hint(name, old, new)
     if isinstance(new, int | float) and re.search(rf"(?<![\d.]){re.escape(str(new))}(?!\.?\d)", failed.result):
         return f"keep `{name}` at {new} or {'less' if new < old else 'more'}"
     return None
 
 
-def _text_hint(name: str, old: str, new: str, error: str) -> str | None:
+def _text_hint(name: str, old: str, new: str) -> str | None:
     if (form := _form(new)) and form != _form(old):
         return f"pass `{name}` {form}"
     if new in (old.lower(), old.upper()):

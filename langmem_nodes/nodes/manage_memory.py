@@ -97,7 +97,7 @@ def _search(turn: Turn, request: Request) -> Outcome:
     shown = records[: settings.listed]
     for space in () if wish.bare else turn.view.spaces:
         turn.services.part(AccessCounts).touch(space, found[: settings.listed], turn.view.now())
-    more = [f"There are {len(records) - len(shown)} more."] * (len(records) > len(shown))
+    more = [f"There are {len(records) - len(shown)} more."] if len(records) > len(shown) else []
     reply = "\n".join(["I remember:", *(f"- {line(record)}" for record in shown), *more])
     reply = reply if records else "I remember nothing about that."
     return {"found": bool(records), "records": [brief(record) for record in shown], "reply": reply}

@@ -147,7 +147,7 @@ class Dialogue:
             return ids
         records = {record.id: record for record in self._records(ids)}
         options = [(number, records[id]) for number, id in enumerate(ids[: settings.choices], 1) if id in records]
-        more = f" These are the latest {len(options)} of {kept['matches']}." * (kept["matches"] > len(options))
+        more = f" These are the latest {len(options)} of {kept['matches']}." if kept["matches"] > len(options) else ""
         question = {
             "type": "choose_memory",
             "question": "\n".join([f"Which one should I {action}?{more}", *(f"{n}. {line(r)}" for n, r in options)]),

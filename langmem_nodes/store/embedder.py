@@ -64,8 +64,8 @@ class Embedder:
     @property
     def identity(self) -> Identity:
         if self._dims is None:
-            local = isinstance(self.embeddings, LocalEmbeddings)
-            self._dims = self.embeddings.dims if local else len(self.encode(["size"])[0].vector)  # type: ignore[attr-defined]
+            local = self.embeddings if isinstance(self.embeddings, LocalEmbeddings) else None
+            self._dims = local.dims if local else len(self.encode(["size"])[0].vector)
         return Identity(self._name, self._dims, self._declared)
 
     def load(self) -> None:

@@ -54,7 +54,8 @@ class Ticker:
             except IndexDownError:
                 pass  # The follower has logged it.
             except Exception as error:
-                if complaint != (complaint := str(error)):
+                if complaint != str(error):
+                    complaint = str(error)
                     known = isinstance(error, LangmemNodesError)
                     logger.warning("%s failed, and will try again: %s", self._thread.name, error, exc_info=not known)
 

@@ -1,4 +1,4 @@
-"""The store's tables, and a thin way to run SQL on them. docs/store.md describes the format.
+"""The store's tables, and a thin way to run SQL on them. docs/storage-format.md describes them.
 
 Names, keys and values are bytes, so no collation folds their case and no database refuses a NUL in them.
 """

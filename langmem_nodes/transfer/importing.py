@@ -55,8 +55,7 @@ def _save(view: View, entries: Sequence[Entry]) -> Iterator[tuple[int, Receipt]]
         else:
             # What was private to an agent stays so.
             came_from = content.owner or (content.record.source if content.record else Owner())
-            agent = came_from.agent
-            lines[content.owner, view.owner.agent or agent][index] = content
+            lines[content.owner, view.owner.agent or came_from.agent][index] = content
     for (origin, agent), group in lines.items():
         target, indexes = replace(view, owner=replace(view.owner, agent=agent)), list(group)
         yield from ((indexes[i], receipt) for i, receipt in restore(target, list(group.values()), origin))

@@ -14,7 +14,9 @@ def is_newer(imported: Record, stored: Record) -> bool:
     if theirs[: len(ours)] == ours:
         return True
     # The two went separate ways. One may retire the other, but never bring it back.
-    retires = imported.status is Status.FORGOTTEN or stored.status is Status.ACTIVE != imported.status
+    retires = imported.status is Status.FORGOTTEN or (
+        stored.status is Status.ACTIVE and imported.status is not Status.ACTIVE
+    )
     return retires and last_touched(imported) >= last_touched(stored)
 
 

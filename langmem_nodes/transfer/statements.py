@@ -12,6 +12,7 @@ from langmem_nodes.errors import InputError
 from langmem_nodes.records import PRIORITIES, Kind, digest
 from langmem_nodes.saving.secrets import clean
 from langmem_nodes.settings import Settings
+from langmem_nodes.tiers.owner import ROOT
 from langmem_nodes.transfer import fields
 
 _KINDS = frozenset(Kind) - {Kind.MESSAGE, Kind.KNOWLEDGE, Kind.LESSON, Kind.NOTE}
@@ -95,7 +96,7 @@ def _langmem(data: Mapping[str, Any], settings: Settings) -> Statement:
     if not isinstance(labels, list | tuple):
         raise InputError(f"namespace is {inputs.show(labels)}. Write it as a list of strings.")
     namespace, key = tuple(map(str, labels)), inputs.identifier(data["key"], "key")
-    if namespace[:1] == ("langmem_nodes",):
+    if namespace[:1] == (ROOT,):
         raise InputError("It is a raw item of a langmem-nodes store. Move those with export().")
     value = data["value"]
     if not isinstance(value, Mapping):
