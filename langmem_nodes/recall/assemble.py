@@ -146,7 +146,7 @@ def _overlay(view: View, found: "Gathered", wanted: Wanted, now: datetime) -> No
     if not (overlay and found.hits and settings.tiers.long_term) or found.tiers.get(LONG_TERM, ANSWERED) != ANSWERED:
         return
     call = partial(overlay, view, found.hits, wanted.as_of)
-    done, down = deadline.within(view, {LONG_TERM: call}, settings.recall.deadline_seconds / 2)
+    done, down = deadline.within(view, {LONG_TERM: call})
     found.hits = [hit for hit in done.get(LONG_TERM, found.hits) if wanted.accepts(hit.record, now)]
     found.tiers |= down
 
