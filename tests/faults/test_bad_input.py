@@ -55,7 +55,7 @@ def every_node(memory, checkpointer=None):
     return Chat(memory, checkpointer=checkpointer, after=[learn_lesson(memory), manage_memory(memory)])
 
 
-@pytest.mark.parametrize("nothing", ["", " \n", [], [HumanMessage([])], [HumanMessage([{"type": "text"}])]], ids=str)
+@pytest.mark.parametrize("nothing", ["", " \n", [], [HumanMessage([])], [HumanMessage([{"type": "text"}])]])
 def test_an_empty_turn_recalls_and_saves_nothing_new(memory, ada, nothing):
     ada.remember(OSLO)
     chat = every_node(memory, InMemorySaver())
