@@ -9,11 +9,14 @@ from datetime import datetime
 from heapq import nlargest
 from itertools import product
 
+from langgraph.store.base import Item
+
 from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Record, Source, Status
 from langmem_nodes.saving.candidates import Relation
 from langmem_nodes.saving.marks import EDITED
 from langmem_nodes.saving.reconcile import Outcome, reconcile
 from langmem_nodes.saving.rules.relate import mentions, relate
+from langmem_nodes.store.extras import Namespace
 from langmem_nodes.text.sentences import sentences
 from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers import log
@@ -26,6 +29,7 @@ from langmem_nodes.tiers.view import View
 _STATEMENTS = KNOWN_KINDS | {Kind.INSIGHT, Kind.TASK, Kind.EVENT}
 _MOST = 16
 """How many records of its slot a record is compared with, and how many alike ones."""
+_FEW = 500
 
 Pair = tuple[Record, Record]
 """A record of the user's own, and a private one."""
@@ -39,7 +43,7 @@ def overlay(view: View, hits: Sequence[Hit], as_of: datetime | None) -> list[Hit
         for space in (private, users)
     )
     replies = any(hit.space is private and hit.record.source.role == "assistant" for hit in hits)
-    slots, replaced = _stored(view, replies)
+    slots, replaced = _stored(view, replies, sorted({record.slot for record in (*mine, *theirs) if record.slot}))
     pairs = {(a.id, b.id): (a, b) for a, b in (*slots, *_alike(theirs, mine)) if _bear(a, b)}
     now = view.now()
     records = {record.id: record for pair in pairs.values() for record in pair}
@@ -69,7 +73,7 @@ def overlay(view: View, hits: Sequence[Hit], as_of: datetime | None) -> list[Hit
     ]
 
 
-def _stored(view: View, replies: bool) -> tuple[list[Pair], list[Record]]:
+def _stored(view: View, replies: bool, drawn: Sequence[str]) -> tuple[list[Pair], list[Record]]:
     """The pairs that share a slot; and, if the agent has `replies`, the user's replaced records with their successors.
 
     The hits will not do: "Oslo" finds where the user lived, but not where they moved to.
@@ -82,7 +86,7 @@ def _stored(view: View, replies: bool) -> tuple[list[Pair], list[Record]]:
     old += view.spaces[1].get({record.replaced_by or "" for record in old} - {record.id for record in old}).values()
     if not has_private:
         return [], old
-    sides = [view.backend.scan(name) for name in names]
+    sides = [_items(view, name, drawn) for name in names]
     own, private = ({str(item.value["slot"]) for item in items if item.value.get("slot")} for items in sides)
     slots: dict[str, tuple[list[Record], list[Record]]] = {slot: ([], []) for slot in sorted(own & private)}
     for side, items in enumerate(sides):
@@ -90,6 +94,14 @@ def _stored(view: View, replies: bool) -> tuple[list[Pair], list[Record]]:
             if (record := from_item(names[side], item.key, item.value)) and _counts(record):
                 slots[str(record.slot)][side].append(record)
     return [pair for a, b in slots.values() for pair in product(_latest(a), _latest(b))], old
+
+
+def _items(view: View, namespace: Namespace, slots: Sequence[str]) -> list[Item]:
+    """All of a small section; of a large one, only what is in these slots."""
+    items: list[Item] = list(view.backend.search(namespace, limit=_FEW + 1))
+    if len(items) <= _FEW:
+        return items
+    return [item for slot in slots for item in view.backend.scan(namespace, {"slot": slot})]
 
 
 def _latest(records: Sequence[Record]) -> list[Record]:

@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
+from langmem_nodes.upkeep import layering
+
 HOME = "Where do I live? Oslo or Lima?"
 
 
@@ -170,3 +172,10 @@ def test_forgetting_a_private_record_leaves_the_others(memory, own, agent):
     # It did not go with the user's own, so it does not come back with it.
     own.restore(own.forget(own.records()[0].id).id)
     assert agent.get(private.id).status == "forgotten"
+
+
+def test_a_change_is_found_among_many_records(sides, agent, monkeypatch):
+    monkeypatch.setattr(layering, "_FEW", 1)
+    for scope, texts in zip(sides, (["I live in Oslo", "I like tea"], ["I moved to Lima", "I like jazz"]), strict=True):
+        scope.observe(texts)
+    assert known(agent) == ["I like jazz", "I like tea", "I moved to Lima"]
