@@ -10,6 +10,7 @@ from langmem_nodes.records import Kind, Record, Source, Status
 from langmem_nodes.tiers import log
 from langmem_nodes.tiers.access import AccessCounts
 from langmem_nodes.tiers.owner import Owner
+from langmem_nodes.upkeep.restoring import lapsed
 
 TABLE_ROWS = 100
 
@@ -159,7 +160,8 @@ def stats(session: Session) -> None:
 
 def own_counts(session: Session, owner: Owner) -> dict[str, int]:
     """What is this owner's alone, without what it merely sees."""
-    found = session.view(owner).own.records(Kind, None)
+    view = session.view(owner)
+    found = [lapsed(record, view.now()) for record in view.own.records(Kind, None)]
     messages = {log.message_id(r): r.source.thread_id for r in found if r.kind is Kind.MESSAGE and r.text}
     active = [record for record in found if record.kind is not Kind.MESSAGE and record.status is Status.ACTIVE]
     return {
