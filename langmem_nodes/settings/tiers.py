@@ -42,7 +42,7 @@ class TierSettings(Group):
     """How long to wait for Redis."""
     redis_retry_seconds: Annotated[float, Field(ge=0)] = 2
     """How long Redis is left alone after it has failed."""
-    access_flush_seconds: Duration = 5
+    access_flush_seconds: Duration = 30
     """How long access counts gather in the process before they are written."""
 
     @field_validator("redis_url")

@@ -10,7 +10,7 @@ from datetime import datetime
 from langmem_nodes.errors import RunError
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.tiers.owner import Owner, Section
-from langmem_nodes.tiers.space import Space
+from langmem_nodes.tiers.space import Draft, Space
 from langmem_nodes.tiers.view import Services
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _Counts = dict[str, tuple[int, datetime]]
 
 
 class AccessCounts:
-    """Use through `services.part(AccessCounts)`. A killed process loses its last few seconds of counts."""
+    """Use through `services.part(AccessCounts)`. A killed process loses the counts not written yet."""
 
     def __init__(self, services: Services) -> None:
         self._delay = services.settings.tiers.access_flush_seconds
@@ -89,13 +89,24 @@ def _write(space: Space, fresh: _Counts) -> None:
         counts = _stored(space, alive)
         _add(counts, fresh)
         for id in alive:
-            draft.set_value(Section.ACCESS, id, {"count": counts[id][0], "at": counts[id][1].isoformat()})
+            _put(draft, id, *counts[id])
+
+
+def at_least(draft: Draft, id: str, count: int, at: datetime) -> None:
+    """Raise a record's stored count to one that was imported."""
+    if count > _stored(draft.space, [id]).get(id, (0, at))[0]:
+        _put(draft, id, count, at)
+
+
+def _put(draft: Draft, id: str, count: int, at: datetime) -> None:
+    # Nested, because the store indexes top-level fields, and these change at every use.
+    draft.set_value(Section.ACCESS, id, {"used": {"count": count, "at": at.isoformat()}})
 
 
 def _stored(space: Space, ids: Sequence[str]) -> _Counts:
     namespace = space.owner.namespace(Section.ACCESS)
-    values = space.backend.get([(namespace, id) for id in ids])
-    return {id: (value["count"], datetime.fromisoformat(value["at"])) for (_, id), value in values.items()}
+    uses = {id: value["used"] for (_, id), value in space.backend.get([(namespace, id) for id in ids]).items()}
+    return {id: (used["count"], datetime.fromisoformat(used["at"])) for id, used in uses.items()}
 
 
 def _add(counts: _Counts, more: _Counts) -> None:

@@ -15,7 +15,7 @@ from langmem_nodes.saving.candidates import Candidate
 from langmem_nodes.saving.reconcile import reconcile
 from langmem_nodes.saving.rules.relate import relate
 from langmem_nodes.saving.write import nominate, settle
-from langmem_nodes.tiers import erasure, forgotten, log
+from langmem_nodes.tiers import access, erasure, forgotten, log
 from langmem_nodes.tiers.access import AccessCounts
 from langmem_nodes.tiers.owner import Owner, Section
 from langmem_nodes.tiers.space import Draft, indexed_text, oldest_first
@@ -236,8 +236,8 @@ def _log(draft: Draft, lines: Sequence[Line]) -> list[Receipt]:
 
 def _count(draft: Draft, id: str, imported: Record) -> None:
     """The larger count stands, so that a second import adds nothing."""
-    if imported.accessed_at and imported.access_count > (draft.value(Section.ACCESS, id) or {}).get("count", 0):
-        draft.set_value(Section.ACCESS, id, {"count": imported.access_count, "at": imported.accessed_at.isoformat()})
+    if imported.accessed_at:
+        access.at_least(draft, id, imported.access_count, imported.accessed_at)
 
 
 def _keep_entry(draft: Draft, entry: forgotten.Entry) -> None:
