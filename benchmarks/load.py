@@ -4,6 +4,7 @@
 
 Each user's turns go to whichever worker is free, and alternate between two threads, so a turn can see the one
 before it only through memory. A turn whose worker was killed is sent again, as a web client would.
+`--active` users talk at a time, and one who has finished makes way for the next.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import tempfile
 import time
 from collections import Counter, deque
 from contextlib import ExitStack
+from itertools import islice
 from multiprocessing.connection import wait
 from pathlib import Path
 
@@ -89,7 +91,8 @@ def drive(database, settings, options):
         return ours
 
     survivor, *_ = [start() for _ in range(options.workers)]
-    waiting, each = deque((user, 0) for user in range(options.users)), options.turns // options.users
+    newcomers, each = ((user, 0) for user in range(options.users)), options.turns // options.users
+    waiting = deque(islice(newcomers, options.active))
     samples, faults, kills = [], Counter(), 0
     while waiting or busy:
         while waiting and idle:
@@ -110,7 +113,7 @@ def drive(database, settings, options):
                 user, n = busy.pop(pipe)
                 samples.append((result[0], result[1] if pipe is survivor else None))
                 faults.update(result[2])
-                waiting += [(user, n + 1)] if n + 1 < each else []
+                waiting += [(user, n + 1)] if n + 1 < each else islice(newcomers, 1)
             idle.append(pipe)
     for pipe, process in workers.items():
         pipe.send(None)
@@ -145,7 +148,7 @@ def audit(database, options):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--postgres", action="store_true", help="PostgreSQL and Redis in place of a folder")
-    for name, default in {"workers": 4, "users": 200, "turns": 20_000, "kills": 12}.items():
+    for name, default in {"workers": 4, "users": 200, "active": 20, "turns": 20_000, "kills": 12}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args(arguments)
     with ExitStack() as stack:
