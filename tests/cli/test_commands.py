@@ -94,9 +94,10 @@ def test_looking(cli, filled, ada):
     assert "The newest 1 of 5" in cli("list", "--status", "any", "--limit", 1).err
     assert cli("search", "where", "I", "live", "--kind", "fact", "--json").json[0]["id"] == filled["Lima"]
     assert "Oslo" in cli("search", "home town", "--kind", "fact", "--as-of", "2024-03-01T20:00Z", "--why").out
-    block = cli("context", "rent", "--max-tokens", 80, "--json").json
+    block = cli("context", "rent", "--json").json
     assert "950" in block["text"]
-    assert block["tokens"] <= 80
+    less = block["tokens"] - 1
+    assert 0 < cli("context", "rent", "--max-tokens", less, "--json").json["tokens"] <= less
     shown = cli("show", filled["Lima"]).out
     assert all(part in shown for part in ("the user 'ada'", "thread t: “I moved to Lima”", "superseded", "Oslo"))
     assert cli("stats", "-u", "ada", "--json").json == ada.stats()
