@@ -1,0 +1,71 @@
+"""Draws docs/benchmarks/*.png from the tables on the pages, so that each figure is written down once.
+
+python -m benchmarks.charts
+"""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+PAGES = Path(__file__).parent.parent / "docs" / "benchmarks"
+OURS, PEERS = "#1f6feb", ["#8c959f", "#d0d7de"]
+
+
+def column(page, heading, nth=0):
+    """From the first cell of each row to its number under this heading, in the nth table that has the heading."""
+    text = re.sub(r"[`*]", "", (PAGES / f"{page}.md").read_text(encoding="utf-8"))
+    tables = [[row[2:-2].split(" | ") for row in found.splitlines()] for found in re.findall(r"(?m)(?:^\|.*\n)+", text)]
+    head, _, *rows = [table for table in tables if heading in table[0]][nth]
+    return {row[0]: float(row[head.index(heading)].replace(",", "")) for row in rows}
+
+
+def bars(axes, values, ours, title):
+    colours = [OURS if name.startswith(ours) else PEERS[0] for name in values]
+    axes.bar_label(axes.barh(list(values), list(values.values()), color=colours), fmt="{:,.1f}", padding=3)
+    axes.set(title=title, xticks=[], xlim=(0, 1.18 * max(values.values())))
+    axes.invert_yaxis()
+    axes.spines["bottom"].set_visible(False)
+
+
+def scores(axes):
+    names = ["langmem-nodes", "mem0 2.2.1, no model", "Dense search alone"]
+    for place, (name, colour) in enumerate(zip(names, [OURS, *PEERS], strict=True)):
+        values = column("recall", name)
+        drawn = axes.bar([n + 0.27 * (place - 1) for n in range(len(values))], values.values(), 0.25, color=colour)
+        axes.bar_label(drawn, fmt="%.0f", padding=2)
+        drawn.set_label(name)
+    axes.set_xticks(range(len(values)), [name.split(":")[0] for name in values])
+    axes.set(title="Evidence that reaches the prompt, %", yticks=[], ylim=(0, 120))
+    axes.legend(loc="upper center", ncols=3, frameon=False, fontsize=8)
+    axes.spines["left"].set_visible(False)
+
+
+def peers():
+    figure, ((a, b), (c, d)) = plt.subplots(2, 2, figsize=(12, 6.4), layout="constrained")
+    scores(a)
+    bars(b, column("recall", "Median ms"), "context", "Time to recall, ms")
+    bars(c, column("store", "Top-10 search, ms"), "QdrantStore", "Top-10 search among 10,000 items, ms")
+    sizes = column("checkpointer", "MB at 500 turns")
+    shown = {name: sizes[name] for name in ("CompactSaver", "SqliteSaver, DeltaChannel", "SqliteSaver")}
+    bars(d, shown, "CompactSaver", "Checkpoints of 500 turns, MB")
+    return figure
+
+
+def load():
+    figure, both = plt.subplots(1, 2, figsize=(10, 3.2), layout="constrained")
+    titles = {"Median CPU ms": "CPU time of a turn, ms", "MB, the worker never killed": "A worker's memory, MB"}
+    for axes, (heading, title) in zip(both, titles.items(), strict=True):
+        for nth, (name, colour) in enumerate({"A folder": OURS, "PostgreSQL and Redis": "#bf5b04"}.items()):
+            values = column("load", heading, nth)
+            turns = [int(span.split()[-1].replace(",", "")) for span in values]
+            axes.plot(turns, list(values.values()), "o-", color=colour, label=name)
+        axes.set(title=title, xlabel="Turns so far", ylim=(0, 1.15 * axes.get_ylim()[1]))
+    both[0].legend(loc="lower right", frameon=False)
+    return figure
+
+
+if __name__ == "__main__":
+    plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "axes.titlelocation": "left"})
+    for draw in (peers, load):
+        draw().savefig(PAGES / f"{draw.__name__}.png", dpi=100)
