@@ -94,7 +94,8 @@ def _write(space: Space, fresh: _Counts) -> None:
 
 def at_least(draft: Draft, id: str, count: int, at: datetime) -> None:
     """Raise a record's stored count to one that was imported."""
-    if count > _stored(draft.space, [id]).get(id, (0, at))[0]:
+    stored = draft.value(Section.ACCESS, id)
+    if count > (stored["used"]["count"] if stored else 0):
         _put(draft, id, count, at)
 
 
