@@ -196,7 +196,7 @@ class _Block:
         rest = _without(message.text, [words for _, words in shown])
         if self._can_widen(message, [record for record, _ in shown]):
             firm = [words for record, words in shown if record.known]
-            bold = bool(firm) and len(letters(_without(message.text, firm))) > _FILLER
+            bold = bool(firm) and not _says_only(message, firm)
             text = _in_bold(message.text, firm) if bold else message.text
             line = render.record_line(first, self.now, 0, text, bold)
             ids = (*(id for record, _ in shown for id in self.lines[record.id].ids), message.id)
