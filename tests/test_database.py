@@ -5,8 +5,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from langmem_nodes import database as module
-from langmem_nodes.database import Database
+from langmem_nodes.database import Database, core, engines
 from langmem_nodes.errors import DamagedDataError, SetupError, UnavailableError
 
 
@@ -58,7 +57,7 @@ def test_a_server_that_hangs_is_given_up_on(request, kind, monkeypatch):
     url = request.getfixturevalue(f"{kind}_url")
     with opened(url, create) as patient:
         numbers(patient)
-    monkeypatch.setattr(module, "_ANSWER_SECONDS", 1)
+    monkeypatch.setattr(engines, "_ANSWER_SECONDS", 1)
     with opened(url, create) as each:
         with pytest.raises(UnavailableError), each.read() as connection:  # noqa: SIM117
             with request.getfixturevalue(f"{kind}_server").paused():
@@ -81,7 +80,7 @@ def test_a_file_that_is_no_database(tmp_path):
 
 
 def test_scrub_says_when_a_reader_is_in_the_way(tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "_LOCK_SECONDS", 0.05)
+    monkeypatch.setattr(core, "LOCK_SECONDS", 0.05)
     with opened(tmp_path, create, add_one) as each, closing(sqlite3.connect(each.engine.url.database)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM numbers").fetchall()

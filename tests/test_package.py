@@ -40,8 +40,8 @@ def test_memory_and_the_nodes_import_nothing_heavy():
 
 def test_the_saver_needs_only_the_database_and_the_errors():
     loaded = modules_after("from langmem_checkpointers import CompactSaver")
-    ours = {name for name in loaded if name.startswith("langmem_nodes.")}
-    assert ours <= {"langmem_nodes.database", "langmem_nodes.errors"}
+    ours = {name.split(".")[1] for name in loaded if name.startswith("langmem_nodes.")}
+    assert ours <= {"database", "errors"}
 
 
 def test_the_wheel_holds_two_typed_packages_and_their_data(tmp_path):

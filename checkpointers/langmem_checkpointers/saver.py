@@ -56,8 +56,6 @@ class CompactSaver(BaseCheckpointSaver[str]):
         scrub: bool = True,
     ) -> None:
         # Imported here, so that importing this package does not load SQLAlchemy.
-        from sqlalchemy import Engine
-
         from langmem_checkpointers.schema import MIGRATIONS
         from langmem_nodes.database import Database
 
@@ -69,7 +67,7 @@ class CompactSaver(BaseCheckpointSaver[str]):
             raise SetupError(f"serde is {serde!r}. Pass a serializer, with dumps_typed and loads_typed.")
         super().__init__(serde=serde)
         opened = Database(database, component="checkpoints", migrations=MIGRATIONS)
-        self._shared = Shared(opened, cache_bytes, own_pool=not isinstance(database, Engine))
+        self._shared = Shared(opened, cache_bytes)
         self._scrub = scrub
         self._allowed: frozenset[tuple[str, ...]] = frozenset()
 

@@ -1,14 +1,10 @@
 """Statements on the driver's own cursor: a turn makes a dozen small ones, and SQLAlchemy would double their cost."""
 
-import os
-import select
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from functools import cache, lru_cache
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
-from weakref import WeakSet
 
 if TYPE_CHECKING:
     from langmem_nodes.database import Database
@@ -47,8 +43,6 @@ _BEGIN = {
     ("mysql", "write"): ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"],
 }
 _ROWS_IN_ONE_STATEMENT = 32
-_HELD = 4
-_TRUSTED_SECONDS = 5
 
 
 class Sql:
@@ -83,33 +77,24 @@ class Sql:
 
 
 class Connections:
-    """One process's way into a database.
+    """One process's way into a database."""
 
-    A checkout from SQLAlchemy's pool costs as much as a small write to SQLite, and on a server adds a ping. So a few
-    connections are held here between statements, and go back through the pool once they have been idle.
-    """
-
-    def __init__(self, database: "Database", *, hold: bool) -> None:
+    def __init__(self, database: "Database") -> None:
         self._database = database
         self._postgres = database.dialect == "postgresql"
-        # A server's connection can be held only if there is a way to see that the server has hung up.
-        holdable = database.dialect == "sqlite" or (self._postgres and hasattr(select, "poll"))
-        self._room = _HELD if hold and holdable else 0
-        self._held: list[tuple[Any, float]] = []
         self.writer: AbstractContextManager[object] = (
             threading.RLock() if database.dialect == "sqlite" else nullcontext()
         )
         """SQLite makes a waiting writer sleep and poll; this process's writers queue here instead."""
-        _holders().add(self)
 
     @contextmanager
     def open(self, mode: Mode) -> Iterator[Sql]:
         """A connection: for separate statements, for reads of one moment, or for one transaction."""
         database = self._database
-        with self.writer if mode == "write" else nullcontext(), database.translated_errors():
-            pooled = self._take()
+        with self.writer if mode == "write" else nullcontext(), database.read() as connection:
+            raw: Any = connection.connection.driver_connection
             try:
-                with closing(pooled.driver_connection.cursor()) as cursor:
+                with closing(raw.cursor()) as cursor:
                     begin = _BEGIN.get((database.dialect, mode), ())
                     for statement in begin:
                         cursor.execute(statement)
@@ -118,14 +103,8 @@ class Connections:
                         cursor.execute("COMMIT")
             except BaseException:
                 # Closing ends the transaction in whatever state the failure left it.
-                pooled.invalidate()
+                connection.invalidate()
                 raise
-            if len(self._held) >= self._room:
-                self._release(pooled)
-                return
-            self._held.append((pooled, time.monotonic()))
-            if _forks:  # Looked at last, so that a fork that has just begun misses nothing.
-                self.close()
 
     def insert_if_updated(self, update: str, parameters: Row, tables: Mapping[str, Sequence[Row]]) -> bool:
         """Atomically update a row and insert others. False, with nothing done, if none matches or a key is taken."""
@@ -144,58 +123,6 @@ class Connections:
             if any(cls.__name__ == "IntegrityError" for cls in type(error).__mro__):
                 return False
             raise
-
-    def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._release(self._held.pop()[0])
-
-    def _take(self) -> Any:
-        with suppress(IndexError):
-            pooled: Any
-            pooled, since = self._held.pop()
-            if time.monotonic() - since < _TRUSTED_SECONDS and not (self._postgres and _hung_up(pooled)):
-                return pooled
-            self._release(pooled)
-        pooled = self._database.engine.raw_connection()
-        if self._postgres:
-            # psycopg would spend two round trips on a transaction of its own around each statement.
-            pooled.info["autocommit"] = pooled.driver_connection.autocommit
-            pooled.driver_connection.autocommit = True
-        return pooled
-
-    def _release(self, pooled: Any) -> None:
-        if self._postgres:
-            pooled.driver_connection.autocommit = pooled.info.pop("autocommit")
-        pooled.close()
-
-
-_forks: list[None] = []
-
-
-@cache
-def _holders() -> WeakSet[Connections]:
-    """Those who give their connections back before a fork, as a child must inherit none to SQLite.
-
-    The hook is set on first use: after that of `Database`, which closes the pool, and so it runs before that one.
-    """
-    holders: WeakSet[Connections] = WeakSet()
-
-    def give_back() -> None:
-        _forks.append(None)
-        for connections in list(holders):
-            connections.close()
-
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=give_back, after_in_parent=_forks.pop, after_in_child=_forks.clear)
-    return holders
-
-
-def _hung_up(pooled: Any) -> bool:
-    """An idle connection has something to read only when the server is ending it."""
-    poll = select.poll()
-    poll.register(pooled.driver_connection.fileno(), select.POLLIN)
-    return bool(poll.poll(0))
 
 
 @lru_cache(maxsize=256)

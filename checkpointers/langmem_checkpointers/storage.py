@@ -28,10 +28,9 @@ _INSERT = (
 class Shared:
     """What a saver and its copies have in common. A forked child starts with its own cache and connections."""
 
-    def __init__(self, database: "Database", cache_bytes: int, *, own_pool: bool) -> None:
+    def __init__(self, database: "Database", cache_bytes: int) -> None:
         self.database = database
         self._cache_bytes = cache_bytes
-        self._own_pool = own_pool
         self._processes: dict[int, tuple[Cache, Connections]] = {}
 
     @property
@@ -44,12 +43,11 @@ class Shared:
 
     def close(self) -> None:
         self.cache.forget()
-        self.connections.close()
         self.database.close()
 
     def _own(self) -> tuple[Cache, Connections]:
         return self._processes.get(os.getpid()) or self._processes.setdefault(
-            os.getpid(), (Cache(self._cache_bytes), Connections(self.database, hold=self._own_pool))
+            os.getpid(), (Cache(self._cache_bytes), Connections(self.database))
         )
 
 

@@ -149,7 +149,11 @@ class Sql:
         return [tuple(bytes(v) if isinstance(v, memoryview | bytearray) else v for v in row) for row in rows]
 
     def rows_in(self, statement: str, values: Sequence[Any], *before: Any) -> list[Any]:
-        """Run a query whose `{}` stands for the list `values`, which follows the other parameters."""
+        """Run a query whose `IN ({})` stands for `values`, all numbers or all bytes, after the other parameters."""
+        if self._connection.dialect.name == "postgresql" and values:
+            # One parameter, so that the statement is always the same: drivers are slow to prepare a new one.
+            kind, array = _array(values)
+            return list(self.rows(statement.replace("IN ({})", f"= ANY(?::{kind}[])"), *before, array))
         found: list[Any] = []
         for part in chunks(values, _IN_LIST):
             found += self.rows(statement.format(marks(part)), *before, *part)
@@ -194,6 +198,13 @@ def writing(database: Database) -> Iterator[tuple[Sql, State]]:
 
 def marks(values: Sequence[Any]) -> str:
     return ",".join("?" * len(values))
+
+
+def _array(values: Sequence[Any]) -> tuple[str, str]:
+    """Their type in PostgreSQL, and an array of them as text."""
+    if isinstance(values[0], bytes):
+        return "bytea", "{" + ",".join([r"\\x" + value.hex() for value in values]) + "}"
+    return "bigint", "{" + ",".join([f"{value:d}" for value in values]) + "}"
 
 
 def chunks(values: Sequence[_T], size: int) -> Iterator[Sequence[_T]]:

@@ -33,7 +33,6 @@ def test_two_savers_take_turns_on_one_thread(database, open_saver, kind):
 
 def test_the_cache_notices_a_database_restored_from_a_backup(tmp_path, open_saver):
     def disconnect():
-        saver._shared.connections.close()
         saver._shared.database.close()
 
     saver = open_saver(tmp_path / "live")

@@ -1,7 +1,6 @@
-"""Opening and migrating SQL: SQLite in a folder, or PostgreSQL or MySQL/MariaDB by URL."""
+"""One component's tables: connections, transactions, migrations, and what the drivers' errors mean."""
 
 import errno
-import inspect
 import os
 import re
 import shutil
@@ -12,29 +11,25 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
+from langmem_nodes.database.engines import (
+    LOCK_SECONDS,
+    Dialect,
+    Location,
+    create_engine,
+    dialect_of,
+    sqlite_path,
+    url_of,
+)
+from langmem_nodes.database.held import Held
 from langmem_nodes.errors import DamagedDataError, SetupError, UnavailableError
 
-Location: TypeAlias = str | os.PathLike[str] | sa.URL | sa.Engine
-Dialect: TypeAlias = Literal["sqlite", "postgresql", "mysql"]
 Migration: TypeAlias = Callable[[sa.Connection], None]
 """One numbered step. MySQL commits each DDL statement by itself, so a step must be safe to run twice."""
 
-_DIALECTS: dict[str, Dialect] = {
-    "sqlite": "sqlite",
-    "postgres": "postgresql",
-    "postgresql": "postgresql",
-    "mysql": "mysql",
-    "mariadb": "mysql",
-}
-_DRIVERS = {"postgresql": ("postgresql+psycopg", "postgres"), "mysql": ("mysql+pymysql", "mysql")}
-_LOCK_SECONDS = 30
-_CONNECT_SECONDS = 10
-_ANSWER_SECONDS = 35
-"""A server that is silent for longer than any wait for a lock has hung."""
 _FORK_SECONDS = 2
 _MIGRATION_LOCK = 0x6C616E676D656D
 _FULL_BYTES = 2**20
@@ -60,14 +55,15 @@ class Database:
         self._component = component
         self._migrations = migrations
         self._owned = not isinstance(location, sa.Engine)
-        self._engine = location if isinstance(location, sa.Engine) else _create_engine(_url(location, component))
-        self.dialect: Dialect = _dialect(self._engine.url)
+        self._engine = location if isinstance(location, sa.Engine) else create_engine(url_of(location, component))
+        self.dialect: Dialect = dialect_of(self._engine.url)
         if not self._owned and self.dialect != "sqlite":
             # The same pool, but never autocommit, nor MySQL's default of a snapshot that goes stale.
             self._engine = self._engine.execution_options(isolation_level="READ COMMITTED")
-        self.path: Path | None = _sqlite_path(self._engine.url) if self.dialect == "sqlite" else None
+        self.path: Path | None = sqlite_path(self._engine.url) if self.dialect == "sqlite" else None
         """The SQLite file, or `None` for a server."""
         self._ready = False
+        self._held = Held(self._engine, own_pool=self._owned)
         self._lock_engine: sa.Engine | None = None
         self._setup_lock = threading.Lock()
         self._write_turn = threading.RLock()
@@ -101,9 +97,18 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """A connection on which each statement sees everything committed before it."""
-        with self.translated_errors(), self.engine.connect() as connection:
-            yield connection
+        """A connection on which each statement sees everything committed before it. End any transaction begun on it."""
+        with self.translated_errors():
+            connection, pool = self._held.take() or self._held.open(self.engine), self._engine.pool
+            try:
+                yield connection
+            except BaseException:
+                self._held.release(connection)
+                raise
+            self._held.keep(connection)
+            # Looked at last, so that a fork or a `close` that has just begun misses nothing.
+            if _forking.locked() or pool is not self._engine.pool:
+                self._held.close()
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
@@ -143,7 +148,7 @@ class Database:
             # secure_delete misses the stale copies that splitting a page leaves in its unused part.
             connection.exec_driver_sql("VACUUM")
             # While another process is at its own checkpoint, this answers "busy" without waiting.
-            deadline = time.monotonic() + _LOCK_SECONDS
+            deadline = time.monotonic() + LOCK_SECONDS
             while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
                 if time.monotonic() > deadline:
                     return False
@@ -153,6 +158,7 @@ class Database:
     def close(self) -> None:
         """Close our connections; a later use opens new ones. An engine that was passed in is left alone."""
         if self._owned:
+            self._held.close()
             self._engine.dispose()
         if self._lock_engine:
             self._lock_engine.dispose()
@@ -161,8 +167,8 @@ class Database:
     def _turn(self) -> Iterator[None]:
         # SQLite's own waiting sleeps for up to 0.1 s at a time, and in no order.
         turn = self._write_turn
-        if not turn.acquire(timeout=_LOCK_SECONDS):
-            raise UnavailableError(f"Another thread has been writing to {self} for {_LOCK_SECONDS} s. Try again.")
+        if not turn.acquire(timeout=LOCK_SECONDS):
+            raise UnavailableError(f"Another thread has been writing to {self} for {LOCK_SECONDS} s. Try again.")
         try:
             yield
         finally:
@@ -220,8 +226,8 @@ class Database:
             yield
             return
         name = sa.func.md5(sa.func.concat("langmem_versions:", sa.func.database()))
-        if not connection.scalar(sa.select(sa.func.get_lock(name, _LOCK_SECONDS))):
-            raise UnavailableError(f"Another process has been migrating {self} for {_LOCK_SECONDS} s. Try again.")
+        if not connection.scalar(sa.select(sa.func.get_lock(name, LOCK_SECONDS))):
+            raise UnavailableError(f"Another process has been migrating {self} for {LOCK_SECONDS} s. Try again.")
         try:
             yield
         finally:
@@ -249,116 +255,6 @@ def _is_full(folder: Path) -> bool:
     return False
 
 
-def _url(location: object, component: str) -> sa.URL:
-    if isinstance(location, sa.URL):
-        return location
-    if isinstance(location, str) and "://" in location:
-        try:
-            return sa.make_url(location)
-        except (sa.exc.ArgumentError, ValueError):
-            # The URL may hold a password, so only its scheme is shown.
-            scheme = location.partition("://")[0]
-            raise SetupError(
-                f"Cannot read the {scheme}:// URL. Write it as scheme://user:password@host/name."
-            ) from None
-    if not isinstance(location, str | os.PathLike) or not os.fspath(location).strip():
-        raise SetupError(f"{location!r} is not a database. Pass a folder, a SQL URL or a (sync) SQLAlchemy engine.")
-    if location == ":memory:":
-        return sa.URL.create("sqlite")
-    folder = Path(location).expanduser().absolute()
-    if folder.is_file():
-        raise SetupError(f"{folder} is a file. Pass a folder, or sqlite:///{folder} for a SQLite file.")
-    return sa.URL.create("sqlite", database=str(folder / f"{component}.sqlite"))
-
-
-def _dialect(url: sa.URL) -> Dialect:
-    if dialect := _DIALECTS.get(url.get_backend_name()):
-        return dialect
-    raise SetupError(f"{url.drivername}:// is not supported. Use a folder, or a sqlite, postgresql or mysql URL.")
-
-
-def _sqlite_path(url: sa.URL) -> Path:
-    if not url.database or url.database == ":memory:":
-        raise SetupError("An in-memory SQLite database cannot be shared by threads. Pass a (temporary) folder.")
-    return Path(url.database).absolute()
-
-
-def _create_engine(url: sa.URL) -> sa.Engine:
-    dialect = _dialect(url)
-    if dialect == "sqlite":
-        engine = sa.create_engine(
-            url.set(drivername="sqlite", database=str(_sqlite_path(url))),
-            connect_args={"timeout": _LOCK_SECONDS, "isolation_level": None},
-            max_overflow=-1,
-            # The connection that was used last has the warm cache.
-            pool_use_lifo=True,
-            hide_parameters=True,
-        )
-        sa.event.listen(engine, "connect", _configure_sqlite)
-        return engine
-    driver, extra = _DRIVERS[dialect]
-    # An async driver's URL is common in LangGraph apps; the same server works through the sync one.
-    if "+" not in url.drivername or url.get_driver_name() in {"asyncpg", "psycopg_async", "aiomysql", "asyncmy"}:
-        url = url.set(drivername=driver)
-    defaults = {"connect_timeout": str(_CONNECT_SECONDS)} | ({"charset": "utf8mb4"} if dialect == "mysql" else {})
-    if url.get_driver_name() in {"pymysql", "mysqldb"}:
-        defaults |= dict.fromkeys(["read_timeout", "write_timeout"], str(_ANSWER_SECONDS))
-    try:
-        engine = sa.create_engine(
-            url.set(query={**defaults, **url.query}),
-            isolation_level="READ COMMITTED",
-            pool_pre_ping=True,
-            max_overflow=15,
-            hide_parameters=True,
-        )
-    except (ImportError, sa.exc.NoSuchModuleError) as error:
-        raise SetupError(f"{url.drivername}:// needs a driver. Install the extra: langmem-nodes[{extra}].") from error
-    if engine.driver == "psycopg":
-        sa.event.listen(engine, "connect", _limit_waits)
-    return engine
-
-
-def _limit_waits(connection: Any, _record: object) -> None:
-    """libpq has no time-out for an answer, so a server that hangs would hold its callers for ever."""
-    import psycopg
-
-    wait, held = type(connection).wait, weakref.proxy(connection)
-    if "timeout" not in inspect.signature(wait).parameters:
-        return
-
-    def limited(*arguments: Any, **options: Any) -> Any:
-        start = time.monotonic()
-        try:
-            return wait(held, *arguments, **{"timeout": _ANSWER_SECONDS, **options})
-        except Exception as error:
-            if time.monotonic() - start < _ANSWER_SECONDS:
-                raise
-            held.pgconn.finish()
-            raise psycopg.OperationalError(f"no answer in {_ANSWER_SECONDS} s") from error
-
-    connection.wait = limited
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    # Deleted text is overwritten, so that erasing a user leaves nothing in the file.
-    connection.execute("PRAGMA secure_delete=ON")
-    # Changing the journal mode ignores the busy timeout, and new processes race for it.
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
-            break
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    # A commit survives a killed process. A power cut can lose the last commits, but not damage the file.
-    connection.execute("PRAGMA synchronous=NORMAL")
-    connection.execute("PRAGMA cache_size=-16000")
-    # Otherwise the log stays as large as the largest transaction ever was.
-    connection.execute("PRAGMA journal_size_limit=8388608")
-
-
 _open_databases: weakref.WeakSet[Database] = weakref.WeakSet()
 _forking = threading.Lock()
 
@@ -369,6 +265,7 @@ def _before_fork() -> None:
     _forking.acquire()
     deadline = time.monotonic() + _FORK_SECONDS
     for database in list(_open_databases):
+        database._held.close()
         if database.dialect == "sqlite":
             pool = database._engine.pool
             while isinstance(pool, sa.QueuePool) and pool.checkedout() and time.monotonic() < deadline:
@@ -380,6 +277,7 @@ def _after_fork() -> None:
     _forking.release()
     for database in list(_open_databases):
         database._setup_lock, database._write_turn = threading.Lock(), threading.RLock()
+        database._held.abandon()
         database._engine.dispose(close=False)
         if database._lock_engine:
             database._lock_engine.dispose(close=False)

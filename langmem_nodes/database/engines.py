@@ -1,0 +1,139 @@
+"""From a folder or a URL to an engine that is set up for our use."""
+
+import inspect
+import os
+import sqlite3
+import time
+import weakref
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from langmem_nodes.errors import SetupError
+
+Location: TypeAlias = str | os.PathLike[str] | sa.URL | sa.Engine
+Dialect: TypeAlias = Literal["sqlite", "postgresql", "mysql"]
+
+_DIALECTS: dict[str, Dialect] = {
+    "sqlite": "sqlite",
+    "postgres": "postgresql",
+    "postgresql": "postgresql",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+}
+_DRIVERS = {"postgresql": ("postgresql+psycopg", "postgres"), "mysql": ("mysql+pymysql", "mysql")}
+LOCK_SECONDS = 30
+_CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 35
+"""A server that is silent for longer than any wait for a lock has hung."""
+
+
+def url_of(location: object, component: str) -> sa.URL:
+    if isinstance(location, sa.URL):
+        return location
+    if isinstance(location, str) and "://" in location:
+        try:
+            return sa.make_url(location)
+        except (sa.exc.ArgumentError, ValueError):
+            # The URL may hold a password, so only its scheme is shown.
+            scheme = location.partition("://")[0]
+            raise SetupError(
+                f"Cannot read the {scheme}:// URL. Write it as scheme://user:password@host/name."
+            ) from None
+    if not isinstance(location, str | os.PathLike) or not os.fspath(location).strip():
+        raise SetupError(f"{location!r} is not a database. Pass a folder, a SQL URL or a (sync) SQLAlchemy engine.")
+    if location == ":memory:":
+        return sa.URL.create("sqlite")
+    folder = Path(location).expanduser().absolute()
+    if folder.is_file():
+        raise SetupError(f"{folder} is a file. Pass a folder, or sqlite:///{folder} for a SQLite file.")
+    return sa.URL.create("sqlite", database=str(folder / f"{component}.sqlite"))
+
+
+def dialect_of(url: sa.URL) -> Dialect:
+    if dialect := _DIALECTS.get(url.get_backend_name()):
+        return dialect
+    raise SetupError(f"{url.drivername}:// is not supported. Use a folder, or a sqlite, postgresql or mysql URL.")
+
+
+def sqlite_path(url: sa.URL) -> Path:
+    if not url.database or url.database == ":memory:":
+        raise SetupError("An in-memory SQLite database cannot be shared by threads. Pass a (temporary) folder.")
+    return Path(url.database).absolute()
+
+
+def create_engine(url: sa.URL) -> sa.Engine:
+    dialect = dialect_of(url)
+    if dialect == "sqlite":
+        engine = sa.create_engine(
+            url.set(drivername="sqlite", database=str(sqlite_path(url))),
+            connect_args={"timeout": LOCK_SECONDS, "isolation_level": None},
+            max_overflow=-1,
+            # The connection that was used last has the warm cache.
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+        sa.event.listen(engine, "connect", _configure_sqlite)
+        return engine
+    driver, extra = _DRIVERS[dialect]
+    # An async driver's URL is common in LangGraph apps; the same server works through the sync one.
+    if "+" not in url.drivername or url.get_driver_name() in {"asyncpg", "psycopg_async", "aiomysql", "asyncmy"}:
+        url = url.set(drivername=driver)
+    defaults = {"connect_timeout": str(_CONNECT_SECONDS)} | ({"charset": "utf8mb4"} if dialect == "mysql" else {})
+    if url.get_driver_name() in {"pymysql", "mysqldb"}:
+        defaults |= dict.fromkeys(["read_timeout", "write_timeout"], str(_ANSWER_SECONDS))
+    try:
+        engine = sa.create_engine(
+            url.set(query={**defaults, **url.query}),
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            max_overflow=15,
+            hide_parameters=True,
+        )
+    except (ImportError, sa.exc.NoSuchModuleError) as error:
+        raise SetupError(f"{url.drivername}:// needs a driver. Install the extra: langmem-nodes[{extra}].") from error
+    if engine.driver == "psycopg":
+        sa.event.listen(engine, "connect", _limit_waits)
+    return engine
+
+
+def _limit_waits(connection: Any, _record: object) -> None:
+    """libpq has no time-out for an answer, so a server that hangs would hold its callers for ever."""
+    import psycopg
+
+    wait, held = type(connection).wait, weakref.proxy(connection)
+    if "timeout" not in inspect.signature(wait).parameters:
+        return
+
+    def limited(*arguments: Any, **options: Any) -> Any:
+        start = time.monotonic()
+        try:
+            return wait(held, *arguments, **{"timeout": _ANSWER_SECONDS, **options})
+        except Exception as error:
+            if time.monotonic() - start < _ANSWER_SECONDS:
+                raise
+            held.pgconn.finish()
+            raise psycopg.OperationalError(f"no answer in {_ANSWER_SECONDS} s") from error
+
+    connection.wait = limited
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    # Deleted text is overwritten, so that erasing a user leaves nothing in the file.
+    connection.execute("PRAGMA secure_delete=ON")
+    # Changing the journal mode ignores the busy timeout, and new processes race for it.
+    deadline = time.monotonic() + LOCK_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    # A commit survives a killed process. A power cut can lose the last commits, but not damage the file.
+    connection.execute("PRAGMA synchronous=NORMAL")
+    connection.execute("PRAGMA cache_size=-16000")
+    # Otherwise the log stays as large as the largest transaction ever was.
+    connection.execute("PRAGMA journal_size_limit=8388608")

@@ -1,0 +1,76 @@
+"""Connections that are kept out of the pool between statements."""
+
+import select
+import time
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+_MOST_HELD = 4
+_TRUSTED_SECONDS = 5
+
+
+class Held:
+    """A checkout costs more than a look-up in SQLite, and on a server adds a ping. A turn makes dozens of them.
+
+    So a few connections wait here, and go back through the pool once they have been idle.
+    """
+
+    def __init__(self, engine: sa.Engine, *, own_pool: bool) -> None:
+        self._postgres = engine.dialect.name == "postgresql"
+        # A server's connection can be held only if there is a way to see that the server has hung up.
+        watched = engine.driver in ("psycopg", "psycopg2") and hasattr(select, "poll")
+        self._room = _MOST_HELD if own_pool and (engine.dialect.name == "sqlite" or watched) else 0
+        self._idle: list[tuple[sa.Connection, float]] = []
+        self._inherited: list[object] = []
+
+    def take(self) -> sa.Connection | None:
+        try:
+            connection, since = self._idle.pop()
+        except IndexError:
+            return None
+        if time.monotonic() - since < _TRUSTED_SECONDS and not (self._postgres and _hung_up(connection)):
+            return connection
+        self.release(connection)
+        return None
+
+    def open(self, engine: sa.Engine) -> sa.Connection:
+        connection = engine.connect()
+        if self._postgres:
+            # The driver would spend two round trips on a transaction of its own around each statement.
+            raw: Any = connection.connection.driver_connection
+            connection.info["autocommit"], raw.autocommit = raw.autocommit, True
+        return connection
+
+    def keep(self, connection: sa.Connection) -> None:
+        if len(self._idle) < self._room and not (connection.invalidated or connection.in_transaction()):
+            self._idle.append((connection, time.monotonic()))
+        else:
+            self.release(connection)
+
+    def release(self, connection: sa.Connection) -> None:
+        if self._postgres and not connection.invalidated:
+            raw: Any = connection.connection.driver_connection
+            try:
+                raw.autocommit = connection.info.pop("autocommit")
+            except Exception:
+                connection.invalidate()
+        connection.close()
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.release(self._idle.pop()[0])
+
+    def abandon(self) -> None:
+        """In a forked child, which must leave the parent's sockets alone."""
+        self._inherited, self._idle = [*self._inherited, *self._idle], []
+
+
+def _hung_up(connection: sa.Connection) -> bool:
+    """An idle connection has something to read only when the server is ending it."""
+    raw: Any = connection.connection.driver_connection
+    poll = select.poll()
+    poll.register(raw.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
