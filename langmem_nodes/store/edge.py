@@ -147,10 +147,7 @@ class EdgeIndex:
         _never_free(self)
 
     def _search(self, query: Query) -> Hits:
-        corpus: list[Any] = [edge.FieldCondition(TAGS, match=edge.MatchValue(tag)) for tag in query.prefix or ()]
-        if query.prefix is None:
-            corpus.append(edge.FieldCondition(NAMESPACE, match=edge.MatchAny([str(n) for n in query.namespaces])))
-        conditions = corpus + [edge.FieldCondition(TAGS, match=edge.MatchValue(tag)) for tag in query.labels]
+        corpus, conditions = _conditions(query)
         if query.ids is not None:
             conditions.append(edge.HasIdCondition(set(query.ids)))
         where = edge.Filter(must=conditions) if conditions else None
@@ -305,7 +302,30 @@ def _point(point: Point) -> edge.Point:
     vectors = {FIRST: first, WORDS: edge.SparseVector(list(point.words), list(point.words.values()))}
     if others:
         vectors[OTHERS] = others
-    return edge.Point(point.id, vectors, {NAMESPACE: str(point.namespace), TAGS: point.tags})
+    places = [str(point.namespace), *(_within(point.namespace, label) for label in point.labels)]
+    return edge.Point(point.id, vectors, {NAMESPACE: places, TAGS: point.prefixes + point.labels})
+
+
+def _conditions(query: Query) -> tuple[list[Any], list[Any]]:
+    """What the points of the query's corpus meet, and what its hits do.
+
+    Edge reads one condition from its index and tests any other on each point, which takes fifteen times as long.
+    So a label within a namespace is a keyword of its own.
+    """
+    if query.prefix is not None:
+        corpus = [_has(TAGS, [tag]) for tag in query.prefix]
+        return corpus, corpus + [_has(TAGS, [label]) for label in query.labels]
+    corpus = [_has(NAMESPACE, [str(number) for number in query.namespaces])]
+    labelled = [_has(NAMESPACE, [_within(number, label) for number in query.namespaces]) for label in query.labels]
+    return corpus, labelled or list(corpus)
+
+
+def _within(namespace: int, label: str) -> str:
+    return f"{int(label, 16) ^ namespace:x}"
+
+
+def _has(field: str, keywords: list[str]) -> edge.FieldCondition:
+    return edge.FieldCondition(field, match=edge.MatchAny(keywords) if keywords[1:] else edge.MatchValue(keywords[0]))
 
 
 def _edge_version() -> str:

@@ -17,7 +17,7 @@ from langmem_nodes.store.values import DEEPEST_VALUE, plain, to_bytes
 Test = Callable[[Any], bool]
 
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_LABEL = re.compile(r"[^\W\d][\w:-]{0,23}").fullmatch
+_LABEL = re.compile(r"(?!.{0,8}[0-9a-f]{16})[^\W\d][\w:-]{0,23}").fullmatch
 _KEPT_TEXT = 32
 _WHOLE_FLOATS = 2**53
 _MOST_CONDITIONS = 8
@@ -68,7 +68,7 @@ def entries(value: Mapping[str, Any]) -> set[bytes]:
 def labels(value: Mapping[str, Any]) -> list[str]:
     """The top-level fields that Qdrant filters by: short words, such as a status.
 
-    Dates, counts and sentences stay out. They would fill its memory, and each change would rewrite the point.
+    Dates, counts, digests and sentences stay out. They would fill its memory, and each change would rewrite the point.
     """
     return [f"{field}={part}" for field, part in value.items() if isinstance(part, str) and _LABEL(part)]
 

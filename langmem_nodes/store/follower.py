@@ -192,6 +192,6 @@ def _points(layout: Layout, rows: Sequence[Any]) -> list[Point]:
     for item, changed, data, paths, json, namespace, path in rows:
         value = values.load(json)
         vectors = np.frombuffer(data, "<f4").reshape(-1, layout.dims)
-        tags = prefixes(path) + [label(each) for each in labels(value)]
-        points.append(Point(item, changed, vectors, layout.words(texts_at(value, paths)), namespace, tags))
+        words, tags = layout.words(texts_at(value, paths)), [label(each) for each in labels(value)]
+        points.append(Point(item, changed, vectors, words, namespace, prefixes(path), tags))
     return points

@@ -12,7 +12,7 @@ from langmem_nodes.store.schema import Sql
 from langmem_nodes.store.values import to_bytes
 from langmem_nodes.text.terms import terms
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when `terms`, `labels` or the making of points changes: every index then rebuilds itself from SQL."""
 
 FIRST, OTHERS, WORDS = "first", "others", "words"
@@ -20,6 +20,8 @@ FIRST, OTHERS, WORDS = "first", "others", "words"
 NAMESPACE, TAGS = "namespace", "tags"
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_LENGTH = 1.2, 0.75, 20
+_TAG_LENGTH = 12
+"""Qdrant keeps a longer keyword on the heap, at several times the memory. Two that collide only widen a search."""
 
 
 class Layout(NamedTuple):
@@ -31,7 +33,7 @@ class Layout(NamedTuple):
 
     def tag(self, data: bytes) -> str:
         """Hashed with the database's id, so that the index alone does not let anyone test a guess."""
-        return xxh3_64_hexdigest(data, int(self.database_id[:16], 16))
+        return xxh3_64_hexdigest(data, int(self.database_id[:16], 16))[:_TAG_LENGTH]
 
     def label(self, label: str) -> str:
         return self.tag(b"\0" + to_bytes(label))
@@ -54,8 +56,9 @@ class Point(NamedTuple):
     """A row for each text."""
     words: dict[int, float]
     namespace: int
-    tags: list[str]
-    """Each prefix of the namespace, and each label."""
+    prefixes: list[str]
+    """A tag for each prefix of the namespace."""
+    labels: list[str]
 
 
 class Query(NamedTuple):

@@ -237,7 +237,9 @@ class ServerIndex:
         part: list[Point] = []
         size, most = 0, self._limit("upsert_max_batchsize")
         for point in points:
-            own = _BYTES_A_NUMBER * (point.vectors.size + 2 * len(point.words) + len(point.tags) + 16)
+            own = _BYTES_A_NUMBER * (
+                point.vectors.size + 2 * len(point.words) + len(point.prefixes + point.labels) + 16
+            )
             if part and (len(part) == most or size + own > self._options.request_bytes):
                 yield part
                 part, size = [], 0
@@ -286,5 +288,5 @@ def _point(point: Point) -> m.PointStruct:
         vectors[WORDS] = m.SparseVector(indices=list(point.words), values=list(point.words.values()))
     if others:
         vectors[OTHERS] = others
-    payload = {NAMESPACE: str(point.namespace), TAGS: point.tags, _CHANGED: point.changed}
+    payload = {NAMESPACE: str(point.namespace), TAGS: point.prefixes + point.labels, _CHANGED: point.changed}
     return m.PointStruct(id=point.id, vector=vectors, payload=payload)
