@@ -26,9 +26,9 @@ _THOUSANDS = re.compile(r"(?<=\d)[, ](?=\d{3}(?!\d))")
 _MOST_SENTENCES = 12
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Claim:
-    """What one clause says."""
+    """What one clause says. It hashes by identity, so that what is worked out from it is cheap to look up."""
 
     subject: str
     attribute: str
@@ -66,6 +66,7 @@ def words(text: str, code: str | None = None) -> Words:
     return tuple(map(stem, spelled(text, code)))
 
 
+@lru_cache(maxsize=1024)
 def spelled(text: str, code: str | None = None) -> Words:
     """The words with their endings, which tell "I live" from "I lived"."""
     rules = grammar(code or detect(text))

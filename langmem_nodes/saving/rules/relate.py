@@ -1,12 +1,17 @@
-"""How two statements stand to each other, without a model. When in doubt, both are kept."""
+"""How two statements stand to each other, without a model. When in doubt, both are kept.
+
+A statement meets dozens of others. So whatever reads all the words of one side is cached, and a pair costs only
+comparisons of the results.
+"""
 
 import re
 import unicodedata
+from functools import lru_cache
 from itertools import pairwise
 
 from langmem_nodes.saving.candidates import Relation
 from langmem_nodes.saving.rules.claims import Claim, Words, claims, is_number, spelled, words
-from langmem_nodes.saving.rules.grammar import grammar
+from langmem_nodes.saving.rules.grammar import Grammar, grammar
 from langmem_nodes.saving.rules.wording import differences, mentions
 from langmem_nodes.text.language import detect
 from langmem_nodes.text.terms import stop_words
@@ -20,6 +25,8 @@ _SHADES = frozenset(
 _NOT_NOW = ("future", "would", "hedge", "former")
 _NAME = re.compile(r"(?:(\w{1,2}) )?[A-ZА-Я]")
 _LONGEST_NAME = 3
+# Room for the statements that one write compares. Each entry keeps a claim or a text alive.
+_recent = lru_cache(maxsize=512)
 
 
 def slot_of(text: str) -> str | None:
@@ -34,12 +41,13 @@ def slot_of(text: str) -> str | None:
     return f"{claim.subject}:{claim.attribute}:{value}"[:200]
 
 
+@_recent
 def relate(earlier: str, later: str) -> tuple[Relation, str]:
     """How the later statement stands to the earlier one, and why. Both are from one speaker."""
     if earlier == later or (spelled(earlier) == spelled(later) != () and not _other_symbols(earlier, later)):
         return Relation.SAME, "It says the same."
     olds, news = claims(earlier), claims(later)
-    clashes = [(old, new, reason) for old in olds for new in news if (reason := _clash(old, new))]
+    clashes = [(old, new, why) for old in olds for new in news if _may_clash(old, new) and (why := _clash(old, new))]
     # What the earlier statement itself already says is no news: "I like tea, but not in the evening".
     clashes = [clash for clash in clashes if not any(_repeats(old, clash[1]) for old in olds)]
     if not clashes:
@@ -71,13 +79,14 @@ def _adds_nothing(earlier: str, later: str) -> bool:
     )
 
 
+@_recent
 def _is_history(claim: Claim) -> bool:
     """It tells of something that happened, unlike "I moved to Lima", which also tells how things are."""
     return claim.has("past") and (claim.has("bygone") or not claim.has("result"))
 
 
 def _repeats(old: Claim, new: Claim) -> bool:
-    if (old.subject, old.attribute, _is_history(old)) != (new.subject, new.attribute, _is_history(new)):
+    if old.subject != new.subject or old.attribute != new.attribute or _is_history(old) != _is_history(new):
         return False
     if (old.features ^ new.features) & _SHADES or new.dropped not in {(), old.dropped}:
         return False
@@ -88,17 +97,24 @@ def _repeats(old: Claim, new: Claim) -> bool:
     return bool(new.items) and old.has("listable") and new.items <= old.items
 
 
+def _may_clash(old: Claim, new: Claim) -> bool:
+    """Only a claim that gives something up reaches beyond its own attribute."""
+    related = old.attribute == new.attribute or bool(new.dropped) or "leaves" in new.features
+    return related and old.subject == new.subject and _holds_now(old) and _can_unsettle(new)
+
+
+@_recent
+def _holds_now(claim: Claim) -> bool:
+    return not (claim.has("conditional", *_NOT_NOW) or _is_history(claim))
+
+
+@_recent
+def _can_unsettle(claim: Claim) -> bool:
+    return not (claim.has("conditional", "brief") or {"must", "perfect"} <= claim.features)
+
+
 def _clash(old: Claim, new: Claim) -> str | None:
     """Why the two cannot both hold now, if they cannot."""
-    if (
-        old.subject != new.subject
-        or old.has(*_NOT_NOW)
-        or _is_history(old)
-        or "conditional" in old.features | new.features
-        or new.has("brief")
-        or {"must", "perfect"} <= new.features
-    ):
-        return None
     if new.dropped and not old.has("negative") and not new.has("negative", *_NOT_NOW):
         comparable = old.attribute == new.attribute or (new.has("change") and old.has("listable", "habit", "option"))
         if comparable and new.dropped in old.heads | old.items and (new.has("change") or old.has("choice", "one")):
@@ -126,8 +142,13 @@ def _denies(denial: Claim, assertion: Claim) -> bool:
         return not denial.words or any(_within(a, b) for a in denial.heads for b in assertion.heads)
     if not denial.words:
         return not assertion.words or bool(assertion.rules.cue("only_circumstance").match(assertion.value))
-    named = assertion.items | assertion.heads
-    return not denial.items.isdisjoint(named | {_without_amount(item, assertion) for item in named})
+    return not denial.items.isdisjoint(_named(assertion))
+
+
+@_recent
+def _named(claim: Claim) -> frozenset[Words]:
+    named = claim.items | claim.heads
+    return named | {_without_amount(item, claim) for item in named}
 
 
 def _other_value(old: Claim, new: Claim) -> str | None:
@@ -155,6 +176,7 @@ def _other_value(old: Claim, new: Claim) -> str | None:
     return "picks another of the same sort" if (exclusive or _takes_over(new)) and _rivals(old, new) else None
 
 
+@_recent
 def _is_no_name(claim: Claim) -> bool:
     """One can move to night shifts, or work at the kitchen table, and keep one's home and employer."""
     return claim.has("proper") and not claim.has("uncased") and bool(claim.rules.cue("common").match(claim.value))
@@ -177,28 +199,39 @@ def _takes_over(claim: Claim) -> bool:
 
 def _rivals(old: Claim, new: Claim) -> bool:
     """Whether they differ only in a pick among alternatives: "dark mode" and "light mode"."""
-    for sort in _sorts(old):
-        a, b = ({words(hit[0]) for hit in sort.finditer(claim.value)} for claim in (old, new))
-        if a and b and a.isdisjoint(b):
-            rest_a, rest_b = ({*words(sort.sub(" ", c.value), c.rules.code)} - stop_words() for c in (old, new))
-            if rest_a == rest_b or (new.has("change") and rest_b <= rest_a):
-                return True
+    olds, news = _picks(old, old.rules), _picks(new, old.rules)
+    for sort in olds.keys() & news.keys():
+        (a, rest_a), (b, rest_b) = olds[sort], news[sort]
+        if a.isdisjoint(b) and (rest_a == rest_b or (new.has("change") and rest_b <= rest_a)):
+            return True
     return False
 
 
-def _sorts(claim: Claim) -> list[re.Pattern[str]]:
-    """Tools go by their English names in every language."""
-    return claim.rules.sorts() + (grammar("en").sorts() if claim.rules.code != "en" else [])
+@_recent
+def _picks(claim: Claim, rules: Grammar) -> dict[int, tuple[set[Words], set[str]]]:
+    """For each of the language's sorts that the value picks from: the picks, and the value's other words."""
+    # Tools go by their English names in every language.
+    sorts = rules.sorts() + (grammar("en").sorts() if rules.code != "en" else [])
+    return {
+        number: (picked, {*words(sort.sub(" ", claim.value), claim.rules.code)} - stop_words())
+        for number, sort in enumerate(sorts)
+        if (picked := {words(hit[0]) for hit in sort.finditer(claim.value)})
+    }
 
 
 def _other_amount(old: Claim, new: Claim) -> bool:
-    amounts = [[word for word in claim.words if is_number(word)] for claim in (old, new)]
-    if amounts[0] == amounts[1] or not amounts[1] or not (amounts[0] or new.has("change")):
+    (a, rest_a), (b, rest_b) = _amounts(old), _amounts(new)
+    if a == b or not b or not (a or new.has("change")):
         return False
-    rest = [set(_without_amount(claim.words, claim)) for claim in (old, new)]
     if old.has("copular") and all(claim.rules.cue("amount").match(claim.value) for claim in (old, new)):
-        return rest[0] <= rest[1] or rest[1] <= rest[0]
-    return rest[0] == rest[1] and ({"owned", "copular"} <= new.features or not _is_label(new))
+        return rest_a <= rest_b or rest_b <= rest_a
+    return rest_a == rest_b and ({"owned", "copular"} <= new.features or not _is_label(new))
+
+
+@_recent
+def _amounts(claim: Claim) -> tuple[Words, frozenset[str]]:
+    """The value's numbers, and the words for what they count."""
+    return tuple(filter(is_number, claim.words)), frozenset(_without_amount(claim.words, claim))
 
 
 def _without_amount(value: Words, claim: Claim) -> Words:
@@ -206,6 +239,7 @@ def _without_amount(value: Words, claim: Claim) -> Words:
     return tuple(word for word in value if not (is_number(word) or word in stop_words() or padding.fullmatch(word)))
 
 
+@_recent
 def _is_label(claim: Claim) -> bool:
     """In "room 12" the number says which one, and not how much."""
     tokens = ("", *claim.words, "")
@@ -219,7 +253,9 @@ def _is_label(claim: Claim) -> bool:
 
 def _within(a: Words, b: Words) -> bool:
     """Whether the shorter is part of the longer, in order: 山西 is not 西山."""
-    shorter, longer = sorted((a, b), key=len)
+    if len(a) == len(b):
+        return a == b
+    shorter, longer = (a, b) if len(a) < len(b) else (b, a)
     rest = iter(longer)
     return all(word in rest for word in shorter)
 
