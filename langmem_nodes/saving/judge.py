@@ -20,7 +20,7 @@ from langmem_nodes.saving.health import ModelHealth
 from langmem_nodes.saving.reconcile import comparable
 from langmem_nodes.saving.rules.relate import differences, relate, slot_of
 from langmem_nodes.saving.secrets import clean
-from langmem_nodes.saving.write import nominate
+from langmem_nodes.saving.write import Slots, nominate
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers.view import View
 
@@ -120,8 +120,9 @@ def _open_pairs(view: View, records: Sequence[Record]) -> list[_Pair]:
     """The pairs that the rules do not settle, each record's likeliest first."""
     settings = view.settings.saving
     rows: list[list[_Pair]] = []
+    slots: Slots = {}
     for index, new in enumerate(records[: settings.judged_pairs]):
-        stored = [old for old in nominate(view.own, new, settings.neighbours) if old.status in _JUDGED]
+        stored = [old for old in nominate(view.own, new, settings.neighbours, slots) if old.status in _JUDGED]
         beside = [old for old in records[:index] if comparable(new, old) and old.source.log_id != new.source.log_id]
         near = [*stored[: settings.judged_neighbours], *beside[-settings.judged_neighbours :]]
         pairs = [(old, new) if old.created_at <= new.created_at else (new, old) for old in near]

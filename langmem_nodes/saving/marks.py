@@ -8,6 +8,7 @@ the uncut text for `restore`. Marking at write time means that recall needs no e
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -30,6 +31,8 @@ EDITED = "It was edited."
 _ECHOES = 50
 # Stemming leaves "allergic" and "allergy" apart; their first letters do not.
 _ROOT = 5
+# Every statement of a message asks for its sentences. A key is a whole message, so only a few are kept.
+_sentences = lru_cache(maxsize=4)(sentences)
 
 Found = tuple[Record, str]
 """A passage, and the words of it to mark."""
@@ -109,7 +112,7 @@ def whole_sentences(parts: Sequence[Record], quotes: Iterable[str]) -> Iterator[
     """Each sentence of a message that one of the quotes touches, with its pieces: it may run across passages."""
     text = "".join(map(original, parts))
     spans = [(at, at + len(quote)) for quote in set(quotes) for at in _places(text, quote)]
-    for start, end in sentences(text) if spans else ():
+    for start, end in _sentences(text) if spans else ():
         if any(first < end and start < last for first, last in spans):
             pieces, offset = [], 0
             for part in parts:
@@ -158,7 +161,7 @@ def _sources(draft: Draft, record: Record) -> Iterator[Found]:
         quotes = [source.quote for source in record.sources if source.log_id == id and source.quote]
         if not (quotes := [quote for quote in quotes if quote in text]):
             # Forgetting another record of the same sentence has taken the quote away.
-            quotes = [text[start:end] for start, end in sentences(text) if mentions(text[start:end], record.text)]
+            quotes = [text[start:end] for start, end in _sentences(text) if mentions(text[start:end], record.text)]
         inside = [(part, quote) for part in parts for quote in quotes if quote in original(part)]
         if inside and record.status is not Status.FORGOTTEN:
             yield from inside

@@ -13,7 +13,7 @@ from langmem_nodes.saving.extraction import RESTING, Extraction, extract, has_re
 from langmem_nodes.saving.jobs import Job
 from langmem_nodes.saving.judge import Judgement, judge
 from langmem_nodes.saving.support import overlap, shared
-from langmem_nodes.saving.write import final, write
+from langmem_nodes.saving.write import Slots, final, write
 from langmem_nodes.steps import Steps
 from langmem_nodes.tiers import caps, erasure, log
 from langmem_nodes.tiers.owner import Section
@@ -120,7 +120,8 @@ def _within_limit(found: Extraction, limit: int) -> Extraction:
 def _write(view: View, draft: Draft, offers: Sequence[Record | Receipt], judged: Judgement) -> list[Receipt]:
     refused = withheld.screen(draft, [offer for offer in offers if isinstance(offer, Record)])
     allowed = (Receipt(Action.SKIPPED, None, withheld.REASON) if offer in refused else offer for offer in offers)
-    receipts = [write(view, draft, offer, judged.relate) if isinstance(offer, Record) else offer for offer in allowed]
+    slots: Slots = {}
+    receipts = [write(view, draft, new, judged.relate, slots) if isinstance(new, Record) else new for new in allowed]
     caps.cap_events(view, draft)
     return [final(draft, receipt) for receipt in receipts]
 

@@ -57,6 +57,8 @@ def can_conflict(record: Record) -> bool:
 
 def reconcile(new: Record, near: Iterable[Record], relate: Relate, now: datetime, max_sources: int) -> Outcome:
     olds = [_redated(old, new, now) for old in near if comparable(new, old)]
+    # What was over before the statement was made can only show it up as an echo or a replay.
+    olds = [old for old in olds if _holds(old, new) or old.said_at > new.created_at or _adds_nothing(new, old)]
     twins = [old for old in olds if _same(old, new, relate)]
     for twin in twins:
         if why := _adds_nothing(new, twin):

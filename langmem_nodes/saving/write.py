@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import lru_cache
-from heapq import nlargest
+from heapq import nlargest, nsmallest
 
 from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Receipt, Record, Status, record_id
 from langmem_nodes.saving import marks
@@ -11,14 +12,17 @@ from langmem_nodes.saving.reconcile import Relate, comparable, reconcile
 from langmem_nodes.saving.rules.relate import mentions
 from langmem_nodes.tiers.owner import Section, section_of
 from langmem_nodes.tiers.search import similar
-from langmem_nodes.tiers.space import Draft, Space, indexed_text, oldest_first
-from langmem_nodes.tiers.summaries import opened
+from langmem_nodes.tiers.space import Draft, Space, from_item, indexed_text, oldest_first
+from langmem_nodes.tiers.summaries import follow, opened
 from langmem_nodes.tiers.view import View
 
 _roots = lru_cache(maxsize=8192)(marks.roots)
 
+Slots = dict[tuple[Section, str], tuple[datetime | None, list[Record]]]
+"""The slots read so far for one write, each with the time from which it is complete; `None` if it is whole."""
 
-def nominate(space: Space, new: Record, limit: int) -> list[Record]:
+
+def nominate(space: Space, new: Record, limit: int, slots: Slots | None = None) -> list[Record]:
     """The stored records that the new one has to be compared with, the likeliest first."""
     section, text = section_of(new.kind), indexed_text(new)
     near = list(space.get([new.id]).values())
@@ -28,9 +32,7 @@ def nominate(space: Space, new: Record, limit: int) -> list[Record]:
         near += similar(space, section, text, limit, {"kind": str(new.kind)})
     else:
         alike = {} if new.kind in KNOWN_KINDS else {"kind": str(new.kind)}
-        slot = space.scan(section, {"slot": new.slot})[::-1] if new.slot else []
-        slot.sort(key=lambda old: (old.status is not Status.ACTIVE, abs(old.said_at - new.created_at)))
-        near += slot[: 4 * limit]
+        near += _in_slot(space, new, 4 * limit, {} if slots is None else slots)
         near += similar(space, section, text, limit, {**alike, "status": str(Status.ACTIVE)})
         if any(old.said_at > new.created_at for old in near):
             # It has arrived late, so what ended it may itself have been replaced since.
@@ -38,24 +40,70 @@ def nominate(space: Space, new: Record, limit: int) -> list[Record]:
     return [old for old in opened(space, near) if comparable(new, old)]
 
 
-def write(view: View, draft: Draft, new: Record, relate: Relate) -> Receipt:
+def _in_slot(space: Space, new: Record, most: int, slots: Slots) -> list[Record]:
+    """The active records of the new one's slot and then the others, each nearest in time first."""
+    if not new.slot:
+        return []
+    key = section_of(new.kind), new.slot
+    # The assistant may echo a value of any age.
+    needed = None if new.source.role == "assistant" else new.created_at
+    since, slot = slots.get(key) or (None, [])
+    if key not in slots or (since and (not needed or needed < since)):
+        since, slot = slots[key] = _read_slot(space, *key, needed, most)
+    return nsmallest(most, slot, key=lambda old: (old.status is not Status.ACTIVE, abs(old.said_at - new.created_at)))
+
+
+def _read_slot(
+    space: Space, section: Section, slot: str, since: datetime | None, most: int
+) -> tuple[datetime | None, list[Record]]:
+    """A slot, newest first. A long one comes without what was replaced before `since`, unless that is back-dated."""
+    # Other stores cannot filter by a range of strings.
+    if since and space.backend.extras:
+        namespace = space.owner.namespace(section)
+        items = space.backend.search(namespace, filter={"slot": slot}, limit=most + 1)
+        if len(items) <= most:
+            found = [record for item in items if (record := from_item(namespace, item.key, item.value))]
+            return None, sorted(found, key=oldest_first, reverse=True)
+        # Times are stored in the zone that they were given in, and compared as text.
+        found, start = [], min(since.isoformat(), since.astimezone(UTC).isoformat())
+        for status in Status:
+            ended = {"valid_until": {"$gte": start}} if status is Status.SUPERSEDED else {}
+            found += space.scan(section, {"slot": slot, "status": str(status), **ended})
+        if all(old.said_at <= since for old in found):
+            return since, sorted(found, key=oldest_first, reverse=True)
+    return None, space.scan(section, {"slot": slot})[::-1]
+
+
+def write(view: View, draft: Draft, new: Record, relate: Relate, slots: Slots | None = None) -> Receipt:
     """Reconcile the record with what is stored and what is in the draft, and put what changes."""
     settings = view.settings.saving
     if not view.settings.tiers.long_term:
         return Receipt(Action.SKIPPED, None, "Long-term memory is switched off (tiers.long_term).", new.text)
     if new.source.role == "assistant" and _echoes(view, draft, new):
         return Receipt(Action.SKIPPED, None, "The assistant only repeated what is stored.", new.text)
-    near = {old.id: old for old in nominate(draft.space, new, settings.neighbours)}
+    near = {old.id: old for old in nominate(draft.space, new, settings.neighbours, slots)}
     # The same words said again after they were replaced or forgotten are a new record.
     while taken := draft.get([new.id]):
         near = taken | near
         new = replace(new, id=record_id(new.kind, new.id))
     latest = _beside(draft, near, new, settings.neighbours)
     outcome = reconcile(new, sorted(latest, key=oldest_first), relate, view.now(), settings.max_sources)
+    marked = {record.id for record in outcome.changed if _only_disputes_more(draft, record)}
     draft.put(*outcome.changed)
     for record in outcome.changed:
-        settle(draft, record.id)
+        if record.id in marked:
+            follow(draft, record)
+        else:
+            settle(draft, record.id)
     return outcome.receipt
+
+
+def _only_disputes_more(draft: Draft, record: Record) -> bool:
+    """Whether the draft has it as disputed already, and so as marked. Marking searches its whole message."""
+    before = draft.records.get(record.id)
+    if not (before and before.disputes and record.disputes and record.status is Status.ACTIVE):
+        return False
+    return replace(before, disputes=record.disputes, changes=record.changes) == record
 
 
 def _beside(draft: Draft, near: Mapping[str, Record], new: Record, limit: int) -> list[Record]:
