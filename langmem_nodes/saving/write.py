@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from heapq import nlargest, nsmallest
 
@@ -57,17 +57,16 @@ def _read_slot(
     space: Space, section: Section, slot: str, since: datetime | None, most: int
 ) -> tuple[datetime | None, list[Record]]:
     """A slot, newest first. A long one comes without what was replaced before `since`, unless that is back-dated."""
-    # Other stores cannot filter by a range of strings.
+    # Not every store can filter by the range of a field that some items lack.
     if since and space.backend.extras:
         namespace = space.owner.namespace(section)
         items = space.backend.search(namespace, filter={"slot": slot}, limit=most + 1)
         if len(items) <= most:
             found = [record for item in items if (record := from_item(namespace, item.key, item.value))]
             return None, sorted(found, key=oldest_first, reverse=True)
-        # Times are stored in the zone that they were given in, and compared as text.
-        found, start = [], min(since.isoformat(), since.astimezone(UTC).isoformat())
+        found = []
         for status in Status:
-            ended = {"valid_until": {"$gte": start}} if status is Status.SUPERSEDED else {}
+            ended = {"ended": {"$gte": since.timestamp()}} if status is Status.SUPERSEDED else {}
             found += space.scan(section, {"slot": slot, "status": str(status), **ended})
         if all(old.said_at <= since for old in found):
             return since, sorted(found, key=oldest_first, reverse=True)

@@ -17,8 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 def to_item(record: Record) -> dict[str, Any]:
-    """A record as it is stored. `role`, `time` and `disputed` repeat what not every store could filter on."""
+    """A record as it is stored. `role`, `time`, `ended` and `disputed` repeat what not every store could filter on."""
     item = {**record.to_json(), "role": record.source.role, "time": record.created_at.timestamp()}
+    item |= {"ended": record.valid_until.timestamp()} if record.valid_until else {}
     item |= {"disputed": True} if record.disputes else {}
     return item | {"indexed": text} if (text := indexed_text(record)) != record.text else item
 
@@ -37,8 +38,8 @@ def from_item(namespace: Namespace, key: str, value: Mapping[str, Any]) -> Recor
     try:
         fields = dict(value)
         del fields["role"], fields["time"]
-        fields.pop("indexed", None)
-        fields.pop("disputed", None)
+        for name in ("indexed", "ended", "disputed"):
+            fields.pop(name, None)
         record = Record.from_json(fields)
         if record.id == key and section_of(record.kind) == namespace[-1]:
             return record
@@ -123,8 +124,8 @@ class Draft:
 
     def get(self, ids: Iterable[str]) -> dict[str, Record]:
         wanted = list(ids)
-        found = {**self.space.get(id for id in wanted if id not in self.records), **self.records}
-        return {id: record for id in wanted if (record := found.get(id))}
+        stored = self.space.get(id for id in wanted if id not in self.records)
+        return {id: record for id in wanted if (record := self.records.get(id, stored.get(id)))}
 
     def put(self, *records: Record) -> None:
         self.records.update((record.id, record) for record in records)

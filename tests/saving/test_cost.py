@@ -1,11 +1,13 @@
 """The work that a save does, counted in calls. benchmarks/bad_input.py times it."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import QdrantStore, Record
+from langmem_nodes.records import Status
 from langmem_nodes.saving import judge, marks, write
 from langmem_nodes.saving.rules import claims, relate
 from langmem_nodes.tiers.embedding_cache import forget_texts
@@ -64,6 +66,20 @@ def test_a_back_dated_value_finds_its_place_in_a_long_history(plain, hours, afte
     ada.remember(rent(500), at=at)
     until = {record.text: record.valid_until for record in ada.records(status="superseded")}
     assert (until[rent(after)], until[rent(500)]) == (at, at + timedelta(minutes=30))
+
+
+@pytest.mark.parametrize("hours", [-8, 0, 9])
+def test_a_long_history_is_cut_by_the_moment_and_not_by_the_clock_on_the_wall(plain, calls, hours):
+    reads = calls(write, "_read_slot")
+    raise_rent(ada := plain.user("ada"), 40)
+    (last,) = ada.records()
+    space, section, slot, *_ = reads[0]
+    until = (START + timedelta(hours=50)).astimezone(timezone(timedelta(hours=hours)))
+    with space.edit() as draft:
+        draft.put(replace(last, status=Status.SUPERSEDED, valid_until=until))
+    for minutes, expected in [(-1, [last.id]), (1, [])]:
+        _, found = write._read_slot(space, section, slot, until.astimezone(UTC) + timedelta(minutes=minutes), 32)
+        assert [record.id for record in found] == expected
 
 
 def test_one_write_reads_a_slot_once(plain, calls):
