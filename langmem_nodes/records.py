@@ -149,7 +149,9 @@ class Record:
     @property
     def known(self) -> bool:
         """Whether it counts as what is known. The assistant's decisions are background until the user agrees."""
-        return self.kind in KNOWN_KINDS and any(source.role != "assistant" for source in self.sources)
+        if self.kind not in KNOWN_KINDS:
+            return False
+        return self.source.role != "assistant" or any(source.role != "assistant" for source in self.repeats)
 
     @property
     def critical(self) -> bool:

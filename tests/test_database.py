@@ -65,6 +65,35 @@ def test_a_server_that_hangs_is_given_up_on(request, kind, monkeypatch):
         assert numbers(each) == []
 
 
+def test_a_held_connection_sees_each_new_write(database):
+    with opened(database, create) as reader, opened(database, create) as writer:
+        for count in range(3):
+            assert len(numbers(reader)) == count
+            with writer.write() as connection:
+                add_one(connection)
+
+
+def test_a_held_connection_that_the_server_ended_is_not_used(postgres_url):
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
+    with opened(postgres_url, create, add_one) as each, opened(postgres_url, create, add_one) as admin:
+        with each.read():
+            pass
+        with admin.write() as connection:
+            assert connection.exec_driver_sql(f"SELECT pg_terminate_backend(pid, 5000) {others}").all()
+        assert numbers(each) == [1]
+
+
+def test_a_held_connection_goes_back_able_to_roll_back(database):
+    with opened(database, create) as each:
+        with each.read():
+            pass
+        each._held.close()
+        with pytest.raises(KeyError), each.write() as connection:
+            add_one(connection)
+            raise KeyError
+        assert numbers(each) == []
+
+
 def test_a_full_disk_is_an_outage(tmp_path):
     with opened(tmp_path, create) as each:
         with pytest.raises(UnavailableError, match="full"), each.write() as connection:

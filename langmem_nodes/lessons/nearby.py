@@ -21,7 +21,7 @@ class Near(NamedTuple):
 
 def nearby(spaces: Sequence[Space], text: str) -> list[Near]:
     """Active lessons, the most relevant first."""
-    candidates = [candidate for space in spaces for candidate in lessons.candidates(space, text)]
+    candidates = lessons.candidates(spaces, text)
     wanted = frozenset(meaning(text) if candidates else ())
     found = [Near(record, _relevance(record, cosine, text, wanted)) for record, cosine in candidates]
     return sorted(found, key=lambda near: (-round(near.relevance, 4), near.record.id))

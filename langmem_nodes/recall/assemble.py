@@ -12,7 +12,7 @@ from langmem_nodes.recall.pack import pack
 from langmem_nodes.recall.prompt import Layout
 from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.render import Line, letters
-from langmem_nodes.recall.results import ANSWERED, OFF, Context, Found, Recalled
+from langmem_nodes.recall.results import ANSWERED, OFF, Context, Found, Recalled, handed_over
 from langmem_nodes.recall.wanted import LONG_TERM, SESSION, WORKING, Wanted
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.tokens import counter
@@ -38,7 +38,7 @@ def search(view: View, query: Query, wanted: Wanted, limit: int, *, notes: Seque
     firm = {item.record.id for item in distinct if item.relevant and item.record.known}
     items = sorted(distinct, key=lambda item: item.record.kind is Kind.LESSON and bool(firm))[:limit]
     items.sort(key=lambda item: item.record.kind is Kind.LESSON)
-    items = [explain(item) for item in items]
+    items = [handed_over(explain(item)) for item in items]
     return Found(items, found.tiers, _touch(view, found.hits, items, now))
 
 
@@ -130,7 +130,7 @@ def _ranked(
     from langmem_nodes.recall.rank import rank
 
     found = gather(view, query, wanted, now, limit=limit, room=room)
-    found.hits = [_without_forgotten(hit) for hit in found.hits]
+    found.hits = [_without_forgotten(hit) if "marks" in hit.record.details else hit for hit in found.hits]
     if view.owner.agent:
         _overlay(view, found, wanted, now)
     drawn = {hit.record.id for hit in found.hits}
@@ -176,10 +176,9 @@ def _distinct(ranked: Sequence[Recalled], as_of: datetime | None) -> list[Recall
 
 def _without_forgotten(hit: Hit) -> Hit:
     """A passage keeps its forgotten words aside for `restore`. They go no further than here."""
-    details = hit.record.details
-    if hit.record.kind is not Kind.MESSAGE or "marks" not in details:
+    if hit.record.kind is not Kind.MESSAGE:
         return hit
-    details = {name: value for name, value in details.items() if name != "original"}
+    details = {name: value for name, value in hit.record.details.items() if name != "original"}
     details["marks"] = [mark for mark in details["marks"] if mark["state"] != "forgotten"]
     return hit._replace(record=replace(hit.record, details=details))
 

@@ -24,13 +24,14 @@ from langmem_nodes.records import PRIORITIES, Kind, Status
 from langmem_nodes.text.embeddings import Encoded, unit
 from langmem_nodes.text.language import detect
 from langmem_nodes.tiers import log, search
-from langmem_nodes.tiers.owner import Section, section_of
+from langmem_nodes.tiers.owner import RECORD_SECTIONS, Section, section_of
 from langmem_nodes.tiers.search import Draw, Hit
 from langmem_nodes.tiers.view import Services, View
 
 EMBEDDER, INDEX = "embedder", "index"
 
 _CRITICAL = {"status": str(Status.ACTIVE), "importance": PRIORITIES["critical"]}
+_HELD = {s: {kind for kind in Kind if section_of(kind) is s} - {Kind.NOTE} for s in RECORD_SECTIONS}
 _WIDEN = 8
 _SUSPECT_FLOOR = 0.5
 _BLIND_GAP = 0.15
@@ -106,8 +107,7 @@ def _plan(view: View, query: Query, wanted: Wanted, now: datetime, limit: int, r
     size = view.settings.recall.candidates
     many, few = max(size, limit, room // 40), max(size // 6, limit, room // 200, 1)
     records: list[Draw] = []
-    for section in (Section.KNOWN, Section.BACKGROUND, Section.KNOWLEDGE, Section.LESSONS):
-        held = {kind for kind in Kind if section_of(kind) is section} - {Kind.NOTE}
+    for section, held in _HELD.items():
         kinds = sorted(held & wanted.kinds)
         by_kind: list[dict[str, Any]] = [{}] if len(kinds) == len(held) else [{"kind": str(kind)} for kind in kinds]
         count = max(size // 2, limit, room // 50) if section is Section.KNOWN else few

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from functools import lru_cache
 
 from langmem_nodes.recall import render
-from langmem_nodes.recall.render import KNOWN, Line, letters
+from langmem_nodes.recall.render import Line, letters
 from langmem_nodes.recall.results import Recalled
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.settings.recall import RecallSettings
@@ -54,7 +55,7 @@ def pack(
     block = _Block(budget, count, now, visible, {item.record.id: item.record for item in ranked})
     if notice:
         block.put("notice", Line(section=render.NOTICE, text=render.UNREACHED), budget)
-    known = [item for item in ranked if render.section_for(item.record) == KNOWN]
+    known = [item for item in ranked if item.record.known]
     critical = [item for item in ranked if item.record.critical and item.record.kind is not Kind.NOTE]
     # A note that became an event is shown as that event, which then has the note's place.
     notes = [item for item in ranked if item.record.kind is Kind.NOTE or item.record.id in promoted]
@@ -100,8 +101,9 @@ class _Block:
     def __post_init__(self) -> None:
         self._drawn_from: dict[str, list[Record]] = {}
         for record in self.records.values():
-            for log_id in dict.fromkeys(source.log_id for source in record.sources if source.log_id):
-                self._drawn_from.setdefault(log_id, []).append(record)
+            if record.source.log_id or record.repeats:
+                for log_id in dict.fromkeys(source.log_id for source in record.sources if source.log_id):
+                    self._drawn_from.setdefault(log_id, []).append(record)
 
     def fill(self, items: Iterable[Recalled], limit: int, *, prefer_messages: bool = False) -> None:
         misses = 0
@@ -135,7 +137,9 @@ class _Block:
         for place, item in enumerate(lessons):
             line = render.record_line(item.record, self.now, place)
             cost = self._cost(line.text)
-            price = cost + sum(self._cost(label) for label in _labels(line) if not self._uses.get(label))
+            price = cost + sum(
+                self._cost(label) for label in _labels(line.section, line.group, line.bold) if not self._uses.get(label)
+            )
             spare = [key for key, held in self.lines.items() if self._only_quotes(held)][1:]
             short = self.used + price - self.budget
             if (spent and spent + cost > share) or short > sum(self._cost(self.lines[key].text) for key in spare):
@@ -261,7 +265,7 @@ class _Block:
         if self.visible(line):
             return
         self.used += sign * self._cost(line.text)
-        for label in _labels(line):
+        for label in _labels(line.section, line.group, line.bold):
             before = self._uses.get(label, 0)
             self._uses[label] = before + sign
             if not (before and before + sign):
@@ -291,10 +295,11 @@ def _day(record: Record) -> date:
     return (record.valid_from or record.created_at).date()
 
 
-def _labels(line: Line) -> list[str]:
+@lru_cache(maxsize=256)
+def _labels(section: str, group: str, bold: bool) -> list[str]:
     """The rows that a line needs around it."""
-    rows = [render.TITLE, render.HEADINGS[line.section], render.CLOSINGS.get(line.section)]
-    return list(filter(None, [*rows, line.group and f"{line.group}:", render.BOLD_NOTE if line.bold else None]))
+    rows = [render.TITLE, render.HEADINGS[section], render.CLOSINGS.get(section)]
+    return list(filter(None, [*rows, group and f"{group}:", render.BOLD_NOTE if bold else None]))
 
 
 def _quote_in(record: Record, message: Record) -> str | None:

@@ -105,9 +105,10 @@ def build(
             kept, text, tokens = fit(needed, layout.memory_room(shown), count)
             break
         shown = fewer
-    head = _system_message(layout.system, text)
     current, conversation = layout.scales.tokens(layout.current), layout.scales.tokens(shown)
-    total = layout.scales.tokens(head) + conversation
+    # The block is counted already, and only its first row can run together with what comes before it.
+    title = text.partition("\n")[0]
+    total = layout.scales.tokens(_system_message(layout.system, title)) - count(title) + tokens + conversation
     parts = {"system": layout.scales.tokens(layout.system), "memory": tokens, "history": max(0, conversation - current)}
     report = {
         "max_tokens": settings.max_tokens,
@@ -116,7 +117,7 @@ def build(
         "messages_left_out": max(0, layout.earlier_count + len(layout.current) - len(shown)),
         "items_left_out": [id for line in needed[len(kept) :] for id in line.ids],
     }
-    return Prompt([*head, *shown], report)
+    return Prompt([*_system_message(layout.system, text), *shown], report)
 
 
 def _system_message(given: Sequence[BaseMessage], memory: str) -> list[BaseMessage]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from langchain_core.messages import BaseMessage
 
@@ -36,7 +36,11 @@ class Query:
     @cached_property
     def keywords(self) -> str:
         """The text to search by keyword."""
-        return f"{_unframed(self.asked)} {_unframed(self.borrowed)}".strip()
+        return f"{self._own_words} {self.borrowed and _unframed(self.borrowed)}".strip()
+
+    @cached_property
+    def _own_words(self) -> str:
+        return _unframed(self.asked)
 
     @cached_property
     def looks_back(self) -> bool:
@@ -53,7 +57,7 @@ class Query:
 
     def names(self, speaker: str) -> bool:
         """Whether it has the speaker's first name."""
-        first = terms(_first_name(speaker))
+        first = _name_terms(speaker)
         return bool(first) and all(self.terms.get(term) == 1 for term in first)
 
     def subject(self, speakers: Iterable[str]) -> str:
@@ -71,7 +75,8 @@ class Query:
     @cached_property
     def terms(self) -> dict[str, float]:
         """Each search term, and how much it counts."""
-        return dict.fromkeys(terms(self.keywords), _BORROWED_WEIGHT) | dict.fromkeys(terms(_unframed(self.asked)), 1.0)
+        every = terms(self.keywords) if self.borrowed else ()
+        return dict.fromkeys(every, _BORROWED_WEIGHT) | dict.fromkeys(terms(self._own_words), 1.0)
 
     def periods(self, now: datetime) -> list[tuple[datetime, datetime]]:
         """When the things asked about may have been said: people tell of a day during the days after it."""
@@ -111,8 +116,14 @@ def from_messages(messages: Sequence[BaseMessage]) -> Query:
     return Query(asked, inputs.storable(" ".join([*questions, reply]).strip()))
 
 
+@lru_cache(maxsize=1024)
 def _first_name(speaker: str) -> str:
     return re.split(r"[\s_]", speaker)[0]
+
+
+@lru_cache(maxsize=1024)
+def _name_terms(speaker: str) -> list[str]:
+    return terms(_first_name(speaker))
 
 
 def _unframed(text: str) -> str:

@@ -1,9 +1,8 @@
 """From evidence to an order: relevance × decay × importance."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from langmem_nodes.records import Kind, Record
 from langmem_nodes.settings.recall import RecallSettings
 from langmem_nodes.tiers.search import Hit
 
+_LESSON = Kind.LESSON
 _YEAR = 365.25 * 24 * 3600
 _NEAR_MISS = 0.75
 """Once something is plainly relevant, others need only this share of the thresholds."""
@@ -30,12 +30,12 @@ class Ranking(NamedTuple):
     items: list[Recalled]
     """Best first, and without their reasons: few of them are ever shown."""
     explain: Callable[[Recalled], Recalled]
-    """An item as a caller gets it: with its reasons, and with a record that is the caller's own."""
+    """The item with its reasons."""
 
 
 def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:
     """With an empty query, everything is fully relevant."""
-    others = [hit for hit in hits if hit.record.kind is not Kind.LESSON]
+    others = [hit for hit in hits if hit.record.kind is not _LESSON]
     every = _rank(hits, probe, settings, now)
     if len(others) == len(hits):
         return every
@@ -43,7 +43,7 @@ def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datet
     rest = _rank(others, probe, settings, now)
     lessons = [item for item in every.items if item.record.kind is Kind.LESSON]
     return Ranking(
-        sorted([*rest.items, *lessons], key=_order, reverse=True),
+        _best_first([*rest.items, *lessons]),
         lambda item: (every if item.record.kind is Kind.LESSON else rest).explain(item),
     )
 
@@ -63,29 +63,36 @@ def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: date
         # near ties, where they would otherwise outweigh the match.
         table *= table.sum(axis=1, keepdims=True)
         relevance, relevant = table.sum(axis=1).round(6).tolist(), earned.tolist()
-    rows = {hit.record.id: row for row, hit in enumerate(hits)}
+    records = [hit.record for hit in hits]
+    rows = {record.id: row for row, record in enumerate(records)}
+    decay, importance = _factors(records, settings, now)
+    shares = table.round(4)
 
     def explain(item: Recalled) -> Recalled:
-        record, row = item.record, rows.get(item.record.id)
-        if row is None:
+        if (row := rows.get(item.record.id)) is None:
             return item
-        why = {name: part for name, part in zip(names, table[row].round(4).tolist(), strict=True) if part}
-        decay, importance = factors(record, settings, now)
-        why |= {"relevance": relevance[row], "decay": round(decay, 6), "importance": round(importance, 6)}
-        own = replace(record, metadata=dict(record.metadata), details=dict(record.details))
-        return Recalled(own, item.score, why, item.relevant)
+        why = {name: part for name, part in zip(names, shares[row].tolist(), strict=True) if part}
+        why |= {"relevance": relevance[row], "decay": round(decay[row], 6), "importance": round(importance[row], 6)}
+        return Recalled(item.record, item.score, why, item.relevant)
 
     items = [
-        Recalled(hit.record, value * math.prod(factors(hit.record, settings, now)), {}, flag)
-        for hit, value, flag in zip(hits, relevance, relevant, strict=True)
+        Recalled(record, value * (aged * weight), {}, flag)
+        for record, value, aged, weight, flag in zip(records, relevance, decay, importance, relevant, strict=True)
     ]
-    return Ranking(sorted(items, key=_order, reverse=True), explain)
+    return Ranking(_best_first(items), explain)
 
 
-def factors(record: Record, settings: RecallSettings, now: datetime) -> tuple[float, float]:
-    """What age and importance multiply relevance by."""
-    years = 0.0 if record.critical else max(0.0, (now - record.said_at).total_seconds() / _YEAR)
-    return settings.yearly_decay**years, 1 + settings.importance_weight * (record.importance - 0.5)
+def _factors(records: Sequence[Record], settings: RecallSettings, now: datetime) -> tuple[list[float], list[float]]:
+    """What age and importance multiply each one's relevance by."""
+    yearly, weight = settings.yearly_decay, settings.importance_weight
+    seconds = [0.0 if record.critical else (now - record.said_at).total_seconds() for record in records]
+    decay = [yearly ** (age / _YEAR) if age > 0 else 1.0 for age in seconds]
+    return decay, [1 + weight * (record.importance - 0.5) for record in records]
+
+
+def _best_first(items: list[Recalled]) -> list[Recalled]:
+    tied = len({item.score for item in items}) < len(items)
+    return sorted(items, key=_order if tied else attrgetter("score"), reverse=True)
 
 
 def _order(item: Recalled) -> tuple[float, datetime, int, str]:

@@ -36,6 +36,7 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 _QUOTES = str.maketrans("“”", '""')
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 _NOT_IN_NAMES = re.compile(r"[^\w .@'-]")
+_NOT_LETTERS = re.compile(r"[\W_]+")
 _LONGEST_LABEL = 120
 
 
@@ -55,11 +56,11 @@ class Line(NamedTuple):
     bold: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        values = self._asdict()
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items() if value}
+        values = zip(self._fields, self, strict=True)
+        return {name: list(value) if type(value) is tuple else value for name, value in values if value}
 
 
-def render(lines: Iterable[Line]) -> str:
+def _rows(lines: Iterable[Line]) -> list[str]:
     sections: dict[str, list[Line]] = {}
     for line in lines:
         sections.setdefault(line.section, []).append(line)
@@ -76,18 +77,26 @@ def render(lines: Iterable[Line]) -> str:
             rows.append(BOLD_NOTE)
         if section in CLOSINGS:
             rows.append(CLOSINGS[section])
-    return "\n".join(rows)
+    return rows
+
+
+def _tokens(rows: Sequence[str], count: Counter) -> int:
+    """The count of the rows as one text, from counts that packing has made already.
+
+    No token runs from a line's end into the next line, unless that starts with a space or a slash, which no row does.
+    """
+    return sum([count(f"{row}\n") for row in rows[:-1]]) + count(rows[-1]) if rows else 0
 
 
 def fit(lines: Sequence[Line], budget: int, count: Counter) -> tuple[list[Line], str, int]:
     """As many of the first lines as the budget holds by exact count, with their text and its tokens."""
     kept = list(lines)
-    while (tokens := count(text := render(kept))) > budget and kept:
+    while (tokens := _tokens(rows := _rows(kept), count)) > budget and kept:
         # Drop about half of the excess at a time: labels and headings go with their lines, which saves more.
         excess = (tokens - budget) / 2
         while kept and excess > 0:
             excess -= max(1, count(kept.pop().text))
-    return kept, text, tokens
+    return kept, "\n".join(rows), tokens
 
 
 def section_for(record: Record) -> str:
@@ -153,7 +162,7 @@ def quote(text: str) -> str:
 
 
 def letters(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text).casefold()
+    return _NOT_LETTERS.sub("", text).casefold()
 
 
 def day(moment: datetime) -> str:
@@ -161,7 +170,12 @@ def day(moment: datetime) -> str:
 
 
 def _speaker(record: Record) -> str:
-    name, role = _NOT_IN_NAMES.sub("", record.source.speaker or "").strip()[:40], record.source.role
+    return _name(record.source.speaker or "", record.source.role)
+
+
+@lru_cache(maxsize=256)
+def _name(speaker: str, role: str) -> str:
+    name = _NOT_IN_NAMES.sub("", speaker).strip()[:40]
     if role == "assistant":
         return f"Assistant ({name})" if name else "Assistant"
     # A user's name must not pass for another role.

@@ -1,6 +1,6 @@
 """What a recall gives back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langmem_nodes.records import Record
@@ -22,6 +22,12 @@ class Recalled:
     """What each signal added, their sum as `relevance`, and the `decay` and `importance` factors."""
     relevant: bool = True
     """Whether it has enough to do with the query to earn a place by that alone."""
+
+
+def handed_over(item: Recalled) -> Recalled:
+    """Records are shared between recalls, so a caller gets one whose dicts it may change."""
+    own = replace(item.record, metadata=dict(item.record.metadata), details=dict(item.record.details))
+    return Recalled(own, item.score, item.why, item.relevant)
 
 
 @dataclass(frozen=True, slots=True)

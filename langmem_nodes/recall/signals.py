@@ -15,7 +15,7 @@ from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.wanted import moments
 from langmem_nodes.records import Kind, Record
 from langmem_nodes.text.dates import asks_when, has_time_words
-from langmem_nodes.text.embeddings import Encoded, token_rows, unit
+from langmem_nodes.text.embeddings import Encoded, token_rows
 from langmem_nodes.text.terms import terms
 from langmem_nodes.tiers.log import thread_of
 from langmem_nodes.tiers.search import Hit
@@ -30,6 +30,8 @@ _COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
 _BLIND_TRUST = 0.25
 _LEADERS, _SAME = 6, 0.97
 _MESSAGE = Kind.MESSAGE
+_THREAD_STEP = 2**32
+"""A place is one number: its thread times this, plus its turn."""
 _CLEAR_LEAD = 1.4
 _FEW, _USUAL_SPREAD, _EVEN_SPREAD = 20, 0.1, 0.05
 
@@ -65,24 +67,25 @@ def best_matches(hits: Sequence[Hit], probe: Probe, count: int) -> list[Hit]:
     """The messages and the records whose surroundings are worth fetching."""
     if not (records := [hit.record for hit in hits]):
         return []
-    found, lengths, rarity = _term_table(records, probe.query, _named(records, probe.query))
-    match = _meaning(hits, probe) + _bm25(found, lengths) @ rarity / 2
-    order = sorted(range(len(hits)), key=lambda i: (-match[i], records[i].id))
-    messages = [hits[i] for i in order if records[i].kind is Kind.MESSAGE]
-    return messages[:count] + [hits[i] for i in order if records[i].source.log_id][: count // 2]
+    traits = [_traits(record.text) for record in records]
+    found, lengths, rarity = _term_table(traits, probe.query, _named(records, probe.query))
+    behind = -(_meaning(hits, probe) + _bm25(found, lengths) @ rarity / 2)
+    best = [hits[i] for *_, i in sorted(zip(behind.tolist(), [r.id for r in records], range(len(hits)), strict=True))]
+    messages = [hit for hit in best if hit.record.kind is _MESSAGE]
+    return messages[:count] + [hit for hit in best if hit.record.source.log_id][: count // 2]
 
 
 def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
     records, query = [hit.record for hit in hits], probe.query
-    named = _named(records, query)
-    found, lengths, rarity = _term_table(records, query, named)
+    named, traits = _named(records, query), [_traits(record.text) for record in records]
+    found, lengths, rarity = _term_table(traits, query, named)
     meaning, keywords = _meaning(hits, probe), _bm25(found, lengths) @ rarity
     places, coverage = _places(records), (found > 0) @ rarity
     # Without token vectors, only the query's own terms match.
     matches, weights = _token_table(hits, probe) or (np.minimum(found, 1), rarity)
     own = (meaning + keywords + matches @ weights) / 3
     index, previous = np.arange(len(hits)), places.previous
-    answers = np.array([_traits(record.text).asks for record in records])[previous]
+    answers = np.array([trait.asks for trait in traits])[previous]
     if query.about_assistant:
         answers |= np.array([record.source.role == "assistant" for record in records])
     asked_in = np.where(answers, previous, index)
@@ -96,8 +99,8 @@ def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
         "nearby": np.append(own, 0)[places.beside].max(axis=1),
         "thread": best[places.threads],
     }
-    signals = {name: _evened(values) for name, values in signals.items()}
-    signals |= _circumstances(records, places.turns, query, named, now)
+    signals = dict(zip(signals, _evened(np.array(list(signals.values()))), strict=True))
+    signals |= _circumstances(records, traits, places.turns, query, named, now)
     # A part of a long text that matches far better than anything whole is the answer, whoever wrote it.
     signals["whole"][own > _CLEAR_LEAD * own[signals["whole"] > 0].max(initial=0)] = 1
     if not probe.blind:
@@ -110,23 +113,24 @@ def weigh(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
 def _theme(hits: Sequence[Hit], own: Values) -> Values:
     """Likeness to the best matches, whose words the query may lack: "hobby" finds "pottery", and that "clay"."""
     theme, has = np.zeros(len(hits)), np.array([hit.vector is not None for hit in hits])
-    if has.sum() >= _FEW:
-        stack = np.array([hit.vector for hit in hits if hit.vector is not None])
-        apart = unit(stack - stack.mean(axis=0))
+    if len(vectors := [hit.vector for hit in hits if hit.vector is not None]) >= _FEW:
+        apart = np.concatenate(vectors).reshape(len(vectors), -1)
+        apart -= apart.mean(axis=0)
         # Not `@`, which wakes BLAS's threads.
-        likeness = np.einsum("ij,kj", apart, apart[np.argsort(-own[has], kind="stable")[:_LEADERS]])
+        apart /= np.maximum(np.sqrt(np.vecdot(apart, apart)), 1e-12)[:, None]
+        likeness = np.vecdot(apart[:, None], apart[np.argsort(-own[has], kind="stable")[:_LEADERS]])
         theme[has] = np.where(likeness < _SAME, likeness, 0).mean(axis=1)
     return np.asarray(theme - theme.min())
 
 
 def _evened(values: Values) -> Values:
-    """Scaled to a common spread, so that one set of weights suits every query and embedder.
+    """Each row scaled to a common spread, so that one set of weights suits every query and embedder.
 
     A few candidates say little about the spread, so it is then taken to be the usual one.
     """
-    trust = len(values) / (len(values) + _FEW)
-    spread = trust * float(values.std()) + (1 - trust) * _USUAL_SPREAD
-    return (values - trust * float(values.min())) * min(1.0, _EVEN_SPREAD / spread)
+    trust = values.shape[-1] / (values.shape[-1] + _FEW)
+    spread = trust * values.std(axis=-1, keepdims=True) + (1 - trust) * _USUAL_SPREAD
+    return np.asarray((values - trust * values.min(axis=-1, keepdims=True)) * np.minimum(1.0, _EVEN_SPREAD / spread))
 
 
 class _Traits(NamedTuple):
@@ -157,18 +161,17 @@ def _named(records: Sequence[Record], query: Query) -> set[str]:
     return {name for name in {record.source.speaker for record in records} if name and query.names(name)}
 
 
-def _term_table(records: Sequence[Record], query: Query, named: set[str]) -> tuple[Values, Values, Values]:
+def _term_table(traits: Sequence[_Traits], query: Query, named: set[str]) -> tuple[Values, Values, Values]:
     """How often each text has each term, the texts' lengths, and the terms' weights, which sum to one."""
     # People address each other by name, so a speaker's name in a text says little about its subject.
     names = {term for name in named for term in terms(name)}
     asked = {term: weight for term, weight in query.terms.items() if term not in names}
     columns = {term: column for column, term in enumerate(asked)}
-    traits = [_traits(record.text) for record in records]
-    found = np.zeros((len(records), len(asked)))
+    found = np.zeros((len(traits), len(asked)))
     for row, trait in enumerate(traits):
         for term in trait.terms.keys() & columns.keys():
             found[row, columns[term]] = trait.terms[term]
-    rarity = _rarity((found > 0).sum(axis=0), len(records), np.array(list(asked.values())))
+    rarity = _rarity((found > 0).sum(axis=0), len(traits), np.array(list(asked.values())))
     return found, np.array([trait.length for trait in traits], dtype=float), rarity
 
 
@@ -185,9 +188,10 @@ def _bm25(found: Values, lengths: Values) -> Values:
 
 def _meaning(hits: Sequence[Hit], probe: Probe) -> Values:
     # A neighbour that the store gave no score for is at best as good as the worst that it did.
-    lowest = min((hit.similarity for hit in hits if hit.similarity is not None), default=0.0)
-    raw = np.nan_to_num(np.array([lowest if hit.similarity is None else hit.similarity for hit in hits]))
-    return np.asarray(np.clip((raw - probe.zero) / (1 - probe.zero), 0, 1) * (_BLIND_TRUST if probe.blind else 1))
+    raw = np.array([hit.similarity for hit in hits], dtype=float)
+    if (missing := np.isnan(raw)).any():
+        raw[missing] = 0 if missing.all() else raw[~missing].min()
+    return np.asarray(((raw - probe.zero) / (1 - probe.zero)).clip(0, 1) * (_BLIND_TRUST if probe.blind else 1))
 
 
 def _token_table(hits: Sequence[Hit], probe: Probe) -> tuple[Values, Values] | None:
@@ -197,18 +201,22 @@ def _token_table(hits: Sequence[Hit], probe: Probe) -> tuple[Values, Values] | N
         return None
     dims = encoded.tokens.shape[1]
     layout = token_rows(dims)
-    sizes = np.array([len(hit.token_bits or b"") // layout.itemsize for hit in hits])
+    bits = [hit.token_bits or b"" for hit in hits]
+    sizes = np.array(list(map(len, bits))) // layout.itemsize
     if not sizes.any():
         return None
-    rows = np.frombuffer(b"".join(hit.token_bits or b"" for hit in hits), layout)
+    rows = np.frombuffer(b"".join(bits), layout)
     starts = (np.cumsum(sizes) - sizes)[sizes > 0]
     # Counting the signs that differ on each query token's larger half is as good as a dot product, and far cheaper.
     size = np.abs(encoded.tokens)
     larger = _words(np.packbits(size >= np.partition(size, dims // 2, axis=1)[:, dims // 2, None], axis=1))
     asked, held = _words(np.packbits(encoded.tokens > 0, axis=1)), _words(rows["signs"])
     differing = np.zeros((len(encoded.tokens), len(rows)), dtype=np.uint16)
+    signs, counts = np.empty(differing.shape, dtype=np.uint64), np.empty(differing.shape, dtype=np.uint8)
     for word in range(len(held)):
-        differing += np.bitwise_count((asked[word, :, None] ^ held[word]) & larger[word, :, None])
+        np.bitwise_xor(asked[word, :, None], held[word], out=signs)
+        signs &= larger[word, :, None]
+        differing += np.bitwise_count(signs, out=counts)
     matches = np.zeros((len(hits), len(encoded.tokens)))
     matches[sizes > 0] = 1 - np.minimum.reduceat(differing, starts, axis=1).T * (4 / dims)
     ids = np.frombuffer(encoded.token_bits, layout)["id"]
@@ -218,9 +226,8 @@ def _token_table(hits: Sequence[Hit], probe: Probe) -> tuple[Values, Values] | N
 
 def _words(signs: NDArray[np.uint8]) -> NDArray[np.uint64]:
     """Rows of bytes as columns of 64-bit words."""
-    padded = np.zeros((len(signs), -(-signs.shape[1] // 8) * 8), dtype=np.uint8)
-    padded[:, : signs.shape[1]] = signs
-    return np.ascontiguousarray(padded.view(np.uint64).T)
+    whole = np.pad(signs, ((0, 0), (0, spare))) if (spare := -signs.shape[1] % 8) else signs
+    return np.ascontiguousarray(whole.view(np.uint64).T)
 
 
 class _Places(NamedTuple):
@@ -236,28 +243,37 @@ def _places(records: Sequence[Record]) -> _Places:
     """A record is where it was said."""
     messages = {record.id: record for record in records if record.kind is _MESSAGE}
     numbers: dict[str, int] = {}
+    pages: dict[str, int] = {}
     places, ends, silent = [], {}, []
     for index, record in enumerate(records):
         is_message = record.kind is _MESSAGE
-        said = record if is_message else messages.get(record.source.log_id or "", record)
-        details = said.details if said.kind is _MESSAGE else {}
-        thread = thread_of(said) if details else record.id
-        places.append((numbers.setdefault(thread, len(numbers)), details.get("turn", 0)))
+        said = record if is_message else messages.get(record.source.log_id or "")
+        if said and (details := said.details):
+            if (thread := pages.get(page := details.get("page", ""))) is None:
+                thread = pages[page] = numbers.setdefault(thread_of(said), len(numbers))
+        else:
+            thread, details = numbers.setdefault(record.id, len(numbers)), {}
+        places.append(place := thread * _THREAD_STEP + details.get("turn", 0))
         if is_message and ("parts" not in details or details["part"] + 1 == details["parts"]):
-            ends[places[-1]] = index
+            ends[place] = index
         # The assistant's "Noted." follows a question without answering it.
         if record.source.role == "assistant" and _traits(record.text).length < 3:
             silent.append(index)
-    previous = [ends.get((thread, turn - 1), index) for index, (thread, turn) in enumerate(places)]
+    previous = [ends.get(place - 1, index) for index, place in enumerate(places)]
     for index in silent:
         previous[index] = index
-    beside = [(ends.get((thread, turn - 2), -1), ends.get((thread, turn + 2), -1)) for thread, turn in places]
-    threads, turns = np.array(places, dtype=np.intp).T
-    return _Places(threads, turns, np.array(previous, dtype=np.intp), np.array(beside, dtype=np.intp))
+    beside = [[ends.get(place + step, -1) for place in places] for step in (-2, 2)]
+    threads, turns = np.divmod(np.array(places, dtype=np.int64), _THREAD_STEP)
+    return _Places(threads, turns, np.array(previous, dtype=np.intp), np.array(beside, dtype=np.intp).T)
 
 
 def _circumstances(
-    records: Sequence[Record], turns: NDArray[np.intp], query: Query, named: set[str], now: datetime
+    records: Sequence[Record],
+    traits: Sequence[_Traits],
+    turns: NDArray[np.intp],
+    query: Query,
+    named: set[str],
+    now: datetime,
 ) -> dict[str, Values]:
     """Who said it, when, and what sort of statement it is."""
     about_assistant = query.about_assistant
@@ -266,7 +282,7 @@ def _circumstances(
     flags = {
         "role": [reply == about_assistant for reply in replies],
         "whole": [not piece or (reply and about_assistant) for piece, reply in zip(pieces, replies, strict=True)],
-        "personal": [r.kind is not _MESSAGE or _traits(r.text).personal for r in records],
+        "personal": [trait.personal or r.kind is not _MESSAGE for r, trait in zip(records, traits, strict=True)],
         "opening": [turn == 0 for turn in turns.tolist()],
     }
     if not (named or query.looks_back):
@@ -281,5 +297,5 @@ def _circumstances(
     if asks_when(query.asked):
         flags["when"] = [record.valid_from is not None or _has_time(record.text) for record in records]
     if ASKS_AMOUNT.search(query.asked):
-        flags["amount"] = [_traits(record.text).number for record in records]
-    return {name: np.array(values, dtype=float) for name, values in flags.items()}
+        flags["amount"] = [trait.number for trait in traits]
+    return dict(zip(flags, np.array(list(flags.values()), dtype=bool).astype(float), strict=True))

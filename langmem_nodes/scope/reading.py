@@ -10,7 +10,7 @@ from langmem_nodes.errors import InputError, UnavailableError
 from langmem_nodes.lessons.choose import choose
 from langmem_nodes.recall import assemble, deadline
 from langmem_nodes.recall.query import Query, from_text
-from langmem_nodes.recall.results import ANSWERED, Context, Recalled
+from langmem_nodes.recall.results import ANSWERED, Context, Recalled, handed_over
 from langmem_nodes.recall.wanted import LONG_TERM, SESSION, TIERS, WORKING, Tier, Wanted
 from langmem_nodes.records import Kind, Record, Status
 from langmem_nodes.scope.base import ScopeBase
@@ -91,7 +91,9 @@ class Reading(ScopeBase):
         share = int(view.settings.max_tokens * view.settings.recall.recalled_share)
         budget = share if max_tokens is None else inputs.count(max_tokens, "max_tokens")
         notes, lessons, down = notes_and_lessons(view, asked.text)
-        return assemble.for_query(view, asked, budget, lessons=lessons, notes=notes, down=down)
+        context = assemble.for_query(view, asked, budget, lessons=lessons, notes=notes, down=down)
+        context.items[:] = map(handed_over, context.items)
+        return context
 
     arecall = threaded(recall)
     acontext = threaded(context)

@@ -80,9 +80,13 @@ class Embedder:
             distinct = list(dict.fromkeys(texts))
             made = dict(zip(distinct, self._encode(distinct, query), strict=True))
             return [made[text] for text in texts]
-        salt = self._salt + (b"query" if query else b"document")
+        # To the local embedder a query is a document with token vectors, so what was asked is stored at no cost.
+        local = isinstance(self.embeddings, LocalEmbeddings)
+        salt = self._salt + (b"query" if query and not local else b"document")
         keys = [digest(salt + to_bytes(text)) for text in texts]
-        known = dict(cache.get_many(keys))
+        known = {
+            key: held for key, held in cache.get_many(keys).items() if not (local and query and held.tokens is None)
+        }
         if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
             fresh = dict(zip(missing, self._encode(list(missing.values()), query), strict=True))
             cache.put_many(fresh)

@@ -7,7 +7,6 @@ import contextvars
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -176,7 +175,9 @@ class QdrantStore(BaseStore):
         """For each pool, its best items by `vector`, then its other best by the keywords of `query`."""
         if not self._indexing.embedder:
             return [[] for _ in pools]
-        filters = [Filter(pool.filter) for pool in pools]
+        specs = [repr(pool.filter) for pool in pools]
+        compiled = {spec: Filter(pool.filter) for spec, pool in dict(zip(specs, pools, strict=True)).items()}
+        filters = [compiled[spec] for spec in specs]
         with self._serving() as (serving, reader, state):
             if vector is not None and (len(vector) != serving.layout.dims or not np.isfinite(vector).all()):
                 raise InputError(
@@ -188,7 +189,7 @@ class QdrantStore(BaseStore):
             dense = ranker.rank(asks)
             # A pool that came back short has been returned whole, so keywords can add nothing to it.
             texts = [query if vector is None or len(d) == a.limit else "" for a, d in zip(asks, dense, strict=True)]
-            words = ranker.rank([replace(a, vector=None, text=text) for a, text in zip(asks, texts, strict=True)])
+            words = ranker.rank([Ask(a.scope, a.filter, a.limit, None, t) for a, t in zip(asks, texts, strict=True)])
         return [
             [ranker.hits[item].stored(score) for item, score in ({item: 0.0 for item, _ in near} | dict(named)).items()]
             for near, named in zip(dense, words, strict=True)

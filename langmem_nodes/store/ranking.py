@@ -64,7 +64,7 @@ class Ranker:
         self._read: set[int] = set()
 
     def rank(self, asks: Sequence[Ask]) -> list[Hits]:
-        words = {text: self._words(text) for text in {ask.text for ask in asks if ask.vector is None}}
+        words = {text: self._words(text) for text in {ask.text for ask in asks if ask.vector is None and ask.text}}
         attempts = [self._start(ask, words.get(ask.text, [])) for ask in asks]
         while pending := [attempt for attempt in attempts if attempt.found is None]:
             answers = self._nominate(pending)
@@ -81,10 +81,11 @@ class Ranker:
         if not ask.scope.paths or ask.limit < 1 or (ask.vector is None and not words):
             attempt.found = []
         elif not ask.filter.exact_in_index:
-            if self._reader.plan(ask.scope, ask.filter, measure=True)[1]:
-                attempt.ids = self._reader.ids(ask.scope, ask.filter)
-            else:
+            attempt.ids = self._reader.few(ask.scope, ask.filter)
+            if attempt.ids is None:
                 attempt.size += attempt.size // 2
+            elif not attempt.ids:
+                attempt.found = []
         return attempt
 
     def _nominate(self, attempts: list[_Attempt], *, wait: bool = False) -> list[Hits]:

@@ -142,7 +142,7 @@ class Reader:
             return []
         search = (scope.prefix, len(scope.paths), scope.changed, filter.key, without)
         start = self._bookmarks.get((*search, offset)) if offset else (0, 0)
-        spans = self.plan(scope, filter)[0]
+        spans = self._plan(scope, filter)[0]
         also = "" if without is None else f" AND NOT {_has_vector(without)}"
         if start is None and filter.exact_in_sql:
             # The skipped items need not be read.
@@ -160,18 +160,25 @@ class Reader:
 
     def ids(self, scope: Scope, filter: Filter, most: int | None = None) -> list[int]:
         """The ids of the matches."""
-        spans = self.plan(scope, filter)[0]
+        return self._ids(scope, filter, self._plan(scope, filter)[0], most)
+
+    def few(self, scope: Scope, filter: Filter) -> list[int] | None:
+        """The same, if one of the conditions is met by few."""
+        spans, fewest = self._plan(scope, filter, measure=True)
+        return None if fewest == FEW else self._ids(scope, filter, spans, None) if fewest else []
+
+    def _ids(self, scope: Scope, filter: Filter, spans: list[tuple[bytes, bytes]], most: int | None) -> list[int]:
         scanned = self._scan(_PLACE if filter.exact_in_sql else _ITEM, scope, spans, "", (0, 0), _LARGEST_PAGE)
         if filter.exact_in_sql:
             return [raw[1] for raw in islice(scanned, most)]
         return [row.id for row in islice(_matching(scanned, scope, filter), most)]
 
-    def plan(self, scope: Scope, filter: Filter, *, measure: bool = False) -> tuple[list[tuple[bytes, bytes]], bool]:
-        """The conditions for SQL, the one to start from first; and whether that one is known to be met by few."""
+    def _plan(self, scope: Scope, filter: Filter, *, measure: bool = False) -> tuple[list[tuple[bytes, bytes]], int]:
+        """The conditions for SQL, the one to start from first; and how many meet that one, if fewer than `FEW`."""
         equalities = [span for span in filter.spans if span[0] == span[1]]
         obvious = len(filter.spans) == len(equalities) == 1 and not measure
         if not filter.spans or obvious or len(scope.paths) > _NAMESPACES_AT_ONCE:
-            return equalities, False
+            return equalities, FEW
         # No planner knows how many items have status=active or slot=home, so count, up to a point.
         count = (
             f"(SELECT COUNT(*) FROM (SELECT 1 FROM langmem_fields WHERE namespace IN ({marks(list(scope.paths))}) "
@@ -181,8 +188,8 @@ class Reader:
         counts = self.sql.rows(f"SELECT {', '.join([count] * len(filter.spans))}", *parameters)[0]
         fewest, best = min(zip(counts, filter.spans, strict=True))
         if fewest == FEW:
-            return equalities, False
-        return [best, *(span for span in equalities if span != best)], True
+            return equalities, FEW
+        return [best, *(span for span in equalities if span != best)], fewest
 
     def namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
         conditions = op.match_conditions or ()

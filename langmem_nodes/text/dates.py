@@ -49,27 +49,34 @@ def date_spans(text: str) -> list[tuple[int, int]]:
 
 def has_time_words(text: str) -> bool:
     """Whether the text says when something happens, exactly ("on 5 May") or loosely ("recently")."""
-    return any(_cue(code, "loose").search(text) for code in present(text)) or bool(_matches(text))
+    return bool(_cued(text, "loose")) or any(
+        regex.search(text) for code in _cued(text, "hint") for regex, _ in _forms(code)
+    )
 
 
 def asks_when(text: str) -> bool:
     """Whether the text asks for a time or a duration."""
-    return any(_cue(code, "asks_when").search(text) for code in present(text))
+    return bool(_cued(text, "asks_when"))
 
 
 def _matches(text: str) -> list[tuple[re.Match[str], dict[str, Any], str]]:
     return [
         (match, form, code)
-        for code in present(text)
-        if _cue(code, "hint").search(text)
+        for code in _cued(text, "hint")
         for regex, form in _forms(code)
         for match in regex.finditer(text)
     ]
 
 
+def _cued(text: str, name: str) -> list[str]:
+    """The languages in which the text has this cue."""
+    return [code for code in present(text) if _cue(code, name).search(text.lower())]
+
+
 @cache
 def _cue(code: str, name: str) -> re.Pattern[str]:
-    return pattern(code, cues(code)["dates"][name], **_parts(code))
+    """For text in lower case: a pattern that ignores case takes several times as long."""
+    return re.compile(pattern(code, cues(code)["dates"][name], **_parts(code)).pattern)
 
 
 @cache

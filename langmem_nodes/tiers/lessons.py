@@ -1,5 +1,9 @@
 """Drawing lessons from the store."""
 
+from collections.abc import Sequence
+
+from langgraph.store.base import SearchOp
+
 from langmem_nodes.records import Record, Status
 from langmem_nodes.store.extras import Pool
 from langmem_nodes.tiers.owner import Section
@@ -9,11 +13,15 @@ _ACTIVE = {"status": str(Status.ACTIVE)}
 _POOL = 32
 
 
-def candidates(space: Space, text: str) -> list[tuple[Record, float | None]]:
-    """Active lessons, each with its cosine if the store gives one. Nothing is embedded for an owner who has none."""
+def candidates(spaces: Sequence[Space], text: str) -> list[tuple[Record, float | None]]:
+    """Active lessons, each with its cosine if the store gives one. Nothing is embedded for owners who have none."""
+    looks = (SearchOp(space.owner.namespace(Section.LESSONS), _ACTIVE, 1, refresh_ttl=False) for space in spaces)
+    held = spaces[0].backend.batch(looks)
+    return [found for space, some in zip(spaces, held, strict=True) if some for found in _candidates(space, text)]
+
+
+def _candidates(space: Space, text: str) -> list[tuple[Record, float | None]]:
     backend, namespace = space.backend, space.owner.namespace(Section.LESSONS)
-    if not backend.search(namespace, filter=_ACTIVE, limit=1):
-        return []
     hits: list[tuple[Record | None, float | None]]
     if backend.extras:
         encoded = backend.encode([text], query=True)

@@ -87,21 +87,23 @@ def neighbours(space: Space, placed: Sequence[Record], *, long: bool) -> list[st
     Long neighbours are left out, unless `long` asks for their first passages.
     """
     namespace = space.owner.namespace(Section.PAGES)
-    keys = {}
+    reaches: dict[tuple[str, ...], list[Record]] = {}
     for passage in placed:
         thread, start = thread_of(passage), passage.details["position"] - passage.details.get("part", 0)
         pages = range(max(0, start - _REACH) // PAGE_SIZE, (start + _REACH) // PAGE_SIZE + 1)
-        keys[passage.id] = [(namespace, f"{thread}-{page}") for page in pages]
-    stored = space.backend.get(list(dict.fromkeys(key for some in keys.values() for key in some)))
+        reaches.setdefault(tuple([f"{thread}-{page}" for page in pages]), []).append(passage)
+    stored = space.backend.get(list({(namespace, key): None for keys in reaches for key in keys}))
     found: list[str] = []
-    for passage in placed:
-        ids = [id for key in keys[passage.id] for id in stored.get(key, {}).get("ids", ())]
+    for keys, within in reaches.items():
+        ids = [id for key in keys for id in stored.get((namespace, key), {}).get("ids", ())]
         # A later part's id is its message's and a number, so it has one more hyphen.
-        firsts, own = [id for id in ids if id.count("-") == 1], message_id(passage)
-        if own in firsts:
-            at = firsts.index(own)
-            near = firsts[max(0, at - 1) : at] if "parts" in passage.details else firsts[max(0, at - 2) : at + 3]
-            found += [id for id in near if long or _passage_id(id, 1) not in ids]
+        firsts = [id for id in ids if id.count("-") == 1]
+        left_out = () if long or len(firsts) == len(ids) else {id.removesuffix("-1") for id in ids if id not in firsts}
+        for passage in within:
+            if (own := message_id(passage)) in firsts:
+                at = firsts.index(own)
+                near = firsts[max(0, at - 1) : at] if "parts" in passage.details else firsts[max(0, at - 2) : at + 3]
+                found += [id for id in near if id not in left_out]
     return found
 
 

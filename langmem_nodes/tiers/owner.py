@@ -74,10 +74,10 @@ class Owner:
         return "/".join(self.namespace("")[1:-1])
 
     def namespace(self, section: str) -> Namespace:
-        return (*self.root, *([] if self.agent is None else [_label("agent", self.agent)]), str(section))
+        return _namespace(self.tenant, self.user, self.agent, section)
 
     def without_agent(self) -> Self:
-        return replace(self, agent=None)
+        return self if self.agent is None else replace(self, agent=None)
 
 
 def tenant_root(tenant: str | None) -> Namespace:
@@ -110,6 +110,11 @@ def users(backend: Backend, tenant: str | None) -> list[str]:
         held = {item.namespace[: len(root) + 1] for item in backend.scan(root)}
         found = [owner for owner in found if owner.root in held]
     return sorted({owner.user for owner in found if owner.user is not None})
+
+
+@lru_cache(maxsize=4096)
+def _namespace(tenant: str | None, user: str | None, agent: str | None, section: str) -> Namespace:
+    return (*Owner(tenant, user).root, *([] if agent is None else [_label("agent", agent)]), str(section))
 
 
 @lru_cache(maxsize=4096)

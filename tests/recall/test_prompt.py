@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from langmem_nodes import Settings
+from langmem_nodes.recall.history import Scales
 from langmem_nodes.recall.prompt import build
 from langmem_nodes.recall.query import Query, from_messages
 from langmem_nodes.recall.render import KNOWN, Line
@@ -54,6 +55,7 @@ def test_every_prompt_is_valid_and_within_its_shares(messages, budget, lines):
             assert not waiting
             waiting = {call["id"] for call in getattr(message, "tool_calls", ())}
     tokens = built.report["tokens"]
+    assert tokens["total"] == Scales(counter(), Settings().recall).tokens(built.messages)
     assert tokens["history"] <= 0.6 * budget
     assert tokens["history"] + tokens["memory"] <= 0.8 * budget
     if tokens["total"] > budget:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from langgraph.store.base import PutOp
 
+from langmem_nodes import LocalEmbeddings
 from langmem_nodes.errors import SetupError, UnavailableError
 from langmem_nodes.store.extras import Pool
 from tests.store.helpers import WordEmbeddings, index, keys, scored
@@ -28,6 +29,19 @@ def test_the_local_embedder_is_the_default(open_store):
     store._embedding_cache.clear()
     store.put(NS, "en", {"text": texts["en"], "other": "more"}, ["text", "other"])
     assert store._fetch([(NS, "en")])[0].token_bits == store._encode([texts["en"]])[0].token_bits
+
+
+def test_the_local_embedder_stores_what_was_just_asked_without_another_run(open_store, monkeypatch):
+    store, runs, encode = open_store(index=None), [], LocalEmbeddings._encode
+    store.prepare()
+    monkeypatch.setattr(
+        LocalEmbeddings, "_encode", lambda *given, query: runs.append(query) or encode(*given, query=query)
+    )
+    store.search(NS, query="I keep bees")
+    store.put(NS, "a", {"text": "I keep bees"}, ["text"])
+    assert runs == [True]
+    store.put(NS, "b", {"text": "I sell honey"}, ["text"])
+    assert store._encode(["I sell honey"], query=True)[0].tokens is not None
 
 
 def test_no_text_is_embedded_twice(open_store):
