@@ -75,7 +75,10 @@ def serve(pipe, database, settings):
 
 
 def resident_mb():
-    return int(re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    """The process's own memory; and that with the files mapped into it, which the system takes back when it needs room."""
+    status = Path("/proc/self/status").read_text()
+    own, every = (int(re.search(rf"{name}:\s+(\d+)", status)[1]) / 1024 for name in ("RssAnon", "VmRSS"))
+    return own, every
 
 
 def drive(database, settings, options):
@@ -163,15 +166,15 @@ def main(arguments=None):
     where = "PostgreSQL and Redis" if options.postgres else "a folder"
     print(f"{len(samples):,} turns on {where} in {seconds:.0f} s, {kills} workers killed.")
     print(f"Faults: {dict(faults) or 'none'}")
-    print("\n| Turns | Median ms | 95th percentile ms | Median CPU ms | MB, the worker never killed |")
-    print("|---|---|---|---|---|")
+    print("\n| Turns | Median ms | 95th percentile ms | Median CPU ms | MB, own | MB, with mapped files |")
+    print("|---|---|---|---|---|---|")
     size = len(samples) // 5
     for first in range(0, 5 * size, size):
         part = samples[first : first + size]
         wall, cpu = ([1e3 * seconds[clock] for seconds, _ in part] for clock in (0, 1))
         figures = statistics.median(wall), statistics.quantiles(wall, n=20)[-1], statistics.median(cpu)
-        resident = max((mb for _, mb in part if mb), default=0)
-        print(f"| {first + 1:,} to {first + size:,} |", *(f"{figure:.0f} |" for figure in (*figures, resident)))
+        resident = max((mb for _, mb in part if mb), default=(0, 0))
+        print(f"| {first + 1:,} to {first + size:,} |", *(f"{figure:.0f} |" for figure in (*figures, *resident)))
     return int(bool(faults))
 
 
