@@ -75,7 +75,7 @@ def serve(pipe, database, settings):
 
 
 def resident_mb():
-    """The process's own memory; and that with the files mapped into it, which the system takes back when it needs room."""
+    """Its own memory; and that with the mapped files, which the system takes back when it needs room."""
     status = Path("/proc/self/status").read_text()
     own, every = (int(re.search(rf"{name}:\s+(\d+)", status)[1]) / 1024 for name in ("RssAnon", "VmRSS"))
     return own, every

@@ -1,6 +1,7 @@
 """What this process knows of the threads that it used last."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ STAMP_BYTES = 6
 _ENTRY_BYTES = 200
 _THREAD_BYTES = 2000
 _REMEMBERED_CHECKPOINTS = 16
+_IDLE_SECONDS = 300
 
 
 class ThreadRow(NamedTuple):
@@ -40,6 +42,7 @@ class Known:
         """Recent checkpoints that are known to exist, and whose items are cached."""
         self.size = 0
         self.counted = 0
+        self.used_at = 0.0
 
     def follow(self, row: ThreadRow | None) -> None:
         """Keep the items only if `row` descends, by additions alone, from the row that they were cached under.
@@ -76,7 +79,10 @@ def _size(form: bytes, key: bytes) -> int:
 
 
 class Cache:
-    """Threads in order of use. Between calls they take no more than `limit` bytes in all."""
+    """Threads in order of use. Between calls they take no more than `limit` bytes in all.
+
+    Idle ones go too, so that a worker's memory follows the chats in progress, and not all that it has served.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -91,6 +97,9 @@ class Cache:
         with self._lock:
             known = self._threads.get(key) or self._threads.setdefault(key, Known())
             self._threads.move_to_end(key)
+            known.used_at = time.monotonic()
+            while self._threads[oldest := next(iter(self._threads))].used_at < known.used_at - _IDLE_SECONDS:
+                self._drop(oldest)
         try:
             with known.lock:
                 yield known

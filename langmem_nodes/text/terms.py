@@ -18,8 +18,9 @@ def terms(text: str) -> list[str]:
     """The text's terms in order, repeats included, without stop words."""
     found: list[str] = []
     for unspaced, hangul, word in _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'")):
-        if word:
-            found += _word_terms(word[:_LONGEST_WORD])
+        if word := word[:_LONGEST_WORD]:
+            # Numbers and codes seldom recur, and would only fill the cache.
+            found += _word_terms(word) if word[-1].isdigit() else _usual_terms(word)
         else:
             found += _pair_terms(unspaced) if unspaced else _hangul_terms(hangul)
     return found
@@ -31,13 +32,11 @@ def stop_words() -> frozenset[str]:
     return frozenset(word for code in LANGUAGES for word in cues(code)["search"]["stop_words"].split())
 
 
-@lru_cache(maxsize=65536)
 def stem(word: str) -> str:
     """One lower-case word without its inflection or, in Korean, its particle."""
     return _hangul_stem(word) if "가" <= word[0] <= "힣" else _stem(word[:_LONGEST_WORD])
 
 
-@lru_cache(maxsize=65536)
 def _word_terms(word: str) -> tuple[str, ...]:
     parts = _JOINER.split(_CLITIC.sub("", word).replace("ё", "е"))
     stems = tuple(_stem(part) for part in parts if part not in stop_words())
@@ -47,9 +46,15 @@ def _word_terms(word: str) -> tuple[str, ...]:
     return stems
 
 
+_usual_terms = lru_cache(maxsize=65536)(_word_terms)
+
+
 def _stem(word: str) -> str:
-    if word[-1:].isdigit():
-        return word
+    return word if word[-1:].isdigit() else _snowball(word)
+
+
+@lru_cache(maxsize=65536)
+def _snowball(word: str) -> str:
     import snowballstemmer
 
     if word.isascii():
@@ -86,6 +91,7 @@ def _hangul_terms(word: str) -> list[str]:
     return [base[i : i + 2] for i in range(len(base) - 1)]
 
 
+@lru_cache(maxsize=16384)
 def _hangul_stem(word: str) -> str:
     return word.removesuffix(next((end for end in _korean_endings() if word.endswith(end) and word != end), ""))
 

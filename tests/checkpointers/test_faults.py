@@ -31,6 +31,17 @@ def test_two_savers_take_turns_on_one_thread(database, open_saver, kind):
     assert said(graphs[1]) == numbered(7, "new")
 
 
+def test_an_idle_thread_leaves_the_cache_and_is_read_again(tmp_path, open_saver):
+    graph = chat(saver := open_saver(tmp_path))
+    say(graph, "one")
+    (idle,) = saver._shared.cache._threads.values()
+    idle.used_at -= 3600
+    graph.invoke({"messages": "other"}, config("other"))
+    assert [name for name, _ in saver._shared.cache._threads] == ["other"]
+    say(graph, "two")
+    assert said(graph) == ["one", "two"]
+
+
 def test_the_cache_notices_a_database_restored_from_a_backup(tmp_path, open_saver):
     def disconnect():
         saver._shared.database.close()
