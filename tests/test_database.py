@@ -1,11 +1,11 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 import sqlalchemy as sa
 
-from langmem_nodes.database import Database, core, engines
+from langmem_nodes.database import Database, core, engines, held
 from langmem_nodes.errors import DamagedDataError, SetupError, UnavailableError
 
 
@@ -92,6 +92,28 @@ def test_a_held_connection_goes_back_able_to_roll_back(database):
             add_one(connection)
             raise KeyError
         assert numbers(each) == []
+
+
+def test_idle_connections_go_back_though_another_is_in_use(tmp_path, monkeypatch):
+    with opened(tmp_path, create) as each:
+        with each.read(), each.read(), each.read():
+            pass
+        monkeypatch.setattr(held, "_TRUSTED_SECONDS", -1)
+        with each.read():
+            assert each.engine.pool.checkedout() == 1
+
+
+@pytest.mark.parametrize("during", [True, False])
+def test_a_reader_that_outlasts_close_leaves_no_file_open(tmp_path, during):
+    each, reading = Database(tmp_path, component="test", migrations=[create]), ExitStack()
+    reading.enter_context(each.read()).connection.driver_connection.execute("SELECT * FROM numbers").fetchall()
+    with each.write() as connection:
+        add_one(connection)
+    if during:
+        sa.event.listen(each.engine.pool, "close", lambda *_: reading.close(), once=True)
+    each.close()
+    reading.close()
+    assert [path.name for path in tmp_path.iterdir()] == ["test.sqlite"], "The last to close removes SQLite's log."
 
 
 def test_a_full_disk_is_an_outage(tmp_path):

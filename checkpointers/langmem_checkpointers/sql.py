@@ -120,7 +120,9 @@ class Connections:
                 return bool(updated)
         except Exception as error:
             # Each driver has a class of its own by this name.
-            if any(cls.__name__ == "IntegrityError" for cls in type(error).__mro__):
+            taken = any(cls.__name__ == "IntegrityError" for cls in type(error).__mro__)
+            # A server whose default isolation is stricter than ours says this when another writer was first.
+            if taken or type(error.__cause__).__name__ == "SerializationFailure":
                 return False
             raise
 

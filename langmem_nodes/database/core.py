@@ -58,7 +58,7 @@ class Database:
         self._engine = location if isinstance(location, sa.Engine) else create_engine(url_of(location, component))
         self.dialect: Dialect = dialect_of(self._engine.url)
         if not self._owned and self.dialect != "sqlite":
-            # The same pool, but never autocommit, nor MySQL's default of a snapshot that goes stale.
+            # The same pool, but not the caller's autocommit, nor MySQL's default of a snapshot that goes stale.
             self._engine = self._engine.execution_options(isolation_level="READ COMMITTED")
         self.path: Path | None = sqlite_path(self._engine.url) if self.dialect == "sqlite" else None
         """The SQLite file, or `None` for a server."""
@@ -99,7 +99,7 @@ class Database:
     def read(self) -> Iterator[sa.Connection]:
         """A connection on which each statement sees everything committed before it. End any transaction begun on it."""
         with self.translated_errors():
-            connection, pool = self._held.take() or self._held.open(self.engine), self._engine.pool
+            pool, connection = self._engine.pool, self._held.take() or self._held.open(self.engine)
             try:
                 yield connection
             except BaseException:
@@ -158,8 +158,9 @@ class Database:
     def close(self) -> None:
         """Close our connections; a later use opens new ones. An engine that was passed in is left alone."""
         if self._owned:
-            self._held.close()
+            # In this order, a reader that ends meanwhile either sees the new pool or is closed here.
             self._engine.dispose()
+            self._held.close()
         if self._lock_engine:
             self._lock_engine.dispose()
 

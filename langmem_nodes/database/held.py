@@ -2,6 +2,7 @@
 
 import select
 import time
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -14,29 +15,33 @@ _TRUSTED_SECONDS = 5
 class Held:
     """A checkout costs more than a look-up in SQLite, and on a server adds a ping. A turn makes dozens of them.
 
-    So a few connections wait here, and go back through the pool once they have been idle.
+    So a few connections wait here, and the next call sends those that have been idle back through the pool.
     """
 
     def __init__(self, engine: sa.Engine, *, own_pool: bool) -> None:
-        self._postgres = engine.dialect.name == "postgresql"
+        self._engine, self._postgres = engine, engine.dialect.name == "postgresql"
         # A server's connection can be held only if there is a way to see that the server has hung up.
         watched = engine.driver in ("psycopg", "psycopg2") and hasattr(select, "poll")
         self._room = _MOST_HELD if own_pool and (engine.dialect.name == "sqlite" or watched) else 0
-        self._idle: list[tuple[sa.Connection, float]] = []
+        self._idle: deque[tuple[sa.Connection, float]] = deque()
         self._inherited: list[object] = []
 
     def take(self) -> sa.Connection | None:
+        trusted = time.monotonic() - _TRUSTED_SECONDS
         try:
-            connection, since = self._idle.pop()
+            while self._idle[0][1] < trusted:
+                self.release(self._idle.popleft()[0])
+            connection, _ = self._idle.pop()
         except IndexError:
             return None
-        if time.monotonic() - since < _TRUSTED_SECONDS and not (self._postgres and _hung_up(connection)):
-            return connection
-        self.release(connection)
-        return None
+        if self._postgres and _hung_up(connection):
+            self.release(connection)
+            return None
+        return connection
 
     def open(self, engine: sa.Engine) -> sa.Connection:
-        connection = engine.connect()
+        pool, connection = engine.pool, engine.connect()
+        connection.info["pool"] = pool
         if self._postgres:
             # The driver would spend two round trips on a transaction of its own around each statement.
             raw: Any = connection.connection.driver_connection
@@ -50,6 +55,9 @@ class Held:
             self.release(connection)
 
     def release(self, connection: sa.Connection) -> None:
+        # A pool that was disposed of would take the connection back, and never close it.
+        if not connection.invalidated and connection.info.pop("pool", None) not in (None, self._engine.pool):
+            connection.invalidate()
         if self._postgres and not connection.invalidated:
             raw: Any = connection.connection.driver_connection
             try:
@@ -65,7 +73,7 @@ class Held:
 
     def abandon(self) -> None:
         """In a forked child, which must leave the parent's sockets alone."""
-        self._inherited, self._idle = [*self._inherited, *self._idle], []
+        self._inherited, self._idle = [*self._inherited, *self._idle], deque()
 
 
 def _hung_up(connection: sa.Connection) -> bool:

@@ -166,8 +166,15 @@ class Sql:
         if rows:
             self._connection.exec_driver_sql(self._marked(statement), rows)
 
-    def commit(self) -> None:
-        """For a reader that has noted something down."""
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """For a reader that has something to write down. A failure is rolled back when the reader ends."""
+        # Readers on PostgreSQL autocommit, at whatever isolation level the server has for its default.
+        if postgres := self._connection.dialect.name == "postgresql":
+            self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
+        yield
+        if postgres:
+            self.run("COMMIT")
         self._connection.commit()
 
     def state(self, *, lock: bool = False) -> State:

@@ -74,10 +74,10 @@ class ServerIndex:
         return position is not None and position.added >= head
 
     def advance(self, sql: Sql, position: Position) -> None:
-        for column, number in (("removed", position.removed), ("added", position.added)):
-            statement = f"UPDATE langmem_collections SET {column} = ? WHERE build = ? AND {column} < ?"
-            sql.run(statement, number, self._build, number)
-        sql.commit()
+        with sql.noting():
+            for column, number in (("removed", position.removed), ("added", position.added)):
+                statement = f"UPDATE langmem_collections SET {column} = ? WHERE build = ? AND {column} < ?"
+                sql.run(statement, number, self._build, number)
 
     def add(self, points: Sequence[Point]) -> None:
         for part in self._requests(points):
@@ -193,10 +193,10 @@ class ServerIndex:
 
     def _create(self, sql: Sql) -> None:
         options, layout, build = self._options, self.layout, secrets.token_hex(16)
-        sql.run("DELETE FROM langmem_collections WHERE name = ?", self._name.encode())
-        statement = "INSERT INTO langmem_collections (build, name, added, removed) VALUES (?,?,0,?)"
-        sql.run(statement, build, self._name.encode(), sql.state().head)
-        sql.commit()
+        with sql.noting():
+            sql.run("DELETE FROM langmem_collections WHERE name = ?", self._name.encode())
+            statement = "INSERT INTO langmem_collections (build, name, added, removed) VALUES (?,?,0,?)"
+            sql.run(statement, build, self._name.encode(), sql.state().head)
         several = m.MultiVectorConfig(comparator=m.MultiVectorComparator.MAX_SIM)
         owner = {"database": layout.database_id, "generation": layout.generation, "format": FORMAT, "build": build}
         settings: dict[str, Any] = {
@@ -218,8 +218,8 @@ class ServerIndex:
         self._call(lambda client: client.create_payload_index(self._name, field, schema))
 
     def _drop(self, sql: Sql) -> None:
-        sql.run("DELETE FROM langmem_collections WHERE name = ?", self._name.encode())
-        sql.commit()
+        with sql.noting():
+            sql.run("DELETE FROM langmem_collections WHERE name = ?", self._name.encode())
         self._call(lambda client: client.delete_collection(self._name, timeout=_SETUP_SECONDS))
 
     def _upsert(self, points: list[m.PointStruct], newest: int) -> None:
