@@ -24,7 +24,7 @@ from pathlib import Path
 from langchain_core.messages import HumanMessage
 
 from langmem_checkpointers import CompactSaver
-from langmem_nodes import Memory
+from langmem_nodes import Memory, QdrantStore
 from tests.support.chat import Chat
 from tests.support.servers import Postgres, Redis
 
@@ -48,8 +48,8 @@ def statement(user, n):
     return f"ticket T{user}-{n} is about {TOPICS[(user + n) % len(TOPICS)]}"
 
 
-def serve(pipe, database, settings):
-    memory = Memory(database, settings=settings)
+def serve(pipe, database, settings, indexed):
+    memory = Memory(database if indexed else QdrantStore(database, index=False), settings=settings)
     chat = Chat(memory, checkpointer=CompactSaver(database))
     memory.user("warm-up").recall("anything")
     pipe.send(None)
@@ -88,7 +88,7 @@ def drive(database, settings, options):
 
     def start():
         ours, theirs = spawn.Pipe()
-        workers[ours] = spawn.Process(target=serve, args=(theirs, database, settings), daemon=True)
+        workers[ours] = spawn.Process(target=serve, args=(theirs, database, settings, options.index), daemon=True)
         workers[ours].start()
         theirs.close()
         return ours
@@ -151,6 +151,9 @@ def audit(database, options):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--postgres", action="store_true", help="PostgreSQL and Redis in place of a folder")
+    parser.add_argument(
+        "--no-index", dest="index", action="store_false", help="to tell the index's memory from the rest"
+    )
     for name, default in {"workers": 4, "users": 200, "active": 20, "turns": 20_000, "kills": 12}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args(arguments)
