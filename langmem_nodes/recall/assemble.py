@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langmem_nodes.recall import deadline, render
+from langmem_nodes.recall.deadline import Stages
 from langmem_nodes.recall.history import shows
 from langmem_nodes.recall.pack import pack
 from langmem_nodes.recall.prompt import Layout
@@ -30,10 +31,10 @@ _FOR_PROMPT = Wanted(kinds=frozenset(Kind) - {Kind.LESSON})
 _DROPPED_LISTED = 20
 
 
-def search(view: View, query: Query, wanted: Wanted, limit: int, *, notes: Sequence[Record] = ()) -> Found:
+def search(view: View, query: Query, wanted: Wanted, limit: int, *, notes: Sequence[Record] = ()) -> Stages[Found]:
     """The best `limit` records, each counted as used. Lessons come last, since they never outrank another kind."""
     now = view.now()
-    found, (ranked, explain) = _ranked(view, query, wanted, now, notes, limit=limit)
+    found, (ranked, explain) = yield from _ranked(view, query, wanted, now, notes, limit=limit)
     distinct = _distinct(ranked, wanted.as_of)
     firm = {item.record.id for item in distinct if item.relevant and item.record.known}
     items = sorted(distinct, key=lambda item: item.record.kind is Kind.LESSON and bool(firm))[:limit]
@@ -51,10 +52,10 @@ def for_query(
     notes: Sequence[Record] = (),
     down: Mapping[str, str] | None = None,
     visible: Callable[[Line], bool] = lambda line: False,
-) -> Context:
+) -> Stages[Context]:
     """The memory block. `down` names the tiers that failed to give the lessons or the notes, and why."""
     now, count = view.now(), counter(view.services.model_name)
-    found, (ranked, explain) = _ranked(view, query, _FOR_PROMPT, now, notes, room=budget)
+    found, (ranked, explain) = yield from _ranked(view, query, _FOR_PROMPT, now, notes, room=budget)
     tiers = {tier: ANSWERED if getattr(view.settings.tiers, tier) else OFF for tier in (WORKING, SESSION, LONG_TERM)}
     tiers |= {**found.tiers, **(down or {})}
     advice = [Recalled(lesson, 0.0, {"confidence": lesson.confidence}) for lesson in lessons]
@@ -91,7 +92,7 @@ def for_turn(
     lessons: Sequence[Record] = (),
     notes: Sequence[Record] = (),
     down: Mapping[str, str] | None = None,
-) -> Context:
+) -> Stages[Context]:
     """The block for a conversation's current turn, in the room that the conversation leaves."""
     shown = layout.conversation(layout.floor)
     budget = layout.memory_room(shown)
@@ -124,12 +125,12 @@ def _report(
 
 def _ranked(
     view: View, query: Query, wanted: Wanted, now: datetime, notes: Sequence[Record], *, limit: int = 0, room: int = 0
-) -> tuple["Gathered", "Ranking"]:
+) -> Stages[tuple["Gathered", "Ranking"]]:
     # These two load numpy, which importing the package must not.
     from langmem_nodes.recall.gather import gather
     from langmem_nodes.recall.rank import rank
 
-    found = gather(view, query, wanted, now, limit=limit, room=room)
+    found = yield from gather(view, query, wanted, now, limit=limit, room=room)
     found.hits = [_without_forgotten(hit) if "marks" in hit.record.details else hit for hit in found.hits]
     if view.owner.agent:
         _overlay(view, found, wanted, now)

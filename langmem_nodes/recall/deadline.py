@@ -1,21 +1,25 @@
 """Waiting for stores, but not for ever."""
 
-import contextvars
 import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from langgraph.store.base import BaseStore
 
 from langmem_nodes.errors import RunError, UnavailableError
+from langmem_nodes.recall.threads import Job, Threads
 from langmem_nodes.tiers.view import Services, View
 
 T = TypeVar("T")
+Outcome: TypeAlias = tuple[dict[str, T], dict[str, str]]
+"""By name, the results of some calls and what went wrong with the rest."""
+Stages: TypeAlias = Generator[tuple[Mapping[str, Callable[[], Any]], float], Any, T]
+"""Work that waits several times: it has `yield from stage(...)` in place of each `within`, and `in_stages` runs it."""
 
 logger = logging.getLogger(__name__)
 
@@ -25,100 +29,36 @@ STORE = "The store (its database, Qdrant or the embedder)"
 _WAITED_FOR = {"embedder": "The embedder", "working": "Working memory"}
 _MOST_OVERDUE = 16
 _PROBE_SECONDS = 5
-_IDLE_SECONDS = 10
 
 
 class LateError(UnavailableError):
     """A call missed its deadline. It runs on, and may yet take effect."""
 
 
-class _Threads:
-    """Daemon threads, as many as there are calls: one that never returns holds up neither others nor the exit."""
-
-    def __init__(self) -> None:
-        self._idle: list[SimpleQueue[_Job[Any] | None]] = []
-        self._lock = threading.Lock()
-        self._closed = False
-
-    def start(self, call: Callable[[], T]) -> "_Job[T]":
-        job = _Job(call)
-        with self._lock:
-            inbox = self._idle.pop() if self._idle else None
-        if inbox is None:
-            inbox = SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), name="langmem-wait", daemon=True).start()
-        inbox.put(job)
-        return job
-
-    def close(self) -> None:
-        with self._lock:
-            idle, self._idle, self._closed = self._idle, [], True
-        for inbox in idle:
-            inbox.put(None)
-
-    def _serve(self, inbox: "SimpleQueue[_Job[Any] | None]") -> None:
-        while job := self._next(inbox):
-            job.run()
-            with self._lock:
-                if self._closed:
-                    inbox.put(None)
-                else:
-                    self._idle.append(inbox)
-            job.done.set()
-            del job  # An idle thread must not keep a result, or a `Memory`, alive.
-
-    def _next(self, inbox: "SimpleQueue[_Job[Any] | None]") -> "_Job[Any] | None":
-        while True:
-            with suppress(Empty):
-                return inbox.get(timeout=_IDLE_SECONDS)
-            with self._lock:
-                if inbox in self._idle:
-                    self._idle.remove(inbox)
-                    return None
-
-
-class _Job(Generic[T]):
-    """A call, to be made in its caller's context."""
-
-    def __init__(self, call: Callable[[], T]) -> None:
-        self.started = time.monotonic()
-        self.done = threading.Event()
-        self.error: BaseException | None = None
-        self._pending = [(contextvars.copy_context(), call)]  # A job is kept for longer than these should be.
-
-    def run(self) -> None:
-        try:
-            context, call = self._pending.pop()
-            self.result = context.run(call)
-        except BaseException as error:
-            self.error = error
-
-    def wait(self, seconds: float) -> bool:
-        """Whether it ended within that time of its start."""
-        return self.done.wait(max(0.0, self.started + seconds - time.monotonic()))
-
-
 class _Waiting:
     """By name, the calls that were given up on. With too many, only one in a while is made, to see if it is back."""
 
     def __init__(self, _services: Services) -> None:
-        self.loading: weakref.WeakKeyDictionary[BaseStore, _Job[None]] = weakref.WeakKeyDictionary()
-        self.lock, self.threads = threading.Lock(), _Threads()
+        self.loading: weakref.WeakKeyDictionary[BaseStore, Job[None]] = weakref.WeakKeyDictionary()
+        self.lock, self.threads = threading.Lock(), Threads()
         self._overdue: dict[str, list[threading.Event]] = {}
         self._tried: dict[str, float] = {}
 
-    def start(self, name: str, call: Callable[[], T]) -> _Job[T] | None:
+    def start(self, name: str, call: Callable[[], T]) -> Job[T] | None:
+        return (job := self.admit(name, call)) and self.threads.start(job)
+
+    def admit(self, name: str, call: Callable[[], T]) -> Job[T] | None:
         with self.lock:
             self._overdue[name] = overdue = [done for done in self._overdue.get(name, ()) if not done.is_set()]
             if len(overdue) >= _MOST_OVERDUE and time.monotonic() < self._tried[name] + _PROBE_SECONDS:
                 return None
             self._tried[name] = time.monotonic()
-        return self.threads.start(call)
+        return Job(call)
 
     def close(self) -> None:
         self.threads.close()
 
-    def result(self, name: str, job: _Job[T] | None, seconds: float, who: str, setting: str) -> T:
+    def result(self, name: str, job: Job[T] | None, seconds: float, who: str, setting: str) -> T:
         if job is None:
             raise LateError(f"{who} has not answered earlier calls yet.")
         if not job.wait(seconds):
@@ -147,16 +87,79 @@ def limited(
     return waiting.result(name, waiting.start(name, call), seconds, who, setting)
 
 
-def within(
-    view: View, calls: Mapping[str, Callable[[], T]], seconds: float | None = None
-) -> tuple[dict[str, T], dict[str, str]]:
-    """Run the calls side by side. Gives, by name, the results and what went wrong with the rest.
-
-    A wrong set-up is always raised; with `strict`, so is a failure or a missed deadline.
-    """
-    seconds = view.settings.recall.deadline_seconds if seconds is None else seconds
+def within(view: View, calls: Mapping[str, Callable[[], T]], seconds: float | None = None) -> Outcome[T]:
+    """Run the calls side by side. A wrong set-up is always raised; with `strict`, so is a failure or a late answer."""
     waiting = view.services.part(_Waiting)
     jobs = {name: waiting.start(name, call) for name, call in calls.items()}
+    return _outcome(view, jobs, view.settings.recall.deadline_seconds if seconds is None else seconds)
+
+
+def stage(calls: Mapping[str, Callable[[], T]], seconds: float) -> Stages[Outcome[T]]:
+    """`seconds` is at least a tenth of the recall's deadline, which is how often `in_stages` looks."""
+    outcome: Outcome[T] = yield calls, seconds
+    return outcome
+
+
+def in_stages(view: View, stages: Stages[T]) -> T:
+    """Run the work on one thread, and when a call holds that up, go on with it on another.
+
+    That saves a change of thread for every stage, which is a twentieth of a recall's time.
+    """
+    threads, longest = view.services.part(_Waiting).threads, view.settings.recall.deadline_seconds / 10
+    outcome = None
+    while True:
+        baton: list[_Stage] = []
+        runner = threads.start(Job(partial(_run, view, stages, outcome, baton)))
+        if (late := _watch(runner, baton, longest)) is None:
+            if runner.error:
+                raise runner.error
+            return cast(T, runner.result)
+        outcome = _outcome(view, late.jobs, late.seconds)
+
+
+class _Stage(NamedTuple):
+    jobs: dict[str, Job[Any] | None]
+    seconds: float
+    ends: float
+
+
+def _run(view: View, stages: Stages[T], outcome: Outcome[Any] | None, baton: list[_Stage]) -> T | None:
+    """The stage lies in `baton` while this thread is in one of its calls. Whoever takes it out goes on."""
+    waiting = view.services.part(_Waiting)
+    while True:
+        try:
+            calls, seconds = stages.send(outcome)
+        except StopIteration as stop:
+            return cast(T, stop.value)
+        last = next(reversed(list(calls)), "")
+        jobs = {name: (waiting.admit if name == last else waiting.start)(name, call) for name, call in calls.items()}
+        if own := jobs.get(last):
+            baton.append(_Stage(jobs, seconds, own.started + seconds))
+            own.run()
+            own.done.set()
+            if not _take(baton):
+                return None
+        outcome = _outcome(view, jobs, seconds)
+
+
+def _watch(runner: Job[Any], baton: list[_Stage], longest: float) -> _Stage | None:
+    """Wait for the runner to end, or else take from it the stage that is late."""
+    while True:
+        left = min([longest, *(held.ends - time.monotonic() for held in baton[:])])
+        if left <= 0 and (late := _take(baton)):
+            return late
+        if runner.done.wait(max(left, 0)):
+            return None
+
+
+def _take(baton: list[_Stage]) -> _Stage | None:
+    with suppress(IndexError):
+        return baton.pop()
+    return None
+
+
+def _outcome(view: View, jobs: Mapping[str, Job[T] | None], seconds: float) -> Outcome[T]:
+    waiting = view.services.part(_Waiting)
     results: dict[str, T] = {}
     down: dict[str, str] = {}
     for name, job in jobs.items():
@@ -175,7 +178,7 @@ def prepare(view: View) -> None:
     with waiting.lock:
         job = waiting.loading.get(view.backend.store)
         if job is None:
-            job = waiting.loading[view.backend.store] = waiting.threads.start(extras.prepare)
+            job = waiting.loading[view.backend.store] = waiting.threads.start(Job(extras.prepare))
     job.wait(view.settings.recall.load_seconds)
 
 

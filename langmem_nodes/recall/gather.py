@@ -16,6 +16,7 @@ from langgraph.store.base import BaseStore
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.recall import deadline
 from langmem_nodes.recall.cues import UNRELATED
+from langmem_nodes.recall.deadline import Outcome, Stages, stage
 from langmem_nodes.recall.query import Query
 from langmem_nodes.recall.results import ANSWERED
 from langmem_nodes.recall.signals import Probe, best_matches, is_request
@@ -50,7 +51,9 @@ class Gathered:
         return is_request([hit.record for hit in self.hits], self.probe.query)
 
 
-def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: int = 0, room: int = 0) -> Gathered:
+def gather(
+    view: View, query: Query, wanted: Wanted, now: datetime, *, limit: int = 0, room: int = 0
+) -> Stages[Gathered]:
     """Enough candidates to choose `limit` records from, or to fill `room` tokens."""
     deadline.prepare(view)
     seconds, started = view.settings.recall.deadline_seconds, time.monotonic()
@@ -62,16 +65,16 @@ def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: in
     found, subject = Gathered(Probe(query, for_prompt=bool(room))), query.text
     if query.text and view.settings.tiers.session:
         # Should this fail, so will the searches, which report it.
-        speakers, _ = deadline.within(view, {SESSION: partial(log.speakers, view.spaces)}, left(0.2))
+        speakers, _ = yield from stage({SESSION: partial(log.speakers, view.spaces)}, left(0.2))
         subject = query.subject(speakers.get(SESSION, ()))
     if view.backend.extras and query.text:
-        encoded, found.tiers = deadline.within(view, {EMBEDDER: partial(_encode, view, [subject])}, left(0.5))
+        encoded, found.tiers = yield from stage({EMBEDDER: partial(_encode, view, [subject])}, left(0.5))
         found.probe = replace(found.probe, encoded=next(iter(encoded.get(EMBEDDER, ())), None))
     draws = _plan(view, query, wanted, now, limit, room)
     reader = _Reader(view, found.probe, subject, wanted, now, limit)
-    pools, down = _ranked(view, reader, draws, left(0.7))
+    pools, down = yield from _ranked(view, reader, draws, left(0.7))
     if down:
-        scanned, still_down = deadline.within(view, {t: partial(reader.scanned, draws[t]) for t in down}, left(0.9))
+        scanned, still_down = yield from stage({t: partial(reader.scanned, draws[t]) for t in down}, left(0.9))
         found.tiers |= still_down | ({INDEX: down[next(iter(scanned))]} if scanned else {})
         pools |= scanned
     found.tiers |= dict.fromkeys(pools, ANSWERED)
@@ -80,7 +83,7 @@ def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: in
     found.all_known = all(len(hits) < draw.limit for draw, hits in drawn if draw.section is Section.KNOWN)
     if found.hits and query.text:
         name = SESSION if SESSION in pools else EMBEDDER
-        finished, down = deadline.within(view, {name: partial(reader.finish, found.hits, SESSION in pools)}, left(1))
+        finished, down = yield from stage({name: partial(reader.finish, found.hits, SESSION in pools)}, left(1))
         found.hits, found.probe = finished.get(name, (found.hits, found.probe))
         found.tiers |= down
     if view.backend.extras and (outage := view.backend.extras.outage()):
@@ -90,13 +93,13 @@ def gather(view: View, query: Query, wanted: Wanted, now: datetime, *, limit: in
 
 def _ranked(
     view: View, reader: "_Reader", draws: dict[str, list[Draw]], seconds: float
-) -> tuple[dict[str, list[list[Hit]]], dict[str, str]]:
+) -> Stages[Outcome[list[list[Hit]]]]:
     """By tier, the hits of each draw, and what went wrong with the rest."""
     if not view.backend.extras or len(draws) < 2:
-        return deadline.within(view, {tier: partial(reader.ranked, some) for tier, some in draws.items()}, seconds)
+        return (yield from stage({tier: partial(reader.ranked, some) for tier, some in draws.items()}, seconds))
     # Our store's tiers stand or fall together, and one call costs less than two.
     first, every = len(draws[LONG_TERM]), [*draws[LONG_TERM], *draws[SESSION]]
-    got, down = deadline.within(view, {LONG_TERM: partial(reader.ranked, every)}, seconds)
+    got, down = yield from stage({LONG_TERM: partial(reader.ranked, every)}, seconds)
     if down:
         return {}, dict.fromkeys(draws, down[LONG_TERM])
     return {LONG_TERM: got[LONG_TERM][:first], SESSION: got[LONG_TERM][first:]}, {}

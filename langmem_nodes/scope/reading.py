@@ -9,14 +9,15 @@ from langmem_nodes import inputs
 from langmem_nodes.errors import InputError, UnavailableError
 from langmem_nodes.lessons.choose import choose
 from langmem_nodes.recall import assemble, deadline
+from langmem_nodes.recall.deadline import Stages
 from langmem_nodes.recall.query import Query, from_text
-from langmem_nodes.recall.results import ANSWERED, Context, Recalled, handed_over
+from langmem_nodes.recall.results import ANSWERED, Context, Found, Recalled, handed_over
 from langmem_nodes.recall.wanted import LONG_TERM, SESSION, TIERS, WORKING, Tier, Wanted
 from langmem_nodes.records import Kind, Record, Status
 from langmem_nodes.scope.base import ScopeBase
 from langmem_nodes.steps import threaded
 from langmem_nodes.tiers.access import AccessCounts
-from langmem_nodes.tiers.notes import fresh
+from langmem_nodes.tiers.notes import fresh, surely_none
 from langmem_nodes.tiers.view import View
 
 _LESSONS, _COUNTS = "lessons", "access counts"
@@ -70,8 +71,7 @@ class Reading(ScopeBase):
         if wanted.since and wanted.until and wanted.since > wanted.until:
             raise InputError(f"since ({wanted.since}) is after until ({wanted.until}). Swap them.")
         asked, limit = _query(query), inputs.count(limit, "limit")
-        notes, _, down = notes_and_lessons(view, None) if Kind.NOTE in chosen else ([], [], {})
-        found = assemble.search(view, asked, wanted, limit, notes=notes)
+        found, down = deadline.in_stages(view, _search(view, asked, wanted, limit))
         for tier in (LONG_TERM, SESSION):
             if found.tiers.get(tier, ANSWERED) != ANSWERED:
                 raise UnavailableError(f"The {tier} tier could not be searched: {found.tiers[tier]}")
@@ -90,23 +90,32 @@ class Reading(ScopeBase):
         view, asked = self._view, _query(query)
         share = int(view.settings.max_tokens * view.settings.recall.recalled_share)
         budget = share if max_tokens is None else inputs.count(max_tokens, "max_tokens")
-        notes, lessons, down = notes_and_lessons(view, asked.text)
-        context = assemble.for_query(view, asked, budget, lessons=lessons, notes=notes, down=down)
-        context.items[:] = map(handed_over, context.items)
-        return context
+        return deadline.in_stages(view, _context(view, asked, budget))
 
     arecall = threaded(recall)
     acontext = threaded(context)
 
 
-def notes_and_lessons(view: View, question: str | None) -> tuple[list[Record], list[Record], dict[str, str]]:
+def notes_and_lessons(view: View, question: str | None) -> Stages[tuple[list[Record], list[Record], dict[str, str]]]:
     """The fresh notes, the lessons for a question if there is one, and what was down."""
-    calls: dict[str, Callable[[], list[Record]]] = {WORKING: lambda: fresh(view)}
+    calls: dict[str, Callable[[], list[Record]]] = {} if surely_none(view) else {WORKING: lambda: fresh(view)}
     if question:
         deadline.prepare(view)
         calls[_LESSONS] = lambda: choose(view, question)
-    found, down = deadline.within(view, calls, view.settings.recall.deadline_seconds / 2)
+    found, down = yield from deadline.stage(calls, view.settings.recall.deadline_seconds / 2)
     return found.get(WORKING, []), found.get(_LESSONS, []), down
+
+
+def _search(view: View, asked: Query, wanted: Wanted, limit: int) -> Stages[tuple[Found, dict[str, str]]]:
+    notes, _, down = (yield from notes_and_lessons(view, None)) if Kind.NOTE in wanted.kinds else ([], [], {})
+    return (yield from assemble.search(view, asked, wanted, limit, notes=notes)), down
+
+
+def _context(view: View, asked: Query, budget: int) -> Stages[Context]:
+    notes, lessons, down = yield from notes_and_lessons(view, asked.text)
+    context = yield from assemble.for_query(view, asked, budget, lessons=lessons, notes=notes, down=down)
+    context.items[:] = map(handed_over, context.items)
+    return context
 
 
 def _query(query: object) -> Query:

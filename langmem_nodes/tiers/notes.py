@@ -31,6 +31,13 @@ def fresh(view: View, *, own: bool = False) -> list[Record]:
     return [note for shelf in found for note in kept(shelf.notes, now, limit)]
 
 
+def surely_none(view: View) -> bool:
+    """Whether the scope is known to have no notes, without waiting for Redis or the store."""
+    if view.settings.tiers.redis_url:
+        return False
+    return not shelves(view.services).read([space.owner for space in view.spaces])
+
+
 def visible(view: View) -> list[Shelf]:
     """The scope's shelves that hold something, most private first."""
     if not view.settings.tiers.working:

@@ -11,9 +11,11 @@ from langmem_nodes.errors import InputError, RunError, SetupError
 from langmem_nodes.lessons.choose import Advised
 from langmem_nodes.recall import assemble, deadline
 from langmem_nodes.recall import query as queries
+from langmem_nodes.recall.deadline import Stages
 from langmem_nodes.recall.prompt import Layout, Prompt, build
 from langmem_nodes.recall.results import Context
 from langmem_nodes.recall.wanted import LONG_TERM
+from langmem_nodes.records import Record
 from langmem_nodes.scope.reading import notes_and_lessons
 from langmem_nodes.text.tokens import counter
 from langmem_nodes.tiers.forgotten import Entry
@@ -60,8 +62,7 @@ def recall(turn: Turn, query: Query | None, *, trim: bool = True, advised: bool 
     layout = Layout(messages, None, services.settings, counter(services.model_name), trim)
     if view:
         asked, lessons = _query(turn, query, messages), scratch.kept(turn, "lessons")
-        notes, chosen, down = notes_and_lessons(view, asked.text if lessons is None and advised else None)
-        context = assemble.for_turn(view, asked, layout, lessons=lessons or chosen, notes=notes, down=down)
+        context = deadline.in_stages(view, _block(view, asked, layout, lessons, advised))
     else:
         context = assemble.unreached(nobody, layout.floor, down)
     scratch.keep(turn, "block", (context._lines, forgotten))
@@ -89,6 +90,13 @@ def prompt(turn: Turn, query: Query | None, *, system: str | SystemMessage | Non
         context, _, forgotten = recall(turn, query, trim=trim, advised=advised)
         lines = context._lines
     return fitted(turn, lines, forgotten, system, trim).messages
+
+
+def _block(
+    view: View, asked: queries.Query, layout: Layout, lessons: list[Record] | None, advised: bool
+) -> Stages[Context]:
+    notes, chosen, down = yield from notes_and_lessons(view, asked.text if lessons is None and advised else None)
+    return (yield from assemble.for_turn(view, asked, layout, lessons=lessons or chosen, notes=notes, down=down))
 
 
 def _query(turn: Turn, query: Query | None, messages: Sequence[BaseMessage]) -> queries.Query:
