@@ -73,7 +73,7 @@ class RecallSettings(Group):
     """The similarity that makes an excerpt or a lesson relevant."""
     min_keywords: Share = 0.4
     """The share of the query's terms, weighted by rarity, that does the same."""
-    candidates: Positive = 36
+    candidates: Positive = 30
     """How many of the user's messages each of dense and keyword search nominates. Other pools follow it."""
     scan_limit: Positive = 2000
     """How many items of a section are read when there is no index, or it is down."""
