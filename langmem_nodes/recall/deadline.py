@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from langgraph.store.base import BaseStore
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 Outcome: TypeAlias = tuple[dict[str, T], dict[str, str]]
 """By name, the results of some calls and what went wrong with the rest."""
 Stages: TypeAlias = Generator[tuple[Mapping[str, Callable[[], Any]], float], Any, T]
-"""Work that waits several times: it has `yield from stage(...)` in place of each `within`, and `in_stages` runs it."""
+"""Work that waits several times, each with `yield from stage(...)`. It holds no lock then: see `in_stages`."""
 
 logger = logging.getLogger(__name__)
 
@@ -91,11 +91,11 @@ def within(view: View, calls: Mapping[str, Callable[[], T]], seconds: float | No
     """Run the calls side by side. A wrong set-up is always raised; with `strict`, so is a failure or a late answer."""
     waiting = view.services.part(_Waiting)
     jobs = {name: waiting.start(name, call) for name, call in calls.items()}
-    return _outcome(view, jobs, view.settings.recall.deadline_seconds if seconds is None else seconds)
+    return _outcome(view, waiting, jobs, view.settings.recall.deadline_seconds if seconds is None else seconds)
 
 
 def stage(calls: Mapping[str, Callable[[], T]], seconds: float) -> Stages[Outcome[T]]:
-    """`seconds` is at least a tenth of the recall's deadline, which is how often `in_stages` looks."""
+    """Like `within`. `seconds` is at least a tenth of the recall's deadline: that is how often `in_stages` looks."""
     outcome: Outcome[T] = yield calls, seconds
     return outcome
 
@@ -105,51 +105,60 @@ def in_stages(view: View, stages: Stages[T]) -> T:
 
     That saves a change of thread for every stage, which is a twentieth of a recall's time.
     """
-    threads, longest = view.services.part(_Waiting).threads, view.settings.recall.deadline_seconds / 10
-    outcome = None
-    while True:
-        baton: list[_Stage] = []
-        runner = threads.start(Job(partial(_run, view, stages, outcome, baton)))
-        if (late := _watch(runner, baton, longest)) is None:
-            if runner.error:
-                raise runner.error
-            return cast(T, runner.result)
-        outcome = _outcome(view, late.jobs, late.seconds)
+    relay, outcome = _Relay(view, stages), None
+    try:
+        while True:
+            baton: list[_Stage] = []
+            runner = relay.waiting.threads.start(Job(partial(relay.run, outcome, baton)))
+            if (late := relay.watch(runner, baton)) is None:
+                if runner.error:
+                    raise runner.error
+                return cast(T, runner.result)
+            outcome = _outcome(view, relay.waiting, late.jobs, late.seconds)
+    finally:
+        relay.wanted = False  # After Ctrl-C, nothing may be counted as used.
 
 
 class _Stage(NamedTuple):
     jobs: dict[str, Job[Any] | None]
     seconds: float
-    ends: float
+    own: Job[Any]
+    """The one that the runner makes itself."""
 
 
-def _run(view: View, stages: Stages[T], outcome: Outcome[Any] | None, baton: list[_Stage]) -> T | None:
-    """The stage lies in `baton` while this thread is in one of its calls. Whoever takes it out goes on."""
-    waiting = view.services.part(_Waiting)
-    while True:
-        try:
-            calls, seconds = stages.send(outcome)
-        except StopIteration as stop:
-            return cast(T, stop.value)
-        last = next(reversed(list(calls)), "")
-        jobs = {name: (waiting.admit if name == last else waiting.start)(name, call) for name, call in calls.items()}
-        if own := jobs.get(last):
-            baton.append(_Stage(jobs, seconds, own.started + seconds))
-            own.run()
-            own.done.set()
-            if not _take(baton):
-                return None
-        outcome = _outcome(view, jobs, seconds)
+class _Relay(Generic[T]):
+    """A stage lies in the runner's baton during its call. If the watcher takes it out first, the runner stops."""
 
+    def __init__(self, view: View, stages: Stages[T]) -> None:
+        self._view, self._stages = view, stages
+        self.waiting = view.services.part(_Waiting)
+        self.wanted = True
 
-def _watch(runner: Job[Any], baton: list[_Stage], longest: float) -> _Stage | None:
-    """Wait for the runner to end, or else take from it the stage that is late."""
-    while True:
-        left = min([longest, *(held.ends - time.monotonic() for held in baton[:])])
-        if left <= 0 and (late := _take(baton)):
-            return late
-        if runner.done.wait(max(left, 0)):
-            return None
+    def run(self, outcome: Outcome[Any] | None, baton: list[_Stage]) -> T | None:
+        waiting = self.waiting
+        while self.wanted:
+            try:
+                calls, seconds = self._stages.send(outcome)
+            except StopIteration as stop:
+                return cast(T, stop.value)
+            last = next(reversed(list(calls)), "")
+            jobs = {name: (waiting.admit if name == last else waiting.start)(name, c) for name, c in calls.items()}
+            if own := jobs.get(last):
+                baton.append(_Stage(jobs, seconds, own))
+                own.run()
+                own.done.set()
+                if not _take(baton):
+                    break
+            outcome = _outcome(self._view, waiting, jobs, seconds)
+        return None
+
+    def watch(self, runner: Job[Any], baton: list[_Stage]) -> _Stage | None:
+        """Wait for the runner to end, or else take from it the stage that is late."""
+        while not runner.done.wait(self._view.settings.recall.deadline_seconds / 10):
+            for held in baton[:]:
+                if not held.own.wait(held.seconds) and (late := _take(baton)):
+                    return late
+        return None
 
 
 def _take(baton: list[_Stage]) -> _Stage | None:
@@ -158,8 +167,7 @@ def _take(baton: list[_Stage]) -> _Stage | None:
     return None
 
 
-def _outcome(view: View, jobs: Mapping[str, Job[T] | None], seconds: float) -> Outcome[T]:
-    waiting = view.services.part(_Waiting)
+def _outcome(view: View, waiting: _Waiting, jobs: Mapping[str, Job[T] | None], seconds: float) -> Outcome[T]:
     results: dict[str, T] = {}
     down: dict[str, str] = {}
     for name, job in jobs.items():

@@ -1,6 +1,7 @@
 """Work in stages gives what `within` would give, stage by stage, whichever calls hang or fail."""
 
 import threading
+import time
 from contextvars import ContextVar
 
 import pytest
@@ -22,12 +23,16 @@ def quick(**more):
     return Memory(InMemoryStore(), settings={"recall": {"deadline_seconds": 10 * SHORT}, **more})
 
 
+def caller_leaves(*_):
+    raise KeyboardInterrupt
+
+
 def fail():
     raise UnavailableError("It is down.")
 
 
 @settings(max_examples=40)
-@given(st.lists(st.sampled_from([(), *map(tuple, ["a", "f", "h", "aa", "af", "fa", "hh"])]), max_size=5))
+@given(st.lists(st.sampled_from([(), *map(tuple, ["a", "f", "h", "aa", "af", "fa", "fh", "hh"])]), max_size=5))
 def test_each_stage_is_answered_once_and_in_order(plan):
     """A call answers, fails or hangs. Those that hang are let go while the work goes on."""
     seen = []
@@ -98,3 +103,38 @@ def test_what_must_be_raised_reaches_the_caller(way):
     with quick(strict=strict) as memory, pytest.raises(UnavailableError if strict else SetupError):
         deadline.in_stages(view_of(memory), deadline.stage(calls, SHORT if way == "hangs" else LONG))
     never.set()
+
+
+def test_a_close_during_a_call_does_not_fail_it():
+    with quick() as memory:
+        view, calls = view_of(memory), {"store": memory.close}
+        assert deadline.in_stages(view, deadline.stage(calls, LONG)) == ({"store": None}, {})
+        assert deadline.within(view, calls, LONG) == ({"store": None}, {})
+
+
+def test_the_work_stops_when_its_caller_is_interrupted(monkeypatch):
+    release, ended, seen = threading.Event(), threading.Event(), []
+
+    def work():
+        try:
+            yield from deadline.stage({"slow": release.wait}, LONG)
+            seen.append("went on")
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(deadline._Relay, "watch", caller_leaves)
+    with quick() as memory:
+        with pytest.raises(KeyboardInterrupt):
+            deadline.in_stages(view_of(memory), work())
+        release.set()
+        ended.wait(0.5)
+    assert not seen
+
+
+def test_a_deadline_holds_in_a_test_that_has_frozen_the_clock(monkeypatch):
+    never = threading.Event()
+    monkeypatch.setattr(time, "monotonic", lambda: 1000.0)
+    with quick() as memory:
+        _, down = deadline.in_stages(view_of(memory), deadline.stage({"store": lambda: never.wait(20)}, SHORT))
+    never.set()
+    assert "no answer" in down["store"]
