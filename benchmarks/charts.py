@@ -54,7 +54,7 @@ def peers():
 
 def load():
     figure, both = plt.subplots(1, 2, figsize=(10, 3.2), layout="constrained")
-    titles = {"Median CPU ms": "CPU time of a turn, ms", "MB, the worker never killed": "A worker's memory, MB"}
+    titles = {"Median CPU ms": "CPU time of a turn, ms", "MB, own": "A worker's memory, MB"}
     for axes, (heading, title) in zip(both, titles.items(), strict=True):
         for nth, (name, colour) in enumerate({"A folder": OURS, "PostgreSQL and Redis": "#bf5b04"}.items()):
             values = column("load", heading, nth)
