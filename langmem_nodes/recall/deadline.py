@@ -194,5 +194,5 @@ def failed(view: View, name: str, error: RunError) -> str:
     """What the report says of a failure, unless it has to be raised."""
     if view.settings.strict:
         raise error
-    logger.warning("Recall goes on without %s: %s", name, error)
+    logger.warning("Recall goes on without an answer from %r: %s", name, error)
     return str(error)
