@@ -134,6 +134,5 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
             time.sleep(0.01)
     # A commit survives a killed process. A power cut can lose the last commits, but not damage the file.
     connection.execute("PRAGMA synchronous=NORMAL")
-    connection.execute("PRAGMA cache_size=-16000")
     # Otherwise the log stays as large as the largest transaction ever was.
     connection.execute("PRAGMA journal_size_limit=8388608")

@@ -18,7 +18,6 @@ from xxhash import xxh3_64_hexdigest
 from langmem_nodes.store.index import (
     FIRST,
     FORMAT,
-    NAMESPACE,
     OTHERS,
     TAGS,
     WORDS,
@@ -201,8 +200,7 @@ class EdgeIndex:
             wal_enabled=False,
         )
         self._shard = edge.EdgeShard.create(str(self._folder), config)
-        for field in (NAMESPACE, TAGS):
-            self._update(edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword))
+        self._update(edge.UpdateOperation.create_field_index(TAGS, edge.IntegerIndexParams(lookup=True, range=False)))
 
     def _update(self, operation: edge.UpdateOperation) -> None:
         if self._sealed:
@@ -302,30 +300,32 @@ def _point(point: Point) -> edge.Point:
     vectors = {FIRST: first, WORDS: edge.SparseVector(list(point.words), list(point.words.values()))}
     if others:
         vectors[OTHERS] = others
-    places = [str(point.namespace), *(_within(point.namespace, label) for label in point.labels)]
-    return edge.Point(point.id, vectors, {NAMESPACE: places, TAGS: point.prefixes + point.labels})
+    # Edge keeps what it filters by in memory, where numbers in one field take half the room of keywords in two.
+    labels = _numbers(point.labels)
+    places = [point.namespace, *(label ^ point.namespace for label in labels)]
+    return edge.Point(point.id, vectors, {TAGS: places + _numbers(point.prefixes) + labels})
 
 
 def _conditions(query: Query) -> tuple[list[Any], list[Any]]:
     """What the points of the query's corpus meet, and what its hits do.
 
     Edge reads one condition from its index and tests any other on each point, which takes fifteen times as long.
-    So a label within a namespace is a keyword of its own.
+    So a label within a namespace is a tag of its own.
     """
+    labels = _numbers(query.labels)
     if query.prefix is not None:
-        corpus = [_has(TAGS, [tag]) for tag in query.prefix]
-        return corpus, corpus + [_has(TAGS, [label]) for label in query.labels]
-    corpus = [_has(NAMESPACE, [str(number) for number in query.namespaces])]
-    labelled = [_has(NAMESPACE, [_within(number, label) for number in query.namespaces]) for label in query.labels]
-    return corpus, labelled or list(corpus)
+        corpus = [_has([tag]) for tag in _numbers(query.prefix)]
+        return corpus, corpus + [_has([label]) for label in labels]
+    corpus = [_has(list(query.namespaces))]
+    return corpus, [_has([label ^ number for number in query.namespaces]) for label in labels] or list(corpus)
 
 
-def _within(namespace: int, label: str) -> str:
-    return f"{int(label, 16) ^ namespace:x}"
+def _numbers(tags: Sequence[str]) -> list[int]:
+    return [int(tag, 16) for tag in tags]
 
 
-def _has(field: str, keywords: list[str]) -> edge.FieldCondition:
-    return edge.FieldCondition(field, match=edge.MatchAny(keywords) if keywords[1:] else edge.MatchValue(keywords[0]))
+def _has(tags: list[int]) -> edge.FieldCondition:
+    return edge.FieldCondition(TAGS, match=edge.MatchAny(tags) if tags[1:] else edge.MatchValue(tags[0]))
 
 
 def _edge_version() -> str:

@@ -12,7 +12,7 @@ from langmem_nodes.store.schema import Sql
 from langmem_nodes.store.values import to_bytes
 from langmem_nodes.text.terms import terms
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when `terms`, `labels` or the making of points changes: every index then rebuilds itself from SQL."""
 
 FIRST, OTHERS, WORDS = "first", "others", "words"
@@ -21,7 +21,8 @@ NAMESPACE, TAGS = "namespace", "tags"
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_LENGTH = 1.2, 0.75, 20
 _TAG_LENGTH = 12
-"""Qdrant keeps a longer keyword on the heap, at several times the memory. Two that collide only widen a search."""
+"""In hex digits. Qdrant keeps a longer keyword on the heap, at several times the memory, and Edge gets each as a number
+of 63 bits at most. Two that collide only widen a search."""
 
 
 class Layout(NamedTuple):
