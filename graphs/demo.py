@@ -42,7 +42,9 @@ def turn(folder: str, user: str, thread: str, text: str) -> None:
     if error := state["memory_context"]["default"].get("error") or saved.get("error"):
         sys.exit(error)
     for receipt in saved["receipts"]:
-        show("receipt", f"{receipt['action']} {receipt.get('kind', '')}: {receipt['text']!r}. {receipt['reason']}")
+        what = " ".join(filter(None, [receipt["action"], receipt.get("kind")]))
+        text = f"{receipt['text']!r}. " if receipt["text"] else ""
+        show("receipt", f"{what}: {text}{receipt['reason']}")
 
 
 def main() -> None:

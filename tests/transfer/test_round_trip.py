@@ -293,3 +293,12 @@ def test_any_history_survives_a_round_trip(steps):
         for _ in range(2):
             two.user("ada").import_records(two.user("bo").export())
             assert two.user("ada").export() == lines
+
+
+@pytest.mark.parametrize("counts", [(7, 3), (3, 7)])
+def test_of_two_access_counts_in_one_import_the_larger_stands(memory, counts):
+    ada, bo = memory.user("ada"), memory.user("bo")
+    ada.remember("The van is blue")
+    (line,) = [line for line in ada.export() if line.get("kind") == "fact"]
+    bo.import_records([{**line, "access_count": count, "accessed_at": line["created_at"]} for count in counts])
+    assert [record.access_count for record in bo.records()] == [7]
