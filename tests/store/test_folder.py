@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import product
 
 import pytest
 from langgraph.store.base import PutOp
@@ -209,6 +210,23 @@ def test_a_search_under_many_namespaces(open_store):
     assert [item.namespace[1] for item in store.search(("ab",), offset=190, limit=99)] == list(
         map(str, range(190, 250))
     )
+
+
+@pytest.mark.parametrize("prefix", [(), ("a",), ("a", "7")], ids=["all", "many namespaces", "one"])
+def test_the_index_alone_narrows_by_namespace_and_labels(open_store, monkeypatch, prefix):
+    store = open_store()
+    items = [
+        PutOp((root, str(n)), f"{kind} {status}", {"text": f"word{n}", "kind": kind, "status": status})
+        for root, n, kind, status in product(("a", "b"), range(40), ("fact", "task"), ("open", "done"))
+    ]
+    store.batch(items)
+    loads, load = [], values.load
+    store.search((), query="word7")
+    monkeypatch.setattr(values, "load", lambda data: (loads.append(data), load(data))[1])
+    found = store.search(prefix, query="word7", filter={"kind": "fact", "status": "done"}, limit=500)
+    wanted = {item.namespace for item in items if item.namespace[: len(prefix)] == prefix}
+    assert sorted((item.namespace, item.key) for item in found) == [(name, "fact done") for name in sorted(wanted)]
+    assert len(loads) == len(wanted)
 
 
 def test_lookups_and_pages_read_only_what_they_give(open_store, monkeypatch):
