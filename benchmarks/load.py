@@ -8,6 +8,7 @@ before it only through memory. A turn whose worker was killed is sent again, as 
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import random
 import re
@@ -38,6 +39,8 @@ TOPICS = [
     "a discount",
 ]
 TICKET = re.compile(r"T(\d+)-(\d+)")
+SIZES = ["MB, own", "MB, with mapped files", "MB in use from malloc", "Python blocks, thousands"]
+LIBC = ctypes.CDLL(None)
 
 
 def thread_of(user, n):
@@ -70,19 +73,30 @@ def serve(pipe, database, settings, indexed):
             "failed to save": "error" in saved or any(r["action"] == "failed" for r in saved["receipts"]),
         }
         chat.prompts.clear()
-        pipe.send((seconds, resident_mb(), [fault for fault, happened in faults.items() if happened]))
+        pipe.send((seconds, sizes(), [fault for fault, happened in faults.items() if happened]))
     memory.close()
 
 
-def resident_mb():
-    """Its own memory; and that with the mapped files, which the system takes back when it needs room."""
+class MallocInfo(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def sizes():
+    """A figure for each of `SIZES`. A leak shows in the last two; memory that is freed but kept does not."""
     status = Path("/proc/self/status").read_text()
     own, every = (int(re.search(rf"{name}:\s+(\d+)", status)[1]) / 1024 for name in ("RssAnon", "VmRSS"))
-    return own, every
+    in_use = float("nan")
+    if mallinfo := getattr(LIBC, "mallinfo2", None):
+        mallinfo.restype = MallocInfo
+        _, _, _, _, mapped, _, _, on_heap, _, _ = mallinfo().counts
+        in_use = (mapped + on_heap) / 2**20
+    return own, every, in_use, sys.getallocatedblocks() / 1000
 
 
 def drive(database, settings, options):
-    """Runs every turn. Gives for each its (wall, CPU) seconds and the MB of the worker never killed; faults; kills."""
+    """Runs every turn. Gives for each its (wall, CPU) seconds and the surviving worker's sizes; faults; kills."""
     spawn, chance = multiprocessing.get_context("spawn"), random.Random(0)
     workers, busy, idle = {}, {}, []
 
@@ -169,15 +183,15 @@ def main(arguments=None):
     where = "PostgreSQL and Redis" if options.postgres else "a folder"
     print(f"{len(samples):,} turns on {where} in {seconds:.0f} s, {kills} workers killed.")
     print(f"Faults: {dict(faults) or 'none'}")
-    print("\n| Turns | Median ms | 95th percentile ms | Median CPU ms | MB, own | MB, with mapped files |")
-    print("|---|---|---|---|---|---|")
+    head = ["Turns", "Median ms", "95th percentile ms", "Median CPU ms", *SIZES]
+    print(f"\n| {' | '.join(head)} |\n|{'---|' * len(head)}")
     size = len(samples) // 5
     for first in range(0, 5 * size, size):
         part = samples[first : first + size]
         wall, cpu = ([1e3 * seconds[clock] for seconds, _ in part] for clock in (0, 1))
         figures = statistics.median(wall), statistics.quantiles(wall, n=20)[-1], statistics.median(cpu)
-        resident = max((mb for _, mb in part if mb), default=(0, 0))
-        print(f"| {first + 1:,} to {first + size:,} |", *(f"{figure:.0f} |" for figure in (*figures, *resident)))
+        highest = [max((seen[n] for _, seen in part if seen), default=0) for n in range(len(SIZES))]
+        print(f"| {first + 1:,} to {first + size:,} |", *(f"{figure:.0f} |" for figure in (*figures, *highest)))
     return int(bool(faults))
 
 
