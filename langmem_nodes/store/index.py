@@ -17,12 +17,12 @@ FORMAT = 3
 
 FIRST, OTHERS, WORDS = "first", "others", "words"
 """The vectors of a point: its first text's, its other texts' if it has any, and the BM25 weights of all."""
-NAMESPACE, TAGS = "namespace", "tags"
+TAGS = "tags"
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_LENGTH = 1.2, 0.75, 20
 _TAG_LENGTH = 12
-"""In hex digits. Qdrant keeps a longer keyword on the heap, at several times the memory, and Edge gets each as a number
-of 63 bits at most. Two that collide only widen a search."""
+"""In hex digits. A server keeps a longer keyword on the heap, at several times the memory, and for Edge a tag must fit
+in a signed 64-bit number. Two that collide only widen a search."""
 
 
 class Layout(NamedTuple):

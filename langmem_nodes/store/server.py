@@ -18,7 +18,6 @@ from langmem_nodes.store.connection import Connection, RefusedError
 from langmem_nodes.store.index import (
     FIRST,
     FORMAT,
-    NAMESPACE,
     OTHERS,
     TAGS,
     WORDS,
@@ -37,13 +36,13 @@ from langmem_nodes.store.schema import Sql, chunks
 MARKER_SECONDS = 3600
 
 _T = TypeVar("_T")
-_CHANGED, _REMOVED_AT = "changed", "removed_at"
+_NAMESPACE, _CHANGED, _REMOVED_AT = "namespace", "changed", "removed_at"
 _OWNER = "langmem_nodes"
 _SETUP_SECONDS = 60
 _BYTES_A_NUMBER = 24
 _RANGE = m.IntegerIndexParams(type=m.IntegerIndexType.INTEGER, lookup=False, range=True, enable_hnsw=False)
 _PAYLOAD_INDEXES: dict[str, Any] = {
-    NAMESPACE: m.KeywordIndexParams(type=m.KeywordIndexType.KEYWORD, is_tenant=True),
+    _NAMESPACE: m.KeywordIndexParams(type=m.KeywordIndexType.KEYWORD, is_tenant=True),
     TAGS: m.KeywordIndexParams(type=m.KeywordIndexType.KEYWORD),
     _CHANGED: _RANGE,
     _REMOVED_AT: _RANGE,
@@ -253,7 +252,9 @@ class ServerIndex:
         listed, page = self._limit("condition_max_size"), min(query.limit, self._limit("max_query_limit"))
         corpora: list[list[Any]]
         if query.prefix is None or self._limits.get("require_tenant_filter"):
-            corpora = [[_has(NAMESPACE, [str(number) for number in part])] for part in chunks(query.namespaces, listed)]
+            corpora = [
+                [_has(_NAMESPACE, [str(number) for number in part])] for part in chunks(query.namespaces, listed)
+            ]
         else:
             corpora = [[_has(TAGS, [tag]) for tag in query.prefix]]
         for corpus, ids in product(corpora, chunks(query.ids, listed) if query.ids else [()]):
@@ -288,5 +289,5 @@ def _point(point: Point) -> m.PointStruct:
         vectors[WORDS] = m.SparseVector(indices=list(point.words), values=list(point.words.values()))
     if others:
         vectors[OTHERS] = others
-    payload = {NAMESPACE: str(point.namespace), TAGS: point.prefixes + point.labels, _CHANGED: point.changed}
+    payload = {_NAMESPACE: str(point.namespace), TAGS: point.prefixes + point.labels, _CHANGED: point.changed}
     return m.PointStruct(id=point.id, vector=vectors, payload=payload)
