@@ -55,7 +55,7 @@ def peers():
 def load():
     figure, both = plt.subplots(1, 2, figsize=(10, 3.2), layout="constrained")
     titles = {"Median CPU ms": "CPU time of a turn, ms", "MB, own": "A worker's memory, MB"}
-    runs = {"A folder": OURS, "PostgreSQL and Redis, on a slower machine": "#bf5b04"}
+    runs = {"A folder": OURS, "PostgreSQL and Redis": "#bf5b04"}
     for axes, (heading, title) in zip(both, titles.items(), strict=True):
         for nth, (name, colour) in enumerate(runs.items()):
             values = column("load", heading, nth)

@@ -49,6 +49,9 @@ class EdgeIndex:
 
     A folder is trusted only under a seal, which is broken before a change and made again after a flush. So no
     crash, copy or edit can leave one that looks whole and is not.
+
+    `optimize` is never called. It would move the index out of memory, but holds the GIL while it rewrites a segment,
+    and each small segment slows every search.
     """
 
     step = 50
