@@ -303,7 +303,7 @@ def _point(point: Point) -> edge.Point:
     vectors = {FIRST: first, WORDS: edge.SparseVector(list(point.words), list(point.words.values()))}
     if others:
         vectors[OTHERS] = others
-    # Edge keeps what it filters by in memory, where numbers in one field take half the room of keywords in two.
+    # Edge keeps what it filters by in memory, where numbers in one field take less room than keywords in two.
     labels = _numbers(point.labels)
     places = [point.namespace, *(label ^ point.namespace for label in labels)]
     return edge.Point(point.id, vectors, {TAGS: places + _numbers(point.prefixes) + labels})
