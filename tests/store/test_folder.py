@@ -212,6 +212,13 @@ def test_a_search_under_many_namespaces(open_store):
     )
 
 
+def watch_loads(monkeypatch):
+    """The values that are read from SQL from now on."""
+    loads, load = [], values.load
+    monkeypatch.setattr(values, "load", lambda data: (loads.append(data), load(data))[1])
+    return loads
+
+
 @pytest.mark.parametrize("prefix", [(), ("a",), ("a", "7")], ids=["all", "many namespaces", "one"])
 def test_the_index_alone_narrows_by_namespace_and_labels(open_store, monkeypatch, prefix):
     store = open_store()
@@ -220,9 +227,8 @@ def test_the_index_alone_narrows_by_namespace_and_labels(open_store, monkeypatch
         for root, n, kind, status in product(("a", "b"), range(40), ("fact", "task"), ("open", "done"))
     ]
     store.batch(items)
-    loads, load = [], values.load
     store.search((), query="word7")
-    monkeypatch.setattr(values, "load", lambda data: (loads.append(data), load(data))[1])
+    loads = watch_loads(monkeypatch)
     found = store.search(prefix, query="word7", filter={"kind": "fact", "status": "done"}, limit=500)
     wanted = {item.namespace for item in items if item.namespace[: len(prefix)] == prefix}
     assert sorted((item.namespace, item.key) for item in found) == [(name, "fact done") for name in sorted(wanted)]
@@ -232,8 +238,7 @@ def test_the_index_alone_narrows_by_namespace_and_labels(open_store, monkeypatch
 def test_lookups_and_pages_read_only_what_they_give(open_store, monkeypatch):
     store = open_store(index=False)
     store.batch([PutOp(NS, str(n), {"status": "active", "slot": f"slot {n}", "n": n}) for n in range(3000)])
-    loads, load = [], values.load
-    monkeypatch.setattr(values, "load", lambda data: (loads.append(data), load(data))[1])
+    loads = watch_loads(monkeypatch)
     assert keys(store.search(NS, filter={"status": "active", "slot": "slot 2500"})) == ["2500"]
     assert keys(store.search(NS, filter={"status": "active", "n": {"$gte": 2998}})) == ["2998", "2999"]
     assert keys(store.search(NS, filter={"status": "active"}, offset=2000, limit=1)) == ["2000"]
