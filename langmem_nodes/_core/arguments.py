@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from langmem_nodes._core.settings.root import LimitSettings
-from langmem_nodes.errors import InputError, TooLargeError
+from langmem_nodes.errors import InputError, NotFoundError, TooLargeError
 
 E = TypeVar("E", bound=StrEnum)
 
@@ -56,6 +56,11 @@ def identifier(value: object, name: str) -> str:
         raise InputError(f"{name} {show(value)} is longer than {_LONGEST_ID} characters. Pass a shorter id or a hash.")
     # str() of a str subclass, such as an enum member, need not be its text.
     return str.__str__(value) if isinstance(value, str) else str(value)
+
+
+def no_record(id: object) -> NotFoundError:
+    """The error for an id that names no record which the scope can see."""
+    return NotFoundError(f"No record {show(id)} in this scope. Take an id from records() or recall().")
 
 
 def share(value: object, name: str) -> float:
