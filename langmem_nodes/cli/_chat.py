@@ -16,6 +16,7 @@ from langmem_nodes import _llm
 from langmem_nodes._graph import recall_nodes, save_nodes
 from langmem_nodes._graph.node import MemoryContext, MemoryState
 from langmem_nodes._repo.owner import Owner
+from langmem_nodes._text.dates import time_zone
 from langmem_nodes.cli._output import Output, one_line
 from langmem_nodes.cli._session import Session
 from langmem_nodes.cli._spellings import Spellings
@@ -34,6 +35,8 @@ def chat(session: Session) -> None:
         raise UsageError("A chat belongs to a user. Give --user in place of --shared.")
     if options.extract and not model:
         raise UsageError(f"--extract needs a model. {_NO_MODEL}")
+    if options.timezone is not None:
+        time_zone(options.timezone)
     session.may_create, session.model = True, model if options.extract else None
     with out.progress("Starting"):
         session.need_embedder()

@@ -75,7 +75,8 @@ def mcp(session: Session) -> None:
 
 def _memory(session: Session) -> Memory:
     """With --app it is the app's own, so that its model, extractor and profile apply."""
-    session.may_create = True
+    # A server that is started in the wrong folder would look like a memory that has lost everything.
+    session.may_create = session.options.database is not None
     session.need_embedder()
     return session.app if session.app and session.app._given else session.memory
 

@@ -89,7 +89,10 @@ class Session:
         if not existing:
             place = _targets.shown(self.location)
             if not self.may_create:
-                raise SetupError(f"There is no memory at {place}. Name yours with --database or LANGMEM_DATABASE.")
+                fix = "Name yours with --database or LANGMEM_DATABASE."
+                if self.options.command in ("serve", "mcp"):
+                    fix += " To start an empty one here, give --database .memory."
+                raise SetupError(f"There is no memory at {place}. {fix}")
             self.out.note(f"Starting a new memory at {place}.")
         options = self.options
         collection = {"collection": options.collection} if options.collection else {}

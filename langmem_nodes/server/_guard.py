@@ -28,6 +28,8 @@ LARGEST_BODY = 2**20
 LARGEST_UPLOAD = 16 * 2**20
 _UPLOADS = ("/import", "/documents")
 _LONGEST_ADDRESS = 16_384
+_DOTS = {",.": ".", ",..": ".."}
+"""Clients resolve "." and ".." in a path, escaped or not, so those ids follow a comma. An id's own comma is "%2C"."""
 
 
 class Guard:
@@ -137,8 +139,8 @@ def _routed_path(scope: Scope) -> str:
     """The path with "/" and "%" still escaped within each segment, since an id may hold either."""
     path: str = scope["path"]
     raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
-    segments = [unquote(segment) for segment in raw.split("/")]
-    sent = "/".join(segments)
+    sent = unquote(raw)
     if not (raw and path.endswith(sent)):  # A proxy or a framework has rewritten it.
         return path.replace("%", "%25")
+    segments = [_DOTS.get(segment) or unquote(segment) for segment in raw.split("/")]
     return path.removesuffix(sent) + "/".join(part.replace("%", "%25").replace("/", "%2F") for part in segments)

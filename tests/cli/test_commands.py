@@ -290,6 +290,30 @@ def test_chat_with_no_model_says_so_and_still_remembers(cli, monkeypatch, ada):
     assert "peanuts" not in cli("threads", cli("threads", "--json").json[0]["thread_id"]).out
 
 
+@pytest.mark.parametrize(
+    ("mode", "recalls", "saves"), [("on", True, True), ("read", True, False), ("off", False, False)]
+)
+def test_chat_in_each_mode(cli, monkeypatch, ada, mode, recalls, saves):
+    ada.remember("I'm allergic to peanuts")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("I live in Oslo. What should I cook?"))
+    code, out, _ = cli("chat", "-u", "ada", "--mode", mode)
+    assert (code, "peanuts" in out) == (0, recalls)
+    assert any("Oslo" in record.text for record in ada.records(kinds=["fact", "message"])) == saves
+
+
+@pytest.mark.parametrize(("zone", "day"), [("Pacific/Auckland", "2 Mar 2024"), ("America/Lima", "1 Mar 2024")])
+def test_chat_dates_the_block_in_the_users_zone(cli, monkeypatch, ada, zone, day):
+    ada.remember("I'm allergic to peanuts", at=datetime(2024, 3, 1, 20, tzinfo=UTC))
+    monkeypatch.setattr(sys, "stdin", io.StringIO("What should I cook?"))
+    assert f"peanuts” ({day})" in cli("chat", "-u", "ada", "--timezone", zone).out
+
+
+def test_chat_refuses_an_unknown_zone_before_anything_is_typed(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    code, _, err = cli("chat", "-u", "ada", "--timezone", "Lisbon")
+    assert (code, "timezone is 'Lisbon'" in err, list(tmp_path.iterdir())) == (2, True, [])
+
+
 def test_chat_with_a_compatible_server(cli, monkeypatch, ada, model_server):
     ada.remember("Ada is allergic to peanuts", at=datetime.now(UTC))
     monkeypatch.setenv("OPENAI_BASE_URL", (server := model_server("Try \x1b[2Jrisotto.")).url)

@@ -159,6 +159,19 @@ def test_any_id_fits_in_a_path(connect, make_memory, serve):
             assert ok(real.delete("/v1/tenants/a%2Fb"))["records"] == 1
 
 
+def test_an_id_of_dots_follows_a_comma(connect, make_memory, serve):
+    memory = make_memory(InMemoryStore())
+    api = connect(memory)
+    with httpx.Client(base_url=serve(api.app), headers=api.headers, trust_env=False) as real:
+        for id in (".", ".."):
+            memory.user(id, tenant=id).observe("I keep bees", thread_id=id)
+            memory.user(f",{id}", tenant=id).remember("I drive a van")
+            assert texts(real.get(f"/v1/users/,{id}/records?tenant={id}")) == ["I keep bees"]
+            assert texts(real.get(f"/v1/users/%2C{id}/records?tenant={id}")) == ["I drive a van"]
+            assert "I keep bees" in texts(real.post(f"/v1/users/,{id}/threads/,{id}/forget?tenant={id}", json={}))
+            assert ok(real.delete(f"/v1/tenants/,{id}"))["records"] == 2
+
+
 def test_an_erase_that_may_mean_something_else_erases_nothing(api, ada):
     ada.remember("I keep bees")
     for path, body, status, words in [

@@ -264,13 +264,14 @@ def test_remembered_text_stays_text(page, memory):
     assert page.locator("#bold").count() == 0 and page.evaluate("window.ran") is None
 
 
-def test_an_id_that_no_address_can_hold_breaks_no_list_and_calls_no_other_route(page, memory):
+def test_an_odd_id_breaks_no_list_and_one_of_dots_can_be_opened(page, memory):
     for user in ("..", "half \ud83d"):
         memory.user(user, tenant="odd").remember("I keep bees")
     show(page, "users?tenant=odd")
     expect(page.get_by_text("2 users", exact=True)).to_be_visible()
-    show(page, "users/../records?tenant=odd")
-    expect(page.get_by_role("alert")).to_contain_text("Use the langmem-nodes command")
+    show(page, "users/../overview?tenant=odd")
+    page.get_by_role("link", name="Records", exact=True).click()
+    expect(page.get_by_role("link", name="I keep bees")).to_be_visible()
 
 
 def test_a_failure_can_be_retried_and_the_theme_is_kept(page):

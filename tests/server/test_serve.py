@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
 from langmem_checkpointers import CompactSaver
 from tests.support.chat import Chat
@@ -39,6 +40,14 @@ def test_it_serves_beside_a_graph_that_is_writing(memory, ada, tmp_path):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+@pytest.mark.parametrize("command", ["serve --port 0", "mcp --user ada"])
+def test_a_server_in_the_wrong_folder_makes_no_empty_memory(cli, command, tmp_path, monkeypatch):
+    monkeypatch.delenv("LANGMEM_DATABASE")
+    code, _, err = cli(*command.split())
+    assert (code, f"no memory at {tmp_path / '.memory'}" in err, "--database .memory" in err) == (2, True, True)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_mistakes_are_explained(cli, ada):

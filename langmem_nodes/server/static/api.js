@@ -29,13 +29,12 @@ export function search(params) {
 }
 
 /** An id as a part of an address. Half a surrogate pair would throw, and take a whole list with it. */
-export const segment = (id) => encodeURIComponent(id.toWellFormed());
+export const escaped = (id) => encodeURIComponent(id.toWellFormed());
+
+/** An id in a route. The browser would resolve "." and ".." there, so the server takes those after a comma. */
+export const segment = (id) => (id === "." || id === ".." ? `,${id}` : escaped(id));
 
 export async function send(method, path, body) {
-  // The browser would resolve it, and call another route.
-  if (/\/\.\.?(\/|$)/.test(path.split("?")[0])) {
-    throw new Error("An id of “.” or “..” cannot stand in an address. Use the langmem-nodes command for this one.");
-  }
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   if (body !== undefined) headers["Content-Type"] = "application/json";
   return fetch(path, { method, headers, body }).catch(() => {
@@ -65,7 +64,8 @@ export class Scope {
   }
 
   link(screen, params = {}) {
-    return `#/${this.path}/${screen}${search({ tenant: this.tenant, ...params })}`;
+    const place = this.user === null ? "shared" : `users/${escaped(this.user)}`;
+    return `#/${place}/${screen}${search({ tenant: this.tenant, ...params })}`;
   }
 
   call(method, path, params = {}, body = undefined) {

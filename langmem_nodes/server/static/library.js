@@ -1,6 +1,6 @@
 // Lessons with their track record, and reference documents.
 
-import { segment } from "./api.js";
+import { escaped } from "./api.js";
 import { counted, day, h, number, time, words } from "./dom.js";
 import { ask, badge, button, change, empty, facts, field, heading, meter, paged, region, tile } from "./parts.js";
 import { badges, mention, parts } from "./record.js";
@@ -107,7 +107,7 @@ export function documents(scope) {
   const hasShared = scope.user !== null && scope.isOperator;
   const shared =
     hasShared &&
-    h("a.button", { href: `#/shared/documents?tenant=${segment(scope.tenant ?? "")}` }, "Shared documents");
+    h("a.button", { href: `#/shared/documents?tenant=${escaped(scope.tenant ?? "")}` }, "Shared documents");
   const nothing = () =>
     empty("documents", "No documents", "Add text here, or whole files and folders with langmem-nodes ingest.");
   return [

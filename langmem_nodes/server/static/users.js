@@ -1,7 +1,7 @@
 // The first screen: every user and tenant.
 
 import { param } from "./address.js";
-import { Scope, call, segment } from "./api.js";
+import { Scope, call, escaped, segment } from "./api.js";
 import { ago, counted, h, number, time } from "./dom.js";
 import { erase } from "./overview.js";
 import { badge, button, empty, filters, heading, paged, region } from "./parts.js";
@@ -56,7 +56,7 @@ async function tenantList() {
     row(
       tenant ?? "No tenant",
       number(users),
-      `#/users?tenant=${segment(tenant ?? "")}`,
+      `#/users?tenant=${escaped(tenant ?? "")}`,
       chosen === (tenant ?? ""),
     );
   const list = h("ul.rows.compact", row("All users", "", "#/users", chosen === null));
