@@ -73,7 +73,7 @@ class Scope:
         """A record that this scope may change. A user cannot change what the tenant shares."""
         found = self.find(id)
         if not found:
-            raise NotFoundError(f"No record {arguments.show(id)} in this scope. Take an id from records() or recall().")
+            raise arguments.no_record(id)
         if found[0].owner.user != self.owner.user:
             raise NotFoundError(f"{id!r} is shared, not this user's. Change it through memory.shared().")
         return found
