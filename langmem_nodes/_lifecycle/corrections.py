@@ -7,7 +7,7 @@ from langmem_nodes._core.details import lesson_details
 from langmem_nodes._lessons.advice import broken_rules
 from langmem_nodes._repo import Draft, Scope
 from langmem_nodes._save import review
-from langmem_nodes.errors import InputError, NotFoundError
+from langmem_nodes.errors import InputError
 from langmem_nodes.records import Kind, Record, Status
 
 _NOT_EDITABLE = {Kind.MESSAGE: "Use forget()", Kind.KNOWLEDGE: "Add the document again with add_documents()"}
@@ -44,7 +44,7 @@ def _change(scope: Scope, ids: Sequence[object], change: Callable[..., None]) ->
     with found[0][0].edit() as draft:
         records = draft.get(wanted)
         if missing := set(wanted) - records.keys():
-            raise NotFoundError(f"No record {min(missing)!r} here. Take an id from records() or recall().")
+            raise arguments.no_record(min(missing))
         change(draft, *records.values())
         changed = draft.get(wanted)[wanted[0]]
     scope.components.revision += 1

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from langmem_nodes._analysis.reconciliation import supersede
+from langmem_nodes._core import arguments
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.details import is_expired, statement_details, summary_details, was_edited, with_details
 from langmem_nodes._core.kinds import KINDS, STATE_KINDS
@@ -55,7 +56,7 @@ def _home(scope: Scope, drafts: Sequence[Draft], id: object) -> Draft:
         if record and (owner in scope.owner.readable or (is_within and _went_with_others(record))):
             return draft
     scope.owned(id)
-    raise NotFoundError(f"No record {id!r} in this scope. Take an id from records() or recall().")
+    raise arguments.no_record(id)
 
 
 def _went_with_others(record: Record) -> bool:
