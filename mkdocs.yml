@@ -57,63 +57,62 @@ nav:
       - support-bot.md
       - personal-assistant.md
       - several-agents.md
-      - deleting-data.md
       - why-recalled.md
+      - evaluation.md
+      - deleting-data.md
+      - migrating.md
       - production.md
       - server.md
-      - migrating.md
   - In a graph:
       - nodes.md
       - whose-memory.md
       - prompt.md
       - memory-agent.md
       - lessons.md
-      - outages.md
-  - Saving:
+  - What is saved:
       - saving.md
       - extraction-rules.md
       - comparing.md
       - models.md
-      - secrets.md
-      - control.md
-      - forgetting.md
-      - lifecycle.md
-  - Recalling:
+      - documents.md
+  - What is recalled:
       - recall.md
       - profile.md
-      - documents.md
       - projects.md
-  - Tools:
-      - inspector.md
-      - http-api.md
-      - mcp.md
-      - cli.md
-      - evaluation.md
+  - Privacy:
+      - control.md
+      - forgetting.md
+      - secrets.md
+  - Running it:
+      - lifecycle.md
+      - outages.md
       - telemetry.md
-  - Storage:
       - store.md
       - checkpointer.md
       - storage-format.md
+  - Tools:
+      - inspector.md
+      - cli.md
+      - http-api.md
+      - mcp.md
   - Reference:
       - api.md
       - settings.md
       - limits.md
       - Changelog: changelog.md
-  - Benchmarks:
-      - benchmarks/README.md
-      - benchmarks/recall.md
-      - benchmarks/extraction.md
-      - benchmarks/comparing.md
-      - benchmarks/saving.md
-      - benchmarks/lessons.md
-      - benchmarks/turn.md
-      - benchmarks/load.md
-      - benchmarks/store.md
-      - benchmarks/checkpointer.md
-      - benchmarks/inspector.md
-      - benchmarks/import.md
-      - benchmarks/upkeep.md
-      - benchmarks/bad-input.md
+      - Benchmarks:
+          - benchmarks/README.md
+          - benchmarks/recall.md
+          - benchmarks/extraction.md
+          - benchmarks/comparing.md
+          - benchmarks/saving.md
+          - benchmarks/lessons.md
+          - benchmarks/turn.md
+          - benchmarks/load.md
+          - benchmarks/store.md
+          - benchmarks/checkpointer.md
+          - benchmarks/scale.md
+          - benchmarks/bad-input.md
   - Development:
       - contributing.md
       - architecture.md

@@ -17,13 +17,29 @@ DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- Everything below is written by scripts/reference.py. -->"
 
 COMMON = """
-    max_tokens save strict shared_threads recall.placement recall.history_share recall.deadline_seconds
+    max_tokens save strict multilingual shared_threads recall.placement recall.history_share recall.deadline_seconds
     recall.tool_result_tokens saving.instructions saving.redact saving.fact_confidence saving.not_users
     saving.trusted_tools share_facts
     saving.model.timeout_seconds tiers.session tiers.max_messages tiers.redis_url lessons.enabled
     upkeep.restore_days upkeep.archive_days limits.message_chars
 """.split()  # noqa: SIM905
 """The settings that people change. They are listed first."""
+
+PAGES = {
+    "eval": "evaluation.md",
+    "forget": "forgetting.md",
+    "pause": "control.md#the-users-own-switch",
+    "erase": "deleting-data.md",
+    "ingest": "documents.md",
+    "import": "migrating.md",
+    "export": "migrating.md#export",
+    "maintain": "lifecycle.md",
+    "reindex": "store.md#changing-the-embedder",
+    "prune": "checkpointer.md#retention",
+    "serve": "inspector.md",
+    "mcp": "mcp.md",
+}
+"""The page that says more about a command."""
 
 _TYPES = {"integer": "whole number", "boolean": "true or false", "string": "text", "array": "list", "null": "null"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -61,8 +77,9 @@ def _settings() -> Iterator[str]:
     yield from ("", "The tables below hold the other settings, by group. Most apps leave them alone.")
     for prefix, table in tables.items():
         if table:
-            yield from ("", f"### `{prefix[:-1]}`" if prefix else "### Top level", "", *heading)
-            yield from (_row(f"`{name}`", *cells) for name, cells in table.items())
+            yield from ("", f"### `{prefix[:-1]}`" if prefix else "### Top level", "")
+            yield from ("| Name | Default | Meaning |", "|---|---|---|")
+            yield from (_row(f"`{name}`", default, meaning) for name, (default, _, meaning) in table.items())
 
 
 def _describe(group: type[Group]) -> dict[str, tuple[str, str, str]]:
@@ -95,21 +112,26 @@ def _takes(schema: dict[str, Any]) -> str:
 def _commands() -> Iterator[str]:
     parser = build()
     (commands,) = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
-    common = [action for action in parser._actions if action is not commands]
-    yield from ("", "### Options of every command", "", "They may stand before or after the command's name.")
-    yield from _options([action for action in common if action.dest not in ("help", "version")])
+    common = {action.dest: action for action in parser._actions if action is not commands}
+    yield from ("", "### Commands", "", "| Command | Does | Options |", "|---|---|---|")
     for name, command in commands.choices.items():
-        yield from ("", f"### `{name}`", "", command.description)
-        yield from _options([action for action in command._actions if action.dest not in {one.dest for one in common}])
+        own = [action for action in command._actions if action.dest not in common]
+        arguments = [_usage(action) for action in own if not action.option_strings]
+        options = [f"`{_usage(action)}`" for action in own if action.option_strings]
+        does = command.description.removesuffix(".")
+        does = f"[{does}]({PAGES[name]})" if name in PAGES else does
+        yield _row(f"`{' '.join([name, *arguments])}`", does, ", ".join(options))
+    yield from ("", "### Options of every command", "", "| Option | Meaning |", "|---|---|")
+    for dest, action in common.items():
+        if dest not in ("help", "version"):
+            meaning = (action.help or "").replace("$", "")
+            yield _row(f"`{_usage(action)}`", meaning[0].upper() + meaning[1:])
 
 
-def _options(actions: list[argparse.Action]) -> Iterator[str]:
-    yield from ("", "| Argument | Meaning |", "|---|---|") if actions else ()
-    for action in actions:
-        value = str(action.metavar or action.dest).upper()
-        value = {0: "", "+": f"{value}...", "?": f"[{value}]"}.get(action.nargs, value)  # type: ignore[arg-type]
-        meaning = (action.help or "").replace("$", "")
-        yield _row(f"`{' '.join([', '.join(action.option_strings), value]).strip()}`", meaning[0].upper() + meaning[1:])
+def _usage(action: argparse.Action) -> str:
+    value = str(action.metavar or action.dest).upper()
+    value = {0: "", "+": f"{value}...", "*": f"[{value}...]", "?": f"[{value}]"}.get(action.nargs, value)  # type: ignore[arg-type]
+    return " ".join([", ".join(action.option_strings), value]).strip()
 
 
 def _row(*cells: str) -> str:

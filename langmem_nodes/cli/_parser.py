@@ -26,7 +26,7 @@ _COMMON: dict[tuple[str, ...], dict[str, Any]] = {
     ("--settings",): {"metavar": "FILE", "help": "a YAML or TOML file (default: $LANGMEM_SETTINGS)"},
     ("--embedder",): {
         "metavar": "NAME",
-        "help": "provider:model, package.module:object, a local model or none (default: $LANGMEM_EMBEDDER, or local)",
+        "help": "a provider:model, module:object, local model or none (default: $LANGMEM_EMBEDDER, or local)",
     },
     ("--qdrant",): {"metavar": "URL", "help": "the app's Qdrant server (default: $LANGMEM_QDRANT_URL, or none)"},
     ("--collection",): {"metavar": "NAME", "help": "its collection (default: $LANGMEM_QDRANT_COLLECTION, or langmem)"},

@@ -1,8 +1,6 @@
 import re
 import shlex
 
-import pytest
-
 from langmem_nodes import Settings
 from langmem_nodes.cli._parser import build
 from scripts.reference import DOCS, pages
@@ -23,9 +21,9 @@ def test_the_settings_in_the_manual_load(tmp_path, monkeypatch):
     assert Settings.load() == from_file != Settings()
 
 
-@pytest.mark.parametrize("name", ["cli.md", "migrating.md", "settings.md"])
-def test_the_commands_in_the_manual_parse(name):
-    commands = re.findall(r"(?:^|`)langmem-nodes ([a-z][^`\n]* [^`\n]*|doctor)", (DOCS / name).read_text("utf-8"), re.M)
-    assert commands
+def test_the_commands_in_the_manual_parse():
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
+    commands = re.findall(r"(?:^|`)langmem-nodes ([a-z]+ [^`&\n]*|doctor)", manual, re.MULTILINE)
+    assert len(commands) > 20
     for command in commands:
         assert build().parse_args(shlex.split(command, comments=True)).handler
