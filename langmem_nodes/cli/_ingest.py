@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,13 +62,23 @@ def ingest(session: Session) -> None:
                 stored = _documents(session, owner)
             replaced += _add(session, owner, path, id, pages, stored)
             added.append(name)
-    out.json({"added": added, "replaced": replaced, "failed": failed})
+    gone = _gone(session, stored.keys() - paths.keys())
+    out.json({"added": added, "replaced": replaced, "failed": failed, "gone": gone})
+    for id in gone:
+        out.note(one_line(f"{id} is gone or empty, and is still recalled. Take it out with `ingest --remove`."))
     for id in replaced:
         out.say(f"Replaced {one_line(id)}")
     if added:
         out.say(f"Added or updated {counted(len(added), 'document')} for {describe(owner)}.")
     elif not failed:
         out.problem(f"Found no file to ingest. In a folder, these are read: {' '.join(sorted(readers.ENDINGS))}")
+
+
+def _gone(session: Session, ids: Iterable[str]) -> list[str]:
+    """Documents from the given folders that have no file any more. Removing is final, so it is left to the user."""
+    folders = [_id(session, Path(given).expanduser()) for given in session.options.paths]
+    inside = (id for id in ids if any(map(Path(id).is_relative_to, folders)))
+    return sorted(id for id in inside if not (os.path.isfile(id) and os.path.getsize(id)))
 
 
 class _Stored(NamedTuple):

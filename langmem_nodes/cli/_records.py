@@ -35,7 +35,7 @@ def list_records(session: Session) -> None:
         out.note(f"Projects have records too: {', '.join(projects)}. See them with --project.")
 
 
-def _label(record: Record) -> str:
+def _label(record: Record, *more: str) -> str:
     """The text, after whatever a reader must know to take it rightly."""
     marks = [] if record.status is Status.ACTIVE else [str(record.status)]
     marks += ["verified"] if record.verified else []
@@ -43,6 +43,7 @@ def _label(record: Record) -> str:
     marks += [record.source.speaker or record.source.role] if record.kind is Kind.MESSAGE else []
     marks += filter(None, (record.source.document, place_of(record)))
     marks += dict.fromkeys(f"partly {mark['state']}" for mark in passage_details(record).get("marks", ()))
+    marks += more
     return f"({', '.join(marks)}) {record.text}" if marks else record.text
 
 
@@ -58,7 +59,8 @@ def search(session: Session) -> None:
         for item in found:
             signals = sorted(item.why.items(), key=lambda signal: -abs(signal[1]))
             why = ", ".join(f"{name} {value:.2f}" for name, value in signals if round(value, 2))
-            text = f"{_label(item.record)}  [{why}]" if options.why else _label(item.record)
+            text = _label(item.record, *([] if item.relevant else ["weak match"]))
+            text = f"{text}  [{why}]" if options.why else text
             rows.append((item.record.id, f"{item.score:.2f}", when(item.record.created_at)[:10], text))
         out.table(("ID", "Score", "Said", "Text"), rows)
     elif not out.as_json:

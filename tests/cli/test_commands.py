@@ -281,6 +281,12 @@ def test_doctor(cli, filled, monkeypatch, redis_server, redis_url):
     assert (code, [line.split()[0] for line in out.splitlines() if line.split()[1] == "failed"]) == (1, ["redis"])
 
 
+def test_search_marks_what_would_not_reach_a_prompt(cli, ada):
+    ada.observe(["The bakery sent the wrong cake", "The train to Bergen was late"])
+    rows = cli("search", "cake", "--kind", "message").out.splitlines()[1:]
+    assert [("cake" in row, "weak match" in row) for row in rows] == [(True, False), (False, True)]
+
+
 def test_chat_with_no_model_says_so_and_still_remembers(cli, monkeypatch, ada):
     for said in ("I'm allergic to peanuts\n\n/quit\nNot read", "What should I cook?"):
         monkeypatch.setattr(sys, "stdin", io.StringIO(said))

@@ -40,6 +40,18 @@ def test_a_file_is_the_same_from_every_folder_and_through_a_link(cli, ada, files
     assert "Replaced" not in cli("ingest", "shop", "latest").out
 
 
+def test_ingesting_a_folder_again_names_the_documents_whose_files_are_gone(cli, ada, files):
+    for name in ("offer.md", "hours.md", "notes.csv"):
+        (files / "shop" / name).write_text(f"This is {name}.")
+    assert cli("ingest", "shop", "shop/notes.csv", "hr", "--json").json["gone"] == []
+    (files / "shop/offer.md").unlink()
+    (files / "shop/hours.md").write_text("")
+    (files / "hr/README.md").unlink()
+    result = cli("ingest", "shop", "--json")
+    assert result.json["gone"] == [str(files / "shop/hours.md"), str(files / "shop/offer.md")]
+    assert (result.code, result.err.count("ingest --remove"), len(stored(ada))) == (0, 2, 5)
+
+
 def by_short_path(memory, name, text):
     """As release 0.1.0 stored a file."""
     memory.shared().add_documents([Document(text, id=name, metadata={"source": name})])
