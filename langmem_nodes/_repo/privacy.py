@@ -93,5 +93,20 @@ def withhold(draft: Draft, thread_id: str | None, keys: Iterable[str]) -> None:
         draft.beside(draft.space.owner.general).set_value(_SECTION, key, {"withheld": []})
 
 
+def all_withheld(scope: Scope) -> list[str]:
+    """Every key that `withhold` has stored, for an export."""
+    return sorted(scope.user_space.values(_SECTION).keys() - {_PAUSES})
+
+
+def take_over(draft: Draft, scope: Scope, pauses: Iterable[tuple[float, float | None]], keys: Iterable[str]) -> None:
+    """Add what an export kept out of memory. It never resumes saving, and undoes no later use of the switch."""
+    general, own = draft.beside(scope.owner.general), load(scope)
+    for key in set(keys) - {_PAUSES}:
+        general.set_value(_SECTION, key, {"withheld": []})
+    later = [pause for pause in pauses if not own.pauses or pause[0] > (own.pauses[-1][1] or 0)]
+    if later and not own.is_paused:
+        general.set_value(_SECTION, _PAUSES, {"periods": list(map(list, [*own.pauses, *later]))})
+
+
 def _thread_key(thread_id: str | None) -> str:
     return digest("thread", thread_id)
