@@ -24,6 +24,7 @@ from langmem_nodes._turn import prompts
 from langmem_nodes._turn.lessons import note_tools
 from langmem_nodes._turn.saves import withhold_if_unseen
 from langmem_nodes._turn.turn import Turn
+from langmem_nodes._turn.wiring import GraphNode
 from langmem_nodes.errors import SetupError
 
 try:
@@ -67,7 +68,7 @@ class _Reminded(ModelRequest[Any]):
         return self.of(super().override(**overrides), self.block, self.in_turn)
 
 
-class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
+class MemoryMiddleware(GraphNode, AgentMiddleware[_State, Any, Any]):
     """Recalls once a turn, adds the memory block to each model call's prompt, and saves when the turn ends.
 
     Args:
@@ -102,6 +103,7 @@ class MemoryMiddleware(AgentMiddleware[_State, Any, Any]):
         self._agent = advise.agent
         self._recall = (advise, self._node(partial(assemble, query=None, trim=trim), "memory_context", recalls=True))
         self._save = auto_save(memory, agent=agent) if save else None
+        self.use = advise.use._replace(saves=save, is_middleware=True)
 
     def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return run(self._begin(state))

@@ -1,6 +1,7 @@
 """What all the nodes share: their state keys and context, and a base that is sync and async and outlasts a failure."""
 
 import logging
+import weakref
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, NotRequired, TypeVar
@@ -19,8 +20,8 @@ from langmem_nodes._api.memory import Memory
 from langmem_nodes._core import arguments, deadlines
 from langmem_nodes._core.steps import Steps, arun, run
 from langmem_nodes._turn import branch, log_notes
-from langmem_nodes._turn.run import GraphNode
 from langmem_nodes._turn.turn import Turn
+from langmem_nodes._turn.wiring import GraphNode, Use
 from langmem_nodes.errors import RunError, SetupError, TooLargeError
 
 logger = logging.getLogger(__name__)
@@ -138,6 +139,7 @@ class Node(GraphNode, Runnable[Any, dict[str, Any]]):
         agent: str | None,
         messages_key: str,
         recalls: bool = False,
+        saves: bool = False,
         failed: Callable[[Turn, str], dict[str, Any]] | None = None,
     ) -> None:
         """`failed` is told why the body did not finish, and gives the rest of the report that says so."""
@@ -146,6 +148,7 @@ class Node(GraphNode, Runnable[Any, dict[str, Any]]):
         self.agent = None if agent is None else arguments.identifier(agent, "agent")
         self._memory, self._body, self._key, self._failed = memory, body, key, failed
         self._messages_key, self._recalls = messages_key, recalls
+        self.use = Use(weakref.ref(memory), self.agent, messages_key, recalls, saves)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
         token = var_child_runnable_config.set(ensure_config(config))

@@ -169,8 +169,9 @@ def auto_save(
         'saved'
     """
     name = name or "auto_save"
-    node = Node(memory, _save, name=name, key=_SAVED, agent=agent, messages_key=messages_key, failed=_not_saved)
-    node.saves = True
+    node = Node(
+        memory, _save, name=name, key=_SAVED, agent=agent, messages_key=messages_key, saves=True, failed=_not_saved
+    )
     memory._turns.saving_agents.add(node.agent)
     return node
 

@@ -12,8 +12,9 @@ from langgraph.store.base import Item, PutOp
 
 from langmem_nodes._repo import erasure
 from langmem_nodes._repo.backend import Backend
-from langmem_nodes._repo.message_log import thread_key
-from langmem_nodes._repo.owner import ROOT, Owner, owner_of, system_namespace
+from langmem_nodes._repo.message_log import thread_key, thread_passages
+from langmem_nodes._repo.owner import ROOT, Owner, Section, owner_of, system_namespace
+from langmem_nodes._repo.space import Space
 from langmem_nodes.records import digest
 
 TURNS = system_namespace("turns")
@@ -25,7 +26,7 @@ _KEPT_ARRIVALS = 64
 
 
 class Arrival(NamedTuple):
-    """How a message came into a thread. It never changes afterwards."""
+    """How a message came into a thread. Its speaker and its time never change afterwards."""
 
     user: str | None
     """`None` for words that are saved to nobody, such as an operator's."""
@@ -40,6 +41,8 @@ class Arrival(NamedTuple):
     mode: str = "on"
     """The `memory_mode` of its run."""
     project: str | None = None
+    is_stopped: bool = False
+    """The app ended its turn before a model saw it, so it is not saved, unless that turn is run again."""
 
 
 class Options(NamedTuple):
@@ -76,6 +79,11 @@ class Entry:
     checkpointer: str = ""
     options: Options | None = None
     """Those of a run that begins a turn."""
+    stops: Mapping[str, bool] = field(default_factory=dict)
+    """By message key, a new value of `Arrival.is_stopped`."""
+    is_named_at_start: bool | None = None
+    sorts_out: bool = False
+    """Its `leftovers` are all that is not the owner's in a thread that changed hands under 0.1.0."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -98,6 +106,11 @@ class Thread:
     is_erased: bool = False
     options: Options = field(default_factory=Options)
     """Those of the latest turn, for a resume that has no context."""
+    is_named_at_start: bool | None = None
+    """Whether its runs name their user themselves. If a node names another for a subgraph, the gate cannot judge."""
+    old_speakers: Mapping[str, str | None] | None = None
+    """In a thread that changed hands under 0.1.0: by `id_key`, the user whose log has a message. `None` for another
+    tenant's. It is kept until a turn has sorted the thread out."""
     written_at: float = field(default=0, compare=False)
     """When the store took it, in epoch seconds."""
 
@@ -121,6 +134,8 @@ class Thread:
             users = (*users, owner.user)
         # An entry that was held in an outage comes after later ones.
         arrivals = dict(sorted({**thread.arrivals, **new}.items(), key=lambda item: _time(item[1])))
+        for key in entry.stops.keys() & arrivals.keys():
+            arrivals[key] = arrivals[key]._replace(is_stopped=entry.stops[key])
         is_latest = not new or next(reversed(arrivals)) in new
         return replace(
             thread,
@@ -133,6 +148,8 @@ class Thread:
             is_cut_off=thread.is_cut_off and not (new and is_latest),
             is_erased=False,
             options=entry.options or thread.options,
+            is_named_at_start=thread.is_named_at_start if entry.is_named_at_start is None else entry.is_named_at_start,
+            old_speakers=None if entry.sorts_out else thread.old_speakers,
         )
 
     def without(self, erased: Callable[[Owner], bool]) -> Self:
@@ -147,9 +164,9 @@ class Thread:
             return type(self)(hidden=self.hidden.union(self.arrivals), is_erased=True)
         latest = self.latest if stays(self.latest) else None
         is_cut_off = self.is_cut_off or latest != self.latest
-        return replace(
-            self, users=users, latest=latest, arrivals=kept, hidden=hidden, is_cut_off=is_cut_off, options=Options()
-        )
+        old = self.old_speakers and {key: user if stays(user) else None for key, user in self.old_speakers.items()}
+        thread = replace(self, users=users, latest=latest, arrivals=kept, hidden=hidden, is_cut_off=is_cut_off)
+        return replace(thread, options=Options(), old_speakers=old)
 
 
 def read(backend: Backend, thread_id: str) -> Thread:
@@ -172,6 +189,8 @@ def _from_item(backend: Backend, thread_id: str, item: Item | None) -> Thread:
         is_cut_off=value["cut_off"],
         is_erased=value["erased"],
         options=Options(*value.get("options", ())),
+        is_named_at_start=value.get("named_at_start"),
+        old_speakers=value.get("old_speakers"),
         written_at=item.updated_at.timestamp(),
     )
 
@@ -252,6 +271,8 @@ def _put(key: str, thread: Thread, *, keep: int) -> PutOp:
         "cut_off": thread.is_cut_off,
         "erased": thread.is_erased,
         "options": list(thread.options),
+        "named_at_start": thread.is_named_at_start,
+        "old_speakers": thread.old_speakers,
     }
     return PutOp(TURNS, key, value, index=False)
 
@@ -262,14 +283,20 @@ def _from_first_format(backend: Backend, thread_id: str, item: Item) -> Thread:
     if not value.get("user"):
         return Thread(hidden=frozenset(value["turns"]), is_erased=True, written_at=written_at)
     latest = Owner(value.get("tenant"), value["user"])
-    members = [latest]
-    if value.get("since"):
-        listed = [each for each in backend.scan((ROOT,), {"thread_id": thread_id}) if each.namespace[-1] == JOINED]
-        members = [owner_of(each.namespace) for each in sorted(listed, key=lambda each: each.created_at)] or members
+    listed = backend.scan((ROOT,), {"thread_id": thread_id}) if value.get("since") else []
+    joined = sorted((each for each in listed if each.namespace[-1] == JOINED), key=lambda each: each.created_at)
+    members = [owner_of(each.namespace) for each in joined] or [latest]
     first, keys = members[0], value["turns"]
     # Only the last turn's time is known. The others get the earliest possible, so that they replace nothing newer.
     arrivals = dict.fromkeys(keys, Arrival(latest.user, item.created_at.isoformat()))
     arrivals[keys[-1]] = Arrival(latest.user, item.updated_at.isoformat())
+    speakers: dict[str, str | None] = {}
+    for owner in (owner_of(each.namespace) for each in listed if each.namespace[-1] == Section.THREADS):
+        for passage in thread_passages(Space(backend, owner), thread_id):
+            key, user = id_key(passage.source.message_id), owner.user if owner.tenant == first.tenant else None
+            speakers[key] = user if speakers.get(key, user) == user else None
+    # A key that no message has says that the thread has had another tenant's user, who may have logged nothing.
+    speakers |= {"": None} if any(member.tenant != first.tenant for member in members) else {}
     is_intruder = latest.tenant != first.tenant
     return Thread(
         tenant=first.tenant,
@@ -279,5 +306,6 @@ def _from_first_format(backend: Backend, thread_id: str, item: Item) -> Thread:
         arrivals={} if is_intruder else arrivals,
         hidden=frozenset(keys if is_intruder else ()),
         is_cut_off=is_intruder,
+        old_speakers=speakers if len(members) > 1 else None,
         written_at=written_at,
     )

@@ -5,34 +5,31 @@ A message is a user's if it came in the input of their run. One whose speaker is
 
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta, tzinfo
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from langchain_core.messages import BaseMessage
 
 from langmem_nodes._core.cache import Cache
 from langmem_nodes._repo import Backend, Components, Owner, Scope, erasure
-from langmem_nodes._repo.spool import checkpointers_in_use, note_checkpointer
+from langmem_nodes._repo.spool import note_checkpointer
 from langmem_nodes._repo.thread_records import Arrival, Entry, Options, Thread
 from langmem_nodes._text.content import plain_text
 from langmem_nodes._text.dates import time_zone
-from langmem_nodes._text.messages import role_of
 from langmem_nodes._turn import checkpoints, ownership
 from langmem_nodes._turn.guardrails import Guardrails
 from langmem_nodes._turn.held_saves import HeldSaves
 from langmem_nodes._turn.ownership import Caller, Identity, reported_owner
 from langmem_nodes._turn.run import Run
 from langmem_nodes._turn.run_record import RunRecord
-from langmem_nodes._turn.transcript import RunMessages, message_id, unanswered, user_messages
-from langmem_nodes.errors import RunError, ThreadAccessError
+from langmem_nodes._turn.transcript import RunMessages, message_id, of_others, user_messages
+from langmem_nodes.errors import ThreadAccessError
 
 if TYPE_CHECKING:
     from langmem_nodes._turn.prompts import Fingerprint
-
-T = TypeVar("T")
 
 _WEEK = 7 * 24 * 3600
 
@@ -77,7 +74,12 @@ class Admission:
         self._run_messages: dict[str, RunMessages] = {}
         self._owners: dict[Caller, Owner | None] = {}
         self._epochs: dict[Owner, int] = {}
-        self.record = RunRecord(components, shared, backend, run.thread_id if run.resumable else None)
+        thread_id, at_gate = run.thread_id if run.resumable else None, run.input.records.get(components)
+        if not (at_gate and at_gate.thread_id == thread_id and at_gate.store is backend.store):
+            at_gate = None
+        self.record: RunRecord = at_gate or RunRecord(components, shared, backend, thread_id)
+        self._others: frozenset[str] = frozenset()
+        self._taken_up: set[str] = set()
         self.turn: set[str] = set()
         """The keys of the user messages of the running turn."""
         self.salt = "" if run.resumable else uuid.uuid4().hex
@@ -110,6 +112,8 @@ class Admission:
             if not self.record.is_read and (retry or not self._owners):
                 self.record.read(caller.owner, self._reported_owner(call), recalls=call.recalls)
                 self._owners.clear()
+            elif not self._owners and self.record.thread_id is not None:
+                self.record.assume(self._reported_owner(call))
             main = next(iter(self._owners), caller)
             if not (caller.user and call.run.parents):
                 caller = main  # Only a subgraph can serve another user than the run does.
@@ -119,6 +123,8 @@ class Admission:
                 self._note_answers(call, caller)
             elif (owner := self._owners[caller]) and (arrivals := self._arrivals(call, owner.user)):
                 self._write(self._entry(owner, arrivals, is_branch=caller != main))
+            if not self._input.is_stopped:
+                self._take_up(self._owners[caller])
             if self.record.failure and self._components.settings.strict:
                 raise self.record.failure
             return self._owners[caller]
@@ -138,10 +144,27 @@ class Admission:
     def timezone(self) -> tzinfo | None:
         return time_zone(self.options.timezone) if self.options.timezone else None
 
-    def hidden(self, messages: Sequence[BaseMessage]) -> frozenset[str]:
-        """The keys of the messages that no prompt may show. In an outage, also of those that may have been refused."""
-        thread = self.record.thread
-        return thread.hidden if self.record.is_read else thread.hidden | (unanswered(messages) - thread.arrivals.keys())
+    @property
+    def hidden(self) -> frozenset[str]:
+        """The keys of the messages that the run's prompts may not show."""
+        return self.record.thread.hidden | self._others if self._others else self.record.thread.hidden
+
+    def stop(self) -> None:
+        """The turn has ended before any model saw it. No later turn is to save what this run brought."""
+        with self._lock:
+            arrivals = self.record.thread.arrivals
+            keys = [
+                key for key in self.turn & arrivals.keys() if arrivals[key] in self.arrived or key in self._taken_up
+            ]
+            if keys and (owner := next(iter(self._owners.values()), None)):
+                self._write(replace(self._entry(owner, {}, is_branch=True), stops=dict.fromkeys(keys, True)))
+
+    def _take_up(self, owner: Owner | None) -> None:
+        """A stopped turn that is run again is a turn like any other."""
+        arrivals = self.record.thread.arrivals
+        if owner and (keys := [key for key in self.turn if key in arrivals and arrivals[key].is_stopped]):
+            self._taken_up.update(keys)
+            self._write(replace(self._entry(owner, {}, is_branch=True), stops=dict.fromkeys(keys, False)))
 
     def run_messages(self, messages_key: str) -> RunMessages:
         with self._lock:
@@ -155,10 +178,11 @@ class Admission:
         if is_resume and not (record.is_read or record.thread.is_claimed):
             return None
         messages = run_messages.first or call.messages
-        unknown = {} if is_branch else self._unknown_inputs(call, messages, is_resume=is_resume)
+        unknown = {} if is_branch else self._unknown_inputs(call, messages)
         keys = [key for _, key in user_messages(messages)] if is_resume else []
-        # A turn that paused before any memory node has no owner yet. It begins now, for the user whom the resume names.
-        paused_early = keys[0] if keys and keys[0] in unknown and not unknown[keys[0]][1].is_refused else None
+        # A turn that has no owner on record, as when its run named no user, begins now, for the user who is named.
+        unowned = [key for key, (_, origin) in unknown.items() if origin.is_latest and not origin.is_refused]
+        paused_early = unowned[-1] if is_resume and unowned else None
         reported = self._reported_owner(call)
         brings_message = bool(caller.user) and any(words.is_message for words in run_messages.words)
         request = ownership.Request(
@@ -185,6 +209,13 @@ class Admission:
             self.turn.add(turn)
         entry = replace(self._entry(owner, arrivals, is_branch=is_branch or request.is_resume), replaces=replaces)
         leftovers = run_messages.earlier_keys(call.messages) if record.thread.is_erased else refused
+        if record.thread.old_speakers is not None and not is_branch:
+            others = of_others(messages, record.thread, owner.user, sharing=self._sharing)
+            self._others = frozenset(others).difference(arrivals)
+            if record.thread.admits(owner, sharing=self._sharing):  # Or else a guest is finishing their turn.
+                entry, leftovers = replace(entry, sorts_out=True), [*leftovers, *self._others]
+        if not (is_resume or is_branch) and record.caller_at_start:
+            entry = replace(entry, is_named_at_start=record.caller_at_start == caller)
         self._write(replace(entry, leftovers=tuple(leftovers), options=None if is_branch else self.options))
         return owner
 
@@ -201,7 +232,8 @@ class Admission:
         try:
             return ownership.resolve_owner(request, thread), None
         except ThreadAccessError as error:
-            if request.caller.owner and not request.is_resume and self._was_deleted(call):
+            is_new = not (request.is_resume or self.run_messages(call.messages_key).earlier)
+            if request.caller.owner and is_new and self.record.was_deleted(self._input.started):
                 return request.caller.owner, thread.written_at
             self._refuse(call, error, request.caller)
 
@@ -257,7 +289,7 @@ class Admission:
         return (self.at.astimezone(self.timezone) if self.timezone else self.at).isoformat()
 
     def _unknown_inputs(
-        self, call: NodeCall, messages: Sequence[BaseMessage], *, is_resume: bool
+        self, call: NodeCall, messages: Sequence[BaseMessage]
     ) -> dict[str, tuple[str, checkpoints.PastInput]]:
         """By key, the id and the origin of each message that came in an earlier run of which there is no record."""
         thread, thread_id, saver = self.record.thread, self.record.thread_id, call.run.checkpointer
@@ -271,16 +303,13 @@ class Admission:
         if not (unknown and saver and thread_id and self.record.is_read) or thread.is_erased:
             return {}
         look = partial(checkpoints.past_inputs, saver, thread_id, call.messages_key, since=thread.written_at)
-        past = self.ask_checkpointer(look, checkpoints.PastInputs())
+        past = self.record.ask_checkpointer(look, checkpoints.PastInputs())
         found = {}
         for index, key in reversed(unknown):
             id = message_id(messages, index)
             origin = past.given.get(id) or past.given.get(plain_text(messages[index]))
             if not thread.written_at:
                 origin = origin or past.oldest.get(id)
-            follows_reply = index > 0 and role_of(messages[index - 1]) == "assistant"
-            if is_resume and not past.has_inputs and index == len(messages) - 1 and follows_reply:
-                origin = origin or checkpoints.PastInput(self._input.started)
             if origin:
                 found[key] = (id, origin)
         return found
@@ -289,29 +318,19 @@ class Admission:
         self, unknown: dict[str, tuple[str, checkpoints.PastInput]], owner: Owner, paused_early: str | None
     ) -> tuple[dict[str, Arrival], list[str]]:
         """The arrivals of those messages that can be shown to be the owner's, and the keys of the refused ones."""
-        # A thread from before the app had memory is its first user's, as far as its checkpoints do not say otherwise.
-        is_new_to_memory = not (self.record.thread.written_at or self.is_group)
+        # What has no stamp is nobody's, or the sole user's where no stranger can have brought it.
+        is_new_to_memory = not self.record.thread.written_at
         arrivals, refused = {}, []
         for key, (id, origin) in unknown.items():
             if origin.is_refused:
                 refused.append(key)
-            elif origin.user == owner.user or (origin.user is None and (is_new_to_memory or key == paused_early)):
+            elif origin.user == owner.user or (
+                origin.user is None and not self.is_group and (is_new_to_memory or key == paused_early)
+            ):
                 age = timedelta(seconds=max(self._input.started - origin.at, 0))  # The app's clock may be its own.
                 at, mode = (self.at - age).isoformat(), (key == paused_early and self.options.mode) or origin.mode
                 arrivals[key] = Arrival(owner.user, at, id, mode=mode, project=self.options.project)
         return arrivals, refused
-
-    def _was_deleted(self, call: NodeCall) -> bool:
-        """Whether the record is of an earlier thread with this id, which no checkpointer has any more."""
-        record, started = self.record, self._input.started
-        if not (record.thread_id and record.is_read and 0 < record.thread.written_at < started):
-            return False
-        if self.run_messages(call.messages_key).earlier:
-            return False
-        for saver in checkpointers_in_use(self._backend):
-            if self.ask_checkpointer(partial(checkpoints.began_before, saver, record.thread_id, started), True):
-                return False
-        return True
 
     def _reported_owner(self, call: NodeCall) -> Owner | None:
         return None if self._input.sets("memory_context") else reported_owner(call.state)
@@ -347,10 +366,3 @@ class Admission:
                 entry = self._entry(None, dict.fromkeys(keys, Arrival(None, "")))
                 self.record.write(replace(entry, refused=caller.owner if caller else None))
         raise error
-
-    def ask_checkpointer(self, read: Callable[[], T], otherwise: T) -> T:
-        seconds = self._components.settings.saving.store_seconds
-        try:
-            return self._components.deadlines.call("checkpoints", read, seconds, who="The checkpointer")
-        except RunError:
-            return otherwise

@@ -63,17 +63,17 @@ def _branch(turn: Turn, scope: Scope, run: Run, admission: Admission) -> branche
             return None
         edited = reworded = resent = {last}
     else:
-        before = admission.record.before
+        before, addressed = admission.record.before, run.input.addressed
         arrived = {each.message_id: key for key, each in before.arrivals.items() if each.user == scope.owner.user}
         reworded, edited = _reworded(turn, arrived, resent, admission)
         lacks_arrival = bool(arrived) and list(arrived)[-1] not in present
-        may_return = bool(run.addressed and state.get("has_branches"))
+        may_return = bool(addressed and state.get("has_branches"))
         if not (lacks_newest or lacks_arrival or reworded or edited or may_return):
             return None
         followed, newest = branches.checkpoints(scope, turn.thread_id)
-        look = partial(checkpoints.forks, run.checkpointer, turn.thread_id, run.addressed, run.input.started, followed)
-        forks, is_updated = admission.ask_checkpointer(look, (forks, False)) if newest else ([], False)
-        forks += [(run.addressed, f"{run.checkpoint}~")] if run.addressed and run.addressed < newest else []
+        look = partial(checkpoints.forks, run.checkpointer, turn.thread_id, addressed, run.input.started, followed)
+        forks, is_updated = admission.record.ask_checkpointer(look, (forks, False)) if newest else ([], False)
+        forks += [(addressed, f"{run.checkpoint}~")] if addressed and addressed < newest else []
         edited |= present if is_updated else set()
     answered_again = last if is_updated or not run.input.is_resume(turn.messages_key) else None
     is_new = last not in reworded and any(each.message_id == last for each in admission.arrived)

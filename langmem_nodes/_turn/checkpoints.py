@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import START
 
+from langmem_nodes._repo import Owner
 from langmem_nodes._turn import ownership, transcript
 from langmem_nodes._turn.run import words_in
 from langmem_nodes.errors import ThreadAccessError
@@ -28,6 +30,8 @@ class PastInput(NamedTuple):
     is_refused: bool = False
     mode: str = "on"
     """The run's `memory_mode`, which checkpoints keep only if it came in `configurable`."""
+    is_latest: bool = False
+    """No run has brought an input since, so this is the one that a resume goes on with."""
 
 
 @dataclass(slots=True)
@@ -36,14 +40,12 @@ class PastInputs:
     """What came in the latest runs' inputs, by message id, or by text if it had none yet."""
     oldest: dict[str, PastInput] = field(default_factory=dict)
     """By id, the messages that the oldest checkpoint that was read already had."""
-    has_inputs: bool = False
-    """With `durability="exit"`, no checkpoint keeps an input."""
 
 
 def past_inputs(saver: BaseCheckpointSaver[Any], thread_id: str, messages_key: str, *, since: float) -> PastInputs:
     """Read back to the time `since`. A saver that fails gives what was read until then."""
     past, oldest = PastInputs(), None
-    user, is_refused = None, False
+    user, is_refused, is_latest = None, False, True
     try:
         for saved in _newest_first(saver, thread_id):
             at = _time(saved)
@@ -56,18 +58,24 @@ def past_inputs(saver: BaseCheckpointSaver[Any], thread_id: str, messages_key: s
             inputs = [saved.checkpoint["channel_values"].get(START)] if is_input else _writes(saved, "__resume__")
             mode = str(saved.metadata.get("memory_mode") or "on")
             for words in words_in(inputs[-1], messages_key) if inputs else ():
-                past.given.setdefault(
-                    words.message_id or words.text, PastInput(at, user, is_refused and is_input, mode)
-                )
+                origin = PastInput(at, user, is_refused and is_input, mode, is_latest and is_input)
+                past.given.setdefault(words.message_id or words.text, origin)
             if is_input:  # What is older belongs to an earlier turn.
-                past.has_inputs = True
-                user, is_refused = None, False
+                user, is_refused, is_latest = None, False, False
     except Exception as error:
         logger.warning("The thread's earlier checkpoints could not be read: %s", type(error).__name__)
     if oldest:
         held = transcript.messages_in(oldest.checkpoint["channel_values"], messages_key)
         past.oldest = {transcript.message_id(held, index): PastInput(_time(oldest)) for index in range(len(held))}
     return past
+
+
+def reported_owner(saver: BaseCheckpointSaver[Any], thread_id: str) -> Owner | None:
+    """The user whom the thread's latest checkpoint says that the last recall was for."""
+    with suppress(Exception):  # The run is about to meet the same error.
+        if saved := saver.get_tuple({"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}):
+            return ownership.reported_owner(saved.checkpoint["channel_values"])
+    return None
 
 
 def began_before(saver: BaseCheckpointSaver[Any], thread_id: str, moment: float) -> bool:

@@ -5,8 +5,9 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, TypeAlias
 from uuid import UUID
 
 from langgraph.runtime import Runtime
@@ -77,6 +78,29 @@ class Identity:
                 )
             ids[name] = fixed or named
         return Caller(ids["user_id"], ids["tenant_id"], is_signed_in=account is not None)
+
+    def caller_at_start(self, run: Run) -> tuple[Caller, bool]:
+        """As much of the caller as can be known before there is a state, and whether that is all of it."""
+        with suppress(_NeedsState):
+            return self.caller(_NoState(), run, forgiving=True), True
+        with suppress(_NeedsState):
+            return Caller(
+                None, replace(self, user_id=lambda *_: None).caller(_NoState(), run, forgiving=True).tenant
+            ), False
+        return Caller(), False
+
+
+class _NeedsState(BaseException):
+    """Not an `Exception`, which an app's function might catch and answer with a default id."""
+
+
+class _NoState:
+    """Stands in for the state, to find out whether an app's function reads it."""
+
+    def _needed(self, *_: object) -> NoReturn:
+        raise _NeedsState
+
+    __getattribute__ = __getitem__ = __contains__ = __iter__ = __len__ = __bool__ = __repr__ = _needed
 
 
 def options_of(run: Run) -> thread_records.Options:
@@ -167,15 +191,29 @@ class Request:
     caller: Caller
     thread_id: str | None
     is_resume: bool
-    is_branch: bool
+    is_branch: bool = False
     """The run has been admitted for one user, and a subgraph names another."""
-    in_subgraph: bool
+    in_subgraph: bool = False
     sharing: bool
     """The setting `shared_threads`."""
     user_keys: Sequence[str] = ()
     """The keys of the thread's user messages, newest first."""
     reported_user: str | None = None
     """The user whom the checkpoint says that the last recall was for."""
+
+
+def check_start(request: Request, thread: thread_records.Thread, *, is_whole: bool) -> bool:
+    """Whether the run may use a thread that has a user; `False` if that cannot be told yet. Raises for a stranger."""
+    caller = request.caller
+    if not thread.is_claimed or thread.is_named_at_start is False:
+        return False
+    if request.is_resume or not is_whole:
+        _check_resumer(request, thread)
+    elif caller.owner and not thread.admits(caller.owner, sharing=request.sharing):
+        raise access_error(caller, request.thread_id, thread)
+    elif not caller.owner and thread.is_named_at_start:
+        raise SetupError(NO_USER)
+    return bool(caller.owner)
 
 
 def resolve_owner(request: Request, thread: thread_records.Thread) -> Owner:
@@ -213,12 +251,18 @@ def access_error(caller: Caller, thread_id: str | None, thread: thread_records.T
     )
 
 
-def _resumed_for(request: Request, thread: thread_records.Thread) -> Owner:
-    caller, keys = request.caller, request.user_keys
+def _check_resumer(request: Request, thread: thread_records.Thread) -> None:
+    """Anyone of the thread's tenant may answer an interrupt, but an end user only where they may speak."""
+    caller = request.caller
     is_other_tenant = bool(caller.user or caller.tenant) and caller.tenant != thread.tenant
     may_speak = thread.admits(Owner(caller.tenant, caller.user), sharing=request.sharing)
     if is_other_tenant or (caller.is_signed_in and not may_speak):
         raise access_error(caller, request.thread_id, thread)
+
+
+def _resumed_for(request: Request, thread: thread_records.Thread) -> Owner:
+    caller, keys = request.caller, request.user_keys
+    _check_resumer(request, thread)
     if thread.is_cut_off and keys and keys[0] in thread.hidden:
         raise ThreadAccessError(
             f"The last message of the thread {request.thread_id!r} was refused or erased, so its turn cannot be "

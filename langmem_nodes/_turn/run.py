@@ -1,26 +1,14 @@
-"""The graph run that the caller is inside, and its input. Every use of LangGraph's private names by the nodes is here.
-
-LangGraph gives a node the state, in which a user's message and one that a program wrote look alike. The run's input
-reaches only callbacks, so a callback handler notes it. It keeps references while a run lasts, and does no I/O.
-"""
+"""The graph run that the caller is inside, and its input. Only this and `loops` use LangGraph's private names."""
 
 import dataclasses
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables.base import RunnableBindingBase
-from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers.context import register_configure_hook
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config
-from langgraph.constants import START
-from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
@@ -28,11 +16,13 @@ from pydantic import BaseModel
 from langmem_nodes._core import arguments
 from langmem_nodes._text.content import plain_text
 from langmem_nodes._text.messages import as_messages, role_of
+from langmem_nodes._turn import wiring
 from langmem_nodes.errors import InputError
 
+RUNNING = "__pregel_langmem_nodes"
+"""The key of `Running` in a node's config. LangGraph keeps such keys out of checkpoints and streams."""
+
 _DEEPEST = 8
-_MOST_CALLS = 100_000
-"""A runnable that never reports its end must not be kept for ever."""
 
 
 class Words(NamedTuple):
@@ -49,9 +39,11 @@ class Words(NamedTuple):
 class RunInput:
     """One run of an outermost graph. Its subgraphs and tools share it, and it is freed when the run ends."""
 
-    def __init__(self, value: Any, started: float | None = None) -> None:
+    def __init__(self, value: Any, addressed: str | None = None) -> None:
         self.value = value
-        self.started = started or time.time()
+        self.addressed = addressed
+        """The checkpoint that the caller told the run to start from, if any."""
+        self.started = time.time()
         self.first_state: Any = None
         """The state that the run's first node was given, before any node had added to it."""
         self.first_contents: dict[str, Any] = {}
@@ -59,14 +51,28 @@ class RunInput:
         self.scratch: dict[Any, tuple[int, Any]] = {}
         self.prompted_nodes: set[str] = set()
         """The nodes that have asked for a prompt."""
+        self.is_paused = False
         self.was_interrupted = False
+        """It is paused by `interrupt()`, or anywhere in a subgraph."""
+        self.waits_at_saving = False
+        """It is paused just before a saving node of the outermost graph."""
+        self.is_stopped = False
+        """The app has ended the turn before any model was shown it, as a guardrail does."""
+        self.failure_id = 0
+        self.failed_nodes: list[Any] = []
         self.answers_memory = False
         """It resumes a question that a memory node or tool asked, so its words are no news of the user."""
-        self.first_task = ""
+        self.first_tasks: set[str] = set()
         self.at_end: dict[object, Callable[[], None]] = {}
         """Called when the run ends or pauses, unless that is by an error. They must not block."""
         self.admissions: dict[Any, Any] = {}
         """Each `Memory`'s `Admission` of this run."""
+        self.records: dict[Any, Any] = {}
+        """Each `Memory`'s `RunRecord`, as the gate has read it."""
+
+    def finish(self) -> None:
+        while self.at_end:
+            self.at_end.popitem()[1]()
 
     def is_resume(self, messages_key: str) -> bool:
         """Whether the run goes on with a turn that an earlier run began."""
@@ -145,80 +151,13 @@ def fields_of(value: Any) -> Mapping[Any, Any]:
     return {}
 
 
-@dataclass(slots=True)
-class _Call:
-    """A runnable that has started and not ended."""
+@dataclass(frozen=True, slots=True)
+class Running:
+    """What a graph's loop hands down to its nodes."""
 
-    value: Any
-    task: str | None
-    """The graph task that it runs in."""
-    run: RunInput | None
-    """The run that it is part of."""
-    started: float
-    own_run: RunInput | None = None
-    """Set once it turns out to be an outermost graph."""
-
-
-class _Watcher(BaseCallbackHandler):
-    run_inline = True
-    ignore_llm = ignore_chat_model = ignore_retry = ignore_retriever = ignore_custom_event = True
-
-    def __init__(self) -> None:
-        self.calls: dict[UUID | None, _Call] = {}
-
-    def current(self) -> _Call | None:
-        callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
-        return self.calls.get(getattr(callbacks, "parent_run_id", None))
-
-    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **details: Any) -> None:
-        # A tracer can put a run of its own between a runnable and its caller.
-        parent = self.calls.get(details.get("parent_run_id")) or self.current()
-        task = (details.get("metadata") or {}).get("langgraph_checkpoint_ns")
-        run = parent.run if parent else None
-        if parent and task and task != parent.task and "|" not in task:
-            run = parent.own_run = parent.own_run or RunInput(parent.value, parent.started)
-            if run.first_state is None and not task.startswith(START):
-                run.first_task = task
-                run.note_first_state(inputs)
-        self.calls[run_id] = _Call(inputs, task, run, time.time())
-        if len(self.calls) > _MOST_CALLS:
-            self.calls.pop(next(iter(self.calls)), None)
-
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
-        call = self.calls.pop(run_id, None)
-        while call and call.own_run and call.own_run.at_end:
-            call.own_run.at_end.popitem()[1]()
-
-    def on_chain_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        call = self.calls.pop(run_id, None)
-        if call and call.run and isinstance(error, GraphInterrupt):
-            call.run.was_interrupted = True
-
-    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **details: Any) -> None:
-        self.on_chain_start(serialized, details.pop("inputs", None), run_id=run_id, **details)
-
-    def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
-        self.calls.pop(run_id, None)
-
-    def on_tool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        self.calls.pop(run_id, None)
-
-
-_watcher = _Watcher()
-register_configure_hook(ContextVar("langmem_nodes_run_input", default=_watcher), inheritable=True)
-
-
-def current_input() -> RunInput | None:
-    """The input of the run that the caller is inside. `None` if the run began before this module was imported."""
-    call = _watcher.current()
-    return call.run if call else None
-
-
-class GraphNode:
-    """The base of the memory nodes, by which they are found in a graph."""
-
-    agent: str | None
-    saves = False
+    input: RunInput
+    loop: Callable[[], object]
+    """A weak reference."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -246,20 +185,8 @@ class Run:
         return str(self.configurable.get("checkpoint_map", {}).get("", "")) if self.resumable else ""
 
     @property
-    def addressed(self) -> str | None:
-        """The checkpoint that the caller told the run to start from, if any."""
-        configurable = self.configurable
-        # Each graph's loop has the config of the task that it runs in.
-        for _ in range(len(self.parents) + 1):
-            configurable = getattr(_loop_of(configurable), "config", {}).get("configurable", {})
-            if not configurable.get("checkpoint_ns"):
-                break
-        checkpoint_id: str | None = None if configurable.get("checkpoint_ns") else configurable.get("checkpoint_id")
-        return checkpoint_id
-
-    @property
     def is_in_first_task(self) -> bool:
-        return bool(self.configurable.get("checkpoint_ns", "").partition("|")[0] == self.input.first_task)
+        return self.configurable.get("checkpoint_ns", "").partition("|")[0] in self.input.first_tasks
 
     @property
     def parents(self) -> tuple[str, ...]:
@@ -273,20 +200,20 @@ class Run:
 
     def nodes(self) -> dict[str, object]:
         """What each node of the caller's graph was made from, by name."""
-        return {name: _made_from(node) for name, node in self._nodes.items()}
+        return {name: wiring.made_from(node) for name, node in self._nodes.items()}
 
     def node_owners(self) -> list[object]:
         """The objects whose methods are nodes of the caller's graph or of its subgraphs, as middleware's are."""
         found, nodes = [], list(self._nodes.values())
         for node in nodes:  # The list grows.
-            found.append(getattr(getattr(_made_from(node), "func", None), "__self__", None))
+            found.append(getattr(getattr(wiring.made_from(node), "func", None), "__self__", None))
             for subgraph in node.subgraphs:
                 nodes += getattr(subgraph, "nodes", {}).values()
         return [owner for owner in found if owner is not None]
 
     def saving_nodes(self, agent: str | None) -> list[str]:
-        """The names of the nodes of the caller's graph that save this agent's turns, or whose subgraphs do."""
-        return [name for name, node in self._nodes.items() if _saves(node, agent)]
+        """The names of the nodes of the caller's graph that save this agent's turns, or call or hold one that does."""
+        return [name for name, node in self._nodes.items() if wiring.saves(node, agent)]
 
     def leads_to(self, name: str) -> set[str]:
         """The nodes that have a plain edge to this one."""
@@ -315,26 +242,8 @@ class Run:
 
     @property
     def _loop(self) -> object:
-        return _loop_of(self.configurable)
-
-
-def _loop_of(configurable: Mapping[str, Any]) -> object:
-    schedule = getattr(configurable.get("__pregel_call"), "keywords", {}).get("schedule_task")
-    return getattr(schedule, "__self__", None)
-
-
-def _made_from(node: Any) -> object:
-    return node.bound.bound if isinstance(node.bound, RunnableBindingBase) else node.bound
-
-
-def _saves(node: Any, agent: str | None) -> bool:
-    made_from = _made_from(node)
-    if isinstance(made_from, GraphNode):
-        return made_from.saves and made_from.agent == agent
-    for subgraph in node.subgraphs:
-        if any(_saves(inner, agent) for inner in getattr(subgraph, "nodes", {}).values()):
-            return True
-    return False
+        running = self.configurable.get(RUNNING)
+        return running.loop() if isinstance(running, Running) else None
 
 
 def current_run() -> Run | None:
@@ -342,4 +251,7 @@ def current_run() -> Run | None:
         config, runtime = get_config(), get_runtime()
     except (RuntimeError, KeyError):
         return None
-    return Run(runtime, config["configurable"], current_input() or RunInput({})) if runtime else None
+    running = config["configurable"].get(RUNNING)
+    # A run that began before the package was imported has no known input.
+    given = running.input if isinstance(running, Running) else RunInput({})
+    return Run(runtime, config["configurable"], given) if runtime else None

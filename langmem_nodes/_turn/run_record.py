@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, TypeVar
 from langmem_nodes._analysis.redaction import clean_error
 from langmem_nodes._core.deadlines import DATABASE, LateError
 from langmem_nodes._repo import Backend, Components, Owner, thread_records
-from langmem_nodes._repo.spool import spool_of
+from langmem_nodes._repo.spool import checkpointers_in_use, spool_of
 from langmem_nodes._repo.thread_records import Entry, Thread
+from langmem_nodes._turn import checkpoints
+from langmem_nodes._turn.ownership import Caller
 from langmem_nodes.errors import RunError
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class RunRecord:
         self._components, self._shared, self._backend = components, shared, backend
         self._unanswered_since: float | None = None
         self._has_written = False
-        self.thread_id = thread_id
+        self.store, self.thread_id = backend.store, thread_id
         self.thread = self.before = Thread()
         """The record as it is, and as it was before this run."""
         self.is_read = thread_id is None
@@ -42,12 +44,11 @@ class RunRecord:
         """Why the store did not take the last read or write."""
         self.unstored: set[str] = set()
         """The keys of the messages that arrived in this run, or while the store was down."""
+        self.caller_at_start: Caller | None = None
+        """Whom the run named before any node ran; `None` if that depends on the state, or was not asked."""
 
-    def read(self, caller: Owner | None, reported: Owner | None, *, recalls: bool) -> None:
-        """Get the stored record, or in an outage the last one seen, and add what has not reached the store yet.
-
-        `reported` is the user whom the checkpoint names. A client can set that, so it counts only for want of a record.
-        """
+    def read(self, caller: Owner | None, reported: Owner | None = None, *, recalls: bool) -> None:
+        """Get the stored record, or in an outage the last one seen, and add what has not reached the store yet."""
         assert self.thread_id is not None
         spool = spool_of(self._backend)
         waiting = self._shared.held.entries(self._backend, self.thread_id)
@@ -58,8 +59,7 @@ class RunRecord:
         except RunError as error:
             self.failure = error
             thread = spool.known_thread(self.thread_id)
-        if reported and reported.user and not (thread.is_claimed or thread.is_erased):
-            thread = replace(thread, tenant=reported.tenant, users=(reported.user,))
+        thread = _assumed(thread, reported)
         self.is_verified = self.is_read or thread.is_claimed
         for entry in waiting:
             if entry.is_tentative and not self.is_verified and caller not in (None, entry.owner):
@@ -69,6 +69,27 @@ class RunRecord:
         self.thread = thread
         # After an outage it is read again, and then has this run's own arrivals.
         self.before = self.before if self._has_written else thread
+
+    def assume(self, reported: Owner | None) -> None:
+        """Take the thread for that of the user whom its checkpoint names."""
+        self.thread = self.before = _assumed(self.thread, reported)
+
+    def was_deleted(self, started: float) -> bool:
+        """Whether the record is of an earlier thread with this id, which no checkpointer has any more."""
+        if not (self.thread_id and self.is_read and 0 < self.thread.written_at < started):
+            return False
+        looks = (
+            partial(checkpoints.began_before, saver, self.thread_id, started)
+            for saver in checkpointers_in_use(self._backend)
+        )
+        return not any(self.ask_checkpointer(look, True) for look in looks)
+
+    def ask_checkpointer(self, read: Callable[[], T], otherwise: T) -> T:
+        seconds = self._components.settings.saving.store_seconds
+        try:
+            return self._components.deadlines.call("checkpoints", read, seconds, who="The checkpointer")
+        except RunError:
+            return otherwise
 
     def write(self, entry: Entry) -> None:
         """Store the entry, or hold it. If the store only cannot write, as on a full disk, recall can go on."""
@@ -111,3 +132,10 @@ class RunRecord:
         self._unanswered_since = None
         self._shared.has_reached_store = True
         return result
+
+
+def _assumed(thread: Thread, reported: Owner | None) -> Thread:
+    """A client can set what a checkpoint reports, so that counts only for want of a record."""
+    if reported and reported.user and not (thread.is_claimed or thread.is_erased):
+        return replace(thread, tenant=reported.tenant, users=(reported.user,))
+    return thread

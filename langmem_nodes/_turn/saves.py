@@ -1,6 +1,7 @@
 """From a turn to what has to be saved, and keeping its words safe until then."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
 from langmem_nodes._core.steps import Steps
@@ -12,8 +13,9 @@ from langmem_nodes._save.receipts import Saved
 from langmem_nodes._text import off_record
 from langmem_nodes._text.content import words_of
 from langmem_nodes._text.messages import role_of, turn_start
-from langmem_nodes._turn.run import GraphNode, Run
+from langmem_nodes._turn.run import Run
 from langmem_nodes._turn.turn import Turn
+from langmem_nodes._turn.wiring import GraphNode
 from langmem_nodes.errors import RunError
 
 
@@ -100,10 +102,12 @@ def will_be_saved(turn: Turn) -> bool:
     return bool(run.parents) or (turn.begins_turn and not isinstance(run.nodes().get(run.node), GraphNode))
 
 
-def keep_shown(turn: Turn) -> None:
+def keep_shown(turn: Turn, *, only_answers: bool = False) -> None:
     """Store the user's words before the model sees them, so that `maintain` saves them if the turn never ends."""
     owner, run = turn.enter(), turn.run
     shown = _shown(turn, owner)
+    if only_answers:
+        shown = replace(shown, said=[said for said in shown.said if (said.message_id or "").startswith(ANSWER)])
     if not ((shown.said or shown.withheld) and run and turn.record) or owner == erasure.NOBODY:
         return
     try:
@@ -132,12 +136,15 @@ def withdraw_shown(turn: Turn) -> None:
 
 
 def _withdraw_if_declined(turn: Turn, run: Run, shown: unfinished.Unfinished) -> None:
-    """The run has ended with no error, and has not saved the turn. Unless it only waits, that is the app's choice."""
+    """The run has not failed, and has not saved the turn. Unless it only waits, that is the app's choice."""
     reviewers: set[str] = set()
     for name in run.saving_nodes(turn.agent):
         reviewers |= run.leads_to(name) - run.input.prompted_nodes
-    is_waiting = run.input.was_interrupted if run.parents else not run.waiting_nodes() <= reviewers
-    if not is_waiting:
+    if run.parents:
+        is_waiting = run.input.is_paused and (run.input.was_interrupted or not run.input.waits_at_saving)
+    else:
+        is_waiting = not run.waiting_nodes() <= reviewers
+    if run.input.is_stopped or not is_waiting:
         turn.shared.held.withdraw_soon(turn.offline_scope(turn.enter()), shown, _began(turn))
 
 

@@ -129,10 +129,12 @@ class RunMessages:
 
     def earlier_keys(self, messages: Sequence[BaseMessage]) -> list[str]:
         """The keys of the messages that opened the thread's earlier turns."""
-        if not self.first:  # The first node did not see the messages.
-            earlier = messages[: turn_start(messages) or 0]
-            return [message_key(earlier, index) for index in range(len(earlier)) if opens_turn(earlier[index])]
-        return self._keys_where(self.first, is_earlier=True)
+        if self.first:
+            return self._keys_where(self.first, is_earlier=True)
+        # Only a subgraph has the messages, so all but what the run has brought counts as earlier.
+        brought = {each.key for each in self.brought(messages)}
+        keys = (message_key(messages, index) for index, each in enumerate(messages) if opens_turn(each))
+        return [key for key in keys if key not in brought]
 
     def _keys_where(self, messages: Sequence[BaseMessage], *, is_earlier: bool) -> list[str]:
         keys = []
@@ -156,9 +158,18 @@ def visible(messages: Sequence[BaseMessage], hidden: Collection[str]) -> list[Ba
     return shown
 
 
-def unanswered(messages: Sequence[BaseMessage]) -> set[str]:
-    """The keys of the user messages that got no reply, as a refused run's do not."""
-    return {key for index, key in user_messages(messages[:-1]) if role_of(messages[index + 1]) == "user"}
+def of_others(messages: Sequence[BaseMessage], thread: Thread, user: str | None, *, sharing: bool) -> list[str]:
+    """In a thread that changed hands under 0.1.0, the keys of the turns that cannot be shown to be open to the user."""
+    speakers = thread.old_speakers or {}
+    if sharing and None not in speakers.values():
+        return []
+    keys = []
+    for index in (index for index, message in enumerate(messages) if opens_turn(message)):
+        key = message_key(messages, index)
+        speaker = thread.arrivals[key].user if key in thread.arrivals else speakers.get(id_key(messages[index].id))
+        if speaker != user and not (sharing and speaker):
+            keys.append(key)
+    return keys
 
 
 def ids_before(messages: Sequence[BaseMessage], thread: Thread, turn: Collection[str]) -> set[str] | None:
@@ -221,7 +232,7 @@ def own_messages(
             arrival = arrivals[index][1] if index in arrivals else None
             if arrival and arrival.user == user:
                 at = datetime.fromisoformat(arrival.at)
-                is_private = arrival.mode != "on" or (saves_nothing and index in in_turn)
+                is_private = arrival.mode != "on" or arrival.is_stopped or (saves_nothing and index in in_turn)
                 is_elsewhere = options is not None and arrival.project != options.project
                 if not is_elsewhere:
                     message = _with_id(message, arrival.message_id or id, salt)

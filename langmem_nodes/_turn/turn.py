@@ -81,14 +81,19 @@ class Turn:
                         f"Give each node messages_key={name!r}."
                     )
 
+    def prepared_backend(self) -> Backend:
+        """The store, once it has loaded what a recall needs and has taken what an earlier process was holding."""
+        self._memo.backend = backend = self.backend()
+        if self.recalls:
+            outages.wait_for_loading(self.offline_scope(None))
+        self.shared.held.watch(backend)
+        return backend
+
     def enter(self) -> Owner | None:
         """Admit the run to its thread, and give its user. `None` if only the store could say, and it is down."""
         memo = self._memo
         if not memo.has_entered:
-            memo.backend = self.backend()
-            if self.recalls:
-                outages.wait_for_loading(self.offline_scope(None))
-            self.shared.held.watch(memo.backend)
+            backend = self.prepared_backend()
             if self.run is None:
                 memo.owner = self.identity.caller(self.state, None).owner
                 if memo.owner is None:
@@ -97,7 +102,7 @@ class Turn:
                 admissions, key = self.run.input.admissions, (self.components, self.thread_id)
                 memo.has_asked_store = key not in admissions
                 if memo.has_asked_store:
-                    admissions.setdefault(key, Admission(self.components, self.shared, memo.backend, self.run))
+                    admissions.setdefault(key, Admission(self.components, self.shared, backend, self.run))
                 memo.admission = admission = admissions[key]
                 memo.owner = admission.enter(self._call(self.run))
             memo.has_entered = True
@@ -159,14 +164,14 @@ class Turn:
             if owner == erasure.NOBODY:
                 messages = messages[turn_start(messages) or 0 :]
             elif admission:
-                messages = transcript.visible(messages, admission.hidden(messages) | self._blocked)
+                messages = transcript.visible(messages, admission.hidden | self._blocked)
             self._memo.messages = messages if self.verified_owner else self.recent_messages
         return self._memo.messages
 
     @property
     def hidden_messages(self) -> list[BaseMessage]:
         """Those of refused runs and of erased users, and those that a guardrail has blocked."""
-        hidden = self.record.thread.hidden | self._blocked if self.record else ()
+        hidden = self.admission.hidden | self._blocked if self.admission else ()
         shown = {id(message) for message in transcript.visible(self.all_messages, hidden)}
         return [message for message in self.all_messages if id(message) not in shown]
 
@@ -183,7 +188,7 @@ class Turn:
     def recent_messages(self) -> list[BaseMessage]:
         """This turn, and those before it that have not reached the store. They are safe to show without asking it."""
         self.enter()
-        hidden = self._memo.admission.hidden(self.all_messages) if self._memo.admission else ()
+        hidden = self._memo.admission.hidden if self._memo.admission else ()
         before = transcript.visible(self.all_messages[: self._recent_start()], hidden)
         recent = transcript.visible(self.all_messages, hidden)[len(before) :]
         return [*(message for message in before if message.type == "system"), *recent]

@@ -87,7 +87,6 @@ class World:
         self.said[word] = said = Said(who, thread, self.clock.now, id or word)
         said.edited_at = tuple(each.at for each in self.said.values() if each.id == said.id)
         print(" ", word, who, thread, then, id)
-        self.paused.pop(thread, None)
         message, prompts = HumanMessage(f"I own {word}", id=said.id), len(self.bot.prompts)
         self.bot.reply = f"So you own {word}"
         try:
@@ -95,6 +94,7 @@ class World:
         except ThreadAccessError:
             assert not self.may_speak(who, thread) and len(self.bot.prompts) == prompts
             return
+        self.paused.pop(thread, None)
         # In an outage, a process that knows nothing of a thread serves anyone, with none of its history.
         assert self.may_speak(who, thread) or self.store.fault == "down"
         self.owners.setdefault(thread, who)
@@ -110,6 +110,9 @@ class World:
         thread = self.random.choice(sorted(self.paused))
         (who, how), word = self.paused.pop(thread), f"item{len(self.said)}"
         self.said[word] = Said(who, thread, self.clock.now, word, is_shown=how == "ask")
+        stranger = self.random.choice([each for each in PEOPLE if each[1] != who[1]])
+        with pytest.raises(ThreadAccessError):
+            self.bot.resume("I own item0", stranger[0], thread, tenant=stranger[1])
         user, tenant = self.random.choice([who, (None, None)])
         self.bot.resume(f"I own {word}" if how == "ask" else "yes", user, thread, tenant=tenant)
 

@@ -16,7 +16,6 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Send, interrupt
 
 from langmem_nodes import MemoryState, SetupError, ThreadAccessError, auto_save, context_assemble
-from langmem_nodes._turn import run
 from langmem_nodes.middleware import MemoryMiddleware
 from tests.faults.rig import PATIENT, RemoteStore
 from tests.support.model_script import ScriptedModel
@@ -315,21 +314,22 @@ def test_a_node_may_make_the_message_from_another_key_of_the_input(memory):
     )
     batch.invoke([PEANUTS, LIMA])
     assert facts(memory) == [LIMA, PEANUTS]
-    assert run._watcher.calls == {}
 
 
-@pytest.mark.parametrize(("configurable", "saved"), [({}, []), ({"user_id": "bo"}, []), ({"user_id": "ada"}, [LIMA])])
-def test_a_run_that_no_memory_node_saw_is_saved_only_if_its_checkpoints_name_the_user(memory, configurable, saved):
+@pytest.mark.parametrize("sharing", [False, True])
+def test_a_run_that_failed_before_any_memory_node_is_its_speakers(make_memory, store, sharing):
     def quota(state):
         if state["messages"][-1].text == LIMA:
             raise ConnectionError
 
-    bot = Bot(memory, InMemorySaver(), before=[quota])
+    bot = Bot(memory := make_memory(store, settings=GROUP if sharing else PATIENT), InMemorySaver(), before=[quota])
     bot.say(PEANUTS)
     with pytest.raises(ConnectionError):
-        bot.say(LIMA, config={"configurable": {"thread_id": "1", **configurable}})
+        bot.say(LIMA)
+    if sharing:
+        bot.say("Hello", "bo")
     bot.say(JAZZ)
-    assert facts(memory) == [JAZZ, *saved, PEANUTS]
+    assert (facts(memory), facts(memory, "bo")) == ([JAZZ, LIMA, PEANUTS], [])
 
 
 def test_a_thread_from_before_memory_keeps_its_programs_messages_apart(memory):
@@ -433,12 +433,12 @@ def test_in_a_group_a_message_that_a_client_sends_again_stays_its_speakers(group
     assert (facts(group), facts(group, "bo")) == ([PEANUTS], [LIMA])
 
 
-def test_an_erase_names_the_thread_in_which_the_user_was_refused(memory):
+def test_a_refused_user_leaves_nothing_to_erase(memory):
     bot = Bot(memory, InMemorySaver())
     bot.say(PEANUTS)
     with pytest.raises(ThreadAccessError):
         bot.say(LIMA, "bo")
-    assert memory.user("bo").erase().threads_left == ["1"]
+    assert memory.user("bo").erase().complete
     bot.say(JAZZ)
     assert PEANUTS in bot.prompt
 

@@ -237,7 +237,7 @@ def sequence(*nodes):
     return StateGraph(MemoryState).add_sequence(named).add_edge(START, "node0")
 
 
-@pytest.mark.parametrize("shape", ["recall below", "saving below", "configured", "wrapped"])
+@pytest.mark.parametrize("shape", ["recall below", "saving below", "configured", "wrapped", "saving wrapped"])
 def test_a_failed_turn_is_saved_wherever_the_nodes_stand(memory, shape):
     recall, save = context_assemble(memory), auto_save(memory)
 
@@ -250,6 +250,7 @@ def test_a_failed_turn_is_saved_wherever_the_nodes_stand(memory, shape):
         "saving below": lambda: sequence(recall, agent, sequence(save).compile()),
         "configured": lambda: sequence(recall, agent, save.with_config(tags=["memory"])),
         "wrapped": lambda: sequence(lambda state: recall.invoke(state), agent, lambda state: save.invoke(state)),
+        "saving wrapped": lambda: sequence(recall, agent, lambda state: save.invoke(state)),
     }[shape]()
     with pytest.raises(ModelDown):
         builder.compile(checkpointer=InMemorySaver()).invoke({"messages": SHELLFISH}, on("1"), context=who("ada"))
