@@ -1,5 +1,6 @@
 """An export, and its lines: a record's JSON, with the format's number and whose it was. This format is frozen."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -12,22 +13,34 @@ from langmem_nodes._core import arguments
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._core.settings.root import LimitSettings
 from langmem_nodes._lifecycle import topics
-from langmem_nodes._repo import Owner, Scope, Section, forgotten, message_log
+from langmem_nodes._repo import Owner, Scope, Section, forgotten, message_log, privacy
 from langmem_nodes._repo.forgotten import Entry
 from langmem_nodes._repo.space import Draft, Snapshot, oldest_first
 from langmem_nodes._repo.summaries import Purpose
+from langmem_nodes._save import jobs
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import Kind, Record, kind_of
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 
 _Place = Annotated[int, Field(ge=0, le=2**31)]
 
 
+class Private(BaseModel, extra="forbid", allow_inf_nan=False, defer_build=True):
+    """What the user has kept out of memory. Without it, a memory that has moved would save those turns after all."""
+
+    pauses: list[tuple[float, float | None]] = []
+    """From when until when, in epoch seconds."""
+    withheld: list[Annotated[str, Field(pattern="^[0-9a-z]{1,64}$")]] = []
+    """Digests, and never text."""
+
+
 @dataclass(frozen=True, slots=True)
 class Line:
     record: Record | None
-    """`None` on the line for `topics`, and when only `forgotten` is left of a record."""
+    """`None` on a line that has only `topics`, `private` or the `forgotten` that is left of a record."""
     owner: Owner | None = None
     """`None` for a bare record, which does not say where it came from."""
     thread: dict[str, Any] = field(default_factory=dict)
@@ -36,12 +49,19 @@ class Line:
     """What keeps a forgotten record's sentences out of prompts."""
     topics: dict[str, Any] | None = None
     """The owner's tree of topics, on a line of its own."""
+    private: Private | None = None
+    """On the user's first line."""
     redacted: bool = False
     """The import took a secret out of the record's text."""
 
     def to_json(self) -> dict[str, Any]:
         owner = {name: id for name, id in asdict(self.owner or Owner()).items() if id is not None}
-        extras = {"thread": self.thread, "forgotten": self.forgotten and asdict(self.forgotten), "topics": self.topics}
+        extras = {
+            "thread": self.thread,
+            "forgotten": self.forgotten and asdict(self.forgotten),
+            "topics": self.topics,
+            "private": self.private and self.private.model_dump(mode="json"),
+        }
         record = known_fields(self.record).to_json() if self.record else {}
         return {"format": FORMAT, "owner": owner, **record, **{name: part for name, part in extras.items() if part}}
 
@@ -59,14 +79,15 @@ def read(data: Mapping[str, Any], limits: LimitSettings) -> Line:
     given = fields.pop("format", FORMAT)
     if given not in (FORMAT, str(FORMAT)):
         raise InputError(f"Its format is {arguments.show(given)}; this version reads {FORMAT}. Upgrade langmem-nodes.")
-    extras = {name: fields.pop(name, None) for name in ("owner", "thread", "forgotten", "topics")}
+    extras = {name: fields.pop(name, None) for name in ("owner", "thread", "forgotten", "topics", "private")}
     for name in fields:
         if name not in Record.__dataclass_fields__ or name == "_unknown":
             raise InputError(f"A record has no field {arguments.show(name)}. Put your own fields in metadata.")
     try:
         checked = _Extras.model_validate(extras)
         filled = {name: value for name, value in fields.items() if value is not None}
-        record = _records().validate_python(filled) if filled or not (checked.forgotten or checked.topics) else None
+        needs_record = filled or not (checked.forgotten or checked.topics or checked.private)
+        record = _records().validate_python(filled) if needs_record else None
         _Thread.model_validate(checked.thread or {})
         if record:
             _check_details(record)
@@ -80,7 +101,7 @@ def read(data: Mapping[str, Any], limits: LimitSettings) -> Line:
         _check(record, limits)
     ids = {name: arguments.identifier(id, name) for name, id in checked.owner or () if id is not None}
     owner = Owner(**ids) if checked.owner else None
-    return Line(record, owner, checked.thread or {}, checked.forgotten, extras["topics"])
+    return Line(record, owner, checked.thread or {}, checked.forgotten, extras["topics"], checked.private)
 
 
 def _check(record: Record, limits: LimitSettings) -> None:
@@ -152,6 +173,7 @@ class _Extras(BaseModel, defer_build=True):
     thread: dict[Annotated[str, AfterValidator(_noted)], Any] | None
     forgotten: Entry | None
     topics: dict[Literal["topics"], list[Annotated[list[str], Field(min_length=2, max_length=2)]]] | None
+    private: Private | None
 
 
 class _Mark(_Strict):
@@ -221,11 +243,27 @@ _RECOUNTED = ("thread_id", "passages", "messages")
 
 def export(scope: Scope) -> Iterator[Line]:
     """The user's own space, then each agent's and project's. An agent's scope gives only what is private to it."""
+    lines = _stored_lines(scope)
+    is_user = scope.owner.user is not None and scope.owner == scope.owner.general
+    switch = privacy.load(scope) if is_user else None
+    if switch and (switch.pauses or switch.has_withheld):
+        private = Private(pauses=switch.pauses, withheld=privacy.all_withheld(scope))
+        # It gets a line of its own only to keep the switch, so that an empty memory has an empty export.
+        if first := next(lines, Line(None, scope.owner) if switch.is_paused else None):
+            yield replace(first, private=private)
+    yield from lines
+
+
+def _stored_lines(scope: Scope) -> Iterator[Line]:
     stored = Snapshot(scope.own)
     for space in sorted(
         scope.own.with_agents(), key=lambda space: (space.owner.project or "", space.owner.agent or "")
     ):
         owner = space.owner
+        if queued := len(jobs.listed(space)):
+            logger.warning(
+                "The export lacks saves that are still queued (%d). Export again once they are done.", queued
+            )
         records = scope.components.access_counts.fill(space, sorted(stored.records(owner), key=_order))
         hidden = forgotten.read(Draft(space))
         last = {record.source.thread_id: record.id for record in records if record.kind is Kind.MESSAGE}

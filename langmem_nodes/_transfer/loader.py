@@ -15,7 +15,17 @@ from langmem_nodes._core.candidates import Candidate
 from langmem_nodes._core.details import passage_details, statement_details
 from langmem_nodes._lifecycle import topics
 from langmem_nodes._lifecycle.forget import forget
-from langmem_nodes._repo import Owner, Scope, Section, access_counts, erasure, forgotten, message_log, summaries
+from langmem_nodes._repo import (
+    Owner,
+    Scope,
+    Section,
+    access_counts,
+    erasure,
+    forgotten,
+    message_log,
+    privacy,
+    summaries,
+)
 from langmem_nodes._repo.space import Draft, indexed_text, oldest_first
 from langmem_nodes._save import forgotten_filter, gate, writer
 from langmem_nodes._transfer import duplicates
@@ -101,6 +111,10 @@ _LIVE = (Status.ACTIVE, Status.PENDING)
 def restore(scope: Scope, lines: Mapping[int, Line], origin: Owner | None) -> Iterator[tuple[int, Receipt]]:
     """Each line's index and receipt, as they are written. All of the lines come from `origin`."""
     scope.components.access_counts.flush()
+    for line in lines.values():
+        if line.private and scope.owner.user is not None:
+            with erasure.edit(scope, erasure.epoch(scope)) as draft:
+                privacy.take_over(draft, scope, line.private.pauses, line.private.withheld)
     records = [line.record for line in lines.values() if line.record]
     rename = _renamer(records, origin or (scope.owner if _are_own(scope, records) else None), scope.owner)
     moved = {index: _moved(scope, line, rename) for index, line in lines.items()}
@@ -317,6 +331,8 @@ def _without_record(draft: Draft, line: Line) -> Receipt:
     if line.forgotten and line.forgotten.id not in forgotten.read(draft) and not draft.get([line.forgotten.id]):
         forgotten.put(draft, line.forgotten)
         return Receipt(Action.SAVED, None, "It keeps the sentences of a purged record hidden.")
+    if line.private:
+        return Receipt(Action.SKIPPED, None, "It has no record, and only says that the user's saving is paused.")
     return Receipt(Action.SKIPPED, None, duplicates.STORED)
 
 

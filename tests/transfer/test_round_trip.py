@@ -384,3 +384,16 @@ def test_a_projects_records_stay_in_their_project(memory):
     assert [(line["owner"], line["text"]) for line in memory.user("bo").export()] == [
         ({"user": "bo", "project": "boat"}, "The hull is blue")
     ]
+
+
+def test_an_export_says_when_it_lacks_queued_saves(make_memory, caplog):
+    def extractor(messages):
+        raise ConnectionError("down")
+
+    ada = make_memory(InMemoryStore(), extractor=extractor).user("ada")
+    ada.remember("I keep bees")
+    ada.export()
+    assert "still queued" not in caplog.text
+    ada.observe("I live in Oslo")
+    ada.export()
+    assert "still queued (1)" in caplog.text
