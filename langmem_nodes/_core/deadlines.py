@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -179,13 +179,21 @@ class Deadlines:
             return True
 
     def _ends_by(self, name: str, future: Future[Any], end: float) -> bool:
-        has_ended = bool(wait([future], max(0.0, end - time.monotonic())).done)
+        has_ended = _ends_within(future, max(0.0, end - time.monotonic()))
         with self._lock:
             if not has_ended:
                 self._overdue[name].append(future)
             elif len(self._overdue[name]) >= _MOST_OVERDUE:
                 self._overdue[name] = []  # The service is back, though the calls that it dropped may never end.
         return has_ended
+
+
+def _ends_within(future: Future[Any], seconds: float) -> bool:
+    try:
+        future.exception(seconds)
+    except TimeoutError:
+        return False
+    return True
 
 
 class TooSlowError(TimeoutError):
@@ -198,7 +206,7 @@ def timed_call(blocking: Callable[[], T], awaited: Callable[[], Awaitable[T]] | 
 
     def call() -> T:
         future = in_thread(blocking)
-        if not wait([future], seconds).done:
+        if not _ends_within(future, seconds):
             raise TooSlowError(late)
         return future.result()
 

@@ -20,6 +20,7 @@ from langgraph.store.base import (
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes._core.forks import reset_after_fork
+from langmem_nodes._repo import gathered_reads
 from langmem_nodes._store.extras import Address, Namespace, Pool, Stored, StoreExtras
 from langmem_nodes.errors import LangmemNodesError, UnavailableError
 
@@ -65,8 +66,21 @@ class Backend:
 
     def get(self, addresses: Sequence[Address]) -> dict[Address, dict[str, Any]]:
         """The values of those items that exist."""
+        gathered = gathered_reads.current(self.store)
+        values = gathered.get(addresses, self._read) if gathered else self._read(addresses)
+        return {address: value for address in addresses if (value := values[address]) is not None}
+
+    def _read(self, addresses: Sequence[Address]) -> gathered_reads.Values:
         items = self.batch(GetOp(namespace, key, refresh_ttl=False) for namespace, key in addresses)
-        return {address: item.value for address, item in zip(addresses, items, strict=True) if item}
+        return {address: item.value if item else None for address, item in zip(addresses, items, strict=True)}
+
+    def gathering(self, expected: Iterable[Address]) -> AbstractContextManager[None]:
+        """Within the block, the first `get` also reads the `expected` items, and no item is read twice.
+
+        So the block misses what others write meanwhile: keep it short, and never wait for a model or yield in it.
+        Taking a lock makes it read again, and its first write ends it.
+        """
+        return gathered_reads.gather(self.store, expected)
 
     def get_one(self, namespace: Namespace, key: str) -> dict[str, Any] | None:
         return self.get([(namespace, key)]).get((namespace, key))
@@ -101,6 +115,8 @@ class Backend:
 
     def write(self, puts: Sequence[PutOp]) -> None:
         """One batch, which is one transaction on stores that have them."""
+        if gathered := gathered_reads.current(self.store):
+            gathered.close()
         for batch in [puts] if self.extras else _without_repeated_text(puts):
             self.batch(batch)
 
@@ -122,9 +138,13 @@ class Backend:
         with self.translated_errors():
             return self.extras._fetch(addresses)
 
-    def lock(self, namespace: Namespace) -> AbstractContextManager[object]:
+    @contextmanager
+    def lock(self, namespace: Namespace) -> Iterator[None]:
         """Across processes on a store that offers it; otherwise across this process's threads. Not re-entrant."""
-        return self.extras.lock(namespace) if self.extras else _locks.get(namespace)
+        with self.extras.lock(namespace) if self.extras else _locks.get(namespace):
+            if gathered := gathered_reads.current(self.store):
+                gathered.forget()
+            yield
 
     @contextmanager
     def translated_errors(self) -> Iterator[None]:

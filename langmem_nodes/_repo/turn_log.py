@@ -22,6 +22,7 @@ from langmem_nodes._repo import erasure
 from langmem_nodes._repo.owner import Owner
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft, Space
+from langmem_nodes._store.extras import Address
 from langmem_nodes.errors import RunError
 from langmem_nodes.records import Action, Receipt, digest
 
@@ -199,6 +200,10 @@ def turn_key(thread_id: str | None, message_id: object) -> str:
     return digest(thread_id, message_id)
 
 
+def range_at(owner: Owner) -> Address:
+    return owner.namespace(_SECTION), _RANGE
+
+
 def new_data(key: str, thread_id: str | None, at: str) -> dict[str, Any]:
     return {"key": key, "thread_id": thread_id, "at": at}
 
@@ -266,7 +271,7 @@ def _has_items(scope: Scope) -> bool:
 def _append(scope: Scope, draft: Draft, parts: Sequence[Part]) -> None:
     """Add parts, and delete the oldest beyond the limit. Values are nested, as the store indexes top-level fields."""
     most = scope.settings.tiers.max_turns
-    first, end = (draft.value(_SECTION, _RANGE) or {}).get("numbers", (0, 0))
+    first, end = (draft.item(range_at(scope.owner)) or {}).get("numbers", (0, 0))
     added = parts[-most:] if most else ()
     if not added and first == end:
         return
@@ -277,4 +282,4 @@ def _append(scope: Scope, draft: Draft, parts: Sequence[Part]) -> None:
     kept_from = max(first, min(end - most, first + len(added) + _MOST_DELETES))
     for number in range(first, kept_from):
         draft.set_value(_SECTION, f"{number:012d}", None)
-    draft.set_value(_SECTION, _RANGE, {"numbers": [kept_from, end]})
+    draft.set_item(range_at(scope.owner), {"numbers": [kept_from, end]})

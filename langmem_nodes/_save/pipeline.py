@@ -4,7 +4,8 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 
@@ -18,7 +19,7 @@ from langmem_nodes._core.details import with_details
 from langmem_nodes._core.protocols import Comparator
 from langmem_nodes._core.settings import Settings
 from langmem_nodes._core.steps import Call, Steps, advance
-from langmem_nodes._repo import erasure, event_cap, message_log, privacy
+from langmem_nodes._repo import erasure, event_cap, message_log, privacy, turn_log, usual_reads
 from langmem_nodes._repo.owner import Owner, Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft, indexed_text
@@ -135,7 +136,7 @@ def save(scope: Scope, batch: Batch, found: Extraction, job: Job | None = None) 
     judged = Judgement(comparator) if found.down else (yield from judge(scope, records, queued=job is not None))
 
     # One write.
-    with scope.components.turn_log.joining_write(scope) as log, erasure.edit(scope, batch.epoch) as draft:
+    with _editing(scope, batch, records) as (draft, log):
         if job and not jobs.is_queued(draft, job):
             return Saved(usage=judged.usage)
         # Another worker may have saved the same turn while this one was extracting.
@@ -247,6 +248,18 @@ def _embed(scope: Scope, records: Sequence[Record]) -> None:
     scope.backend.encode([text for text in dict.fromkeys(map(indexed_text, records)) if text])
 
 
+@contextmanager
+def _editing(scope: Scope, batch: Batch, records: Sequence[Record]) -> Iterator[tuple[Draft, turn_log.Write]]:
+    """The batch's one write, under the user's lock."""
+    expected = usual_reads.to_save(scope, batch.thread_id, [each.id for each in (*batch.said, *records)])
+    with (
+        scope.backend.gathering(expected),
+        scope.components.turn_log.joining_write(scope) as log,
+        erasure.edit(scope, batch.epoch) as draft,
+    ):
+        yield draft, log
+
+
 def _without_idle_changes(
     scope: Scope, gated: list[tuple[Candidate, Record | Receipt]]
 ) -> list[tuple[Candidate, Record | Receipt]]:
@@ -289,7 +302,7 @@ def _write(
 
 def _enqueue(scope: Scope, batch: Batch) -> Saved:
     """Leave the whole save to the workers. Nothing is embedded, and the thread is noted as saved up to here."""
-    with scope.components.turn_log.joining_write(scope) as log, erasure.edit(scope, batch.epoch) as draft:
+    with _editing(scope, batch, ()) as (draft, log):
         # The job goes first, so that a write cut short on a store without transactions is queued again.
         if batch.said:
             jobs.put(draft, jobs.job_for(scope, batch))

@@ -1,127 +1,26 @@
-"""One component's tables: connections, transactions, migrations, and what the drivers' errors mean."""
+"""One component's tables: connections and transactions, on a schema that is brought up to date at first use."""
 
 import errno
 import os
-import re
-import select
-import shutil
-import sqlite3
 import threading
 import time
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 from langmem_nodes._core.forks import reset_after_fork
 from langmem_nodes._core.private_files import create_file, create_folder, protect_database
-from langmem_nodes._sql import engines
-from langmem_nodes._sql.engines import LOCK_SECONDS, PACKET_TOO_LARGE, Location, adapt
+from langmem_nodes._sql import driver_errors, engines
+from langmem_nodes._sql.connections import ConnectionCache
+from langmem_nodes._sql.engines import LOCK_SECONDS, Location, adapt
+from langmem_nodes._sql.migrations import Migration, migrate
 from langmem_nodes._sql.statements import BEGIN, Mode, Sql
-from langmem_nodes.errors import DamagedDataError, SetupError, TooLargeError, UnavailableError
-
-_MOST_CACHED = 4
-_TRUSTED_SECONDS = 5
-
-
-class ConnectionCache:
-    """A checkout costs more than a look-up in SQLite, and on a server adds a ping. A turn makes dozens of them.
-
-    So a few connections wait here, and the next call sends those that have been idle back through the pool.
-    """
-
-    def __init__(self, engine: sa.Engine, *, own_pool: bool) -> None:
-        self._engine = engine
-        self._postgres = engine.dialect.name == "postgresql"
-        # A server's connection can be cached only if there is a way to see that the server has hung up.
-        watched = engine.driver in ("psycopg", "psycopg2") and hasattr(select, "poll")
-        self._capacity = _MOST_CACHED if own_pool and (engine.dialect.name == "sqlite" or watched) else 0
-        self._idle: deque[tuple[sa.Connection, float]] = deque()
-        self._inherited: list[object] = []
-
-    def take(self) -> sa.Connection | None:
-        trusted = time.monotonic() - _TRUSTED_SECONDS
-        try:
-            while self._idle[0][1] < trusted:
-                self.release(self._idle.popleft()[0])
-            connection, _ = self._idle.pop()
-        except IndexError:
-            return None
-        if self._postgres and _hung_up(connection):
-            self.release(connection)
-            return None
-        return connection
-
-    def open(self, engine: sa.Engine) -> sa.Connection:
-        pool = engine.pool
-        connection = engine.connect()
-        connection.info["pool"] = pool
-        if self._postgres:
-            # The driver would spend two round trips on a transaction of its own around each statement.
-            raw: Any = connection.connection.driver_connection
-            connection.info["autocommit"] = raw.autocommit
-            raw.autocommit = True
-        return connection
-
-    def keep(self, connection: sa.Connection) -> None:
-        if len(self._idle) < self._capacity and not (connection.invalidated or connection.in_transaction()):
-            self._idle.append((connection, time.monotonic()))
-        else:
-            self.release(connection)
-
-    def release(self, connection: sa.Connection) -> None:
-        # A pool that was disposed of would take the connection back, and never close it.
-        if not connection.invalidated and connection.info.pop("pool", None) not in (None, self._engine.pool):
-            connection.invalidate()
-        if self._postgres and not connection.invalidated:
-            raw: Any = connection.connection.driver_connection
-            try:
-                raw.autocommit = connection.info.pop("autocommit")
-            except Exception:
-                connection.invalidate()
-        connection.close()
-
-    def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self.release(self._idle.pop()[0])
-
-    def abandon(self) -> None:
-        """Set the connections aside unclosed, in a forked child, which must leave the parent's sockets alone."""
-        self._inherited += self._idle
-        self._idle = deque()
-
-
-def _hung_up(connection: sa.Connection) -> bool:
-    """An idle connection has something to read only when the server is ending it."""
-    raw: Any = connection.connection.driver_connection
-    poll = select.poll()
-    poll.register(raw.fileno(), select.POLLIN)
-    return bool(poll.poll(0))
-
-
-Migration: TypeAlias = Callable[[sa.Connection], None]
-"""One numbered step. MySQL commits each DDL statement by itself, so a step must be safe to run twice."""
+from langmem_nodes.errors import SetupError, UnavailableError
 
 _FORK_SECONDS = 2
-_MIGRATION_LOCK = 0x6C616E676D656D
-_FULL_BYTES = 2**20
-_MYSQL_REFUSALS = (1044, 1045, 1046, 1049, 1142, 1698)
-_POSTGRES_REFUSAL = re.compile(
-    r'authentication failed|no password supplied|no pg_hba|FATAL: .*" does not exist|no such (database|user)'
-)
-"""libpq gives no code for a connection that was refused. The last words are PgBouncer's."""
-
-_versions = sa.Table(
-    "langmem_versions",
-    sa.MetaData(),
-    sa.Column("component", sa.String(32), primary_key=True),
-    sa.Column("version", sa.Integer, nullable=False),
-)
 
 
 class Database:
@@ -198,9 +97,9 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """One transaction. On SQLite it takes the write lock first, so it never fails halfway for a lock."""
+        """One transaction."""
         with self.write_queue(), self.translated_errors(), self.engine.begin() as connection:
-            self._begin(connection)
+            engines.lock_for_writing(connection)
             yield connection
 
     @contextmanager
@@ -228,23 +127,14 @@ class Database:
         except Exception as error:
             cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
             driver = self._engine.dialect.loaded_dbapi
-            if type(cause) is sqlite3.DatabaseError:
-                raise DamagedDataError(f"{self} is damaged or is not a SQLite database: {cause}") from error
-            if isinstance(cause, driver.Error) and cause.args[:1] == (PACKET_TOO_LARGE,):
-                raise TooLargeError(
-                    f"A value is too large for the database at {self}. {cause.args[1]}. A value takes twice its size "
-                    "in a statement. Store less at once, or raise max_allowed_packet on the server and reconnect."
-                ) from error
-            if isinstance(cause, driver.Error) and (fix := _fix_for_refusal(cause, self.path)):
+            if isinstance(cause, driver.Error) and (fix := driver_errors.fix_for_refusal(cause, self.path)):
                 # A connection keeps the rights that it was opened with, even once they are mended.
                 self.close()
                 # Refused from the start, it was set up wrongly. Later on it is a fault, which may pass.
                 kind = UnavailableError if self._ready else SetupError
                 raise kind(f"The database at {self} cannot be used: {str(cause).strip()}. {fix}") from error
-            outages = driver.OperationalError | driver.InterfaceError | driver.InternalError | sa.exc.TimeoutError
-            if isinstance(cause, outages):
-                fix = ". Its disk is full: free some space." if self.path and _is_full(self.path.parent) else ""
-                raise UnavailableError(f"The database at {self} is not available: {cause}{fix}") from error
+            if fault := driver_errors.fault(cause, driver, str(self), self.path):
+                raise fault from error
             raise
 
     def scrub(self) -> bool:
@@ -293,11 +183,6 @@ class Database:
         finally:
             lock.release()
 
-    def _begin(self, connection: sa.Connection) -> None:
-        raw: Any = connection.connection.driver_connection
-        if self.dialect == "sqlite" and not raw.in_transaction:
-            raw.execute("BEGIN IMMEDIATE")
-
     def _migrate(self) -> None:
         if self.path:
             try:
@@ -313,74 +198,7 @@ class Database:
             if self._in_folder:
                 protect_database(self.path)
         with self._engine.connect() as connection:
-            # Looking first lets a read-only role, and every start but the first, go without a lock.
-            try:
-                if self._version(connection) == len(self._migrations):
-                    return
-            except sa.exc.DBAPIError as error:
-                # Most likely the table is not there yet. Any other fault shows again below.
-                if error.connection_invalidated:
-                    raise
-            connection.rollback()
-            with self._migration_lock(connection):
-                _versions.create(connection, checkfirst=True)
-                done = self._version(connection)
-                for number, step in enumerate(self._migrations[done:], start=done + 1):
-                    step(connection)
-                    connection.execute(_versions.delete().where(_versions.c.component == self._component))
-                    connection.execute(_versions.insert().values(component=self._component, version=number))
-                connection.commit()
-
-    def _version(self, connection: sa.Connection) -> int:
-        rows = connection.exec_driver_sql(f"SELECT component, version FROM {_versions.name}")
-        version: int = max([version for component, version in rows if component == self._component], default=0)
-        if version > len(self._migrations):
-            raise SetupError(
-                f"{self} was written by a newer langmem-nodes ({self._component} schema {version}; this version "
-                f"reads up to {len(self._migrations)}). Upgrade langmem-nodes. Nothing was changed."
-            )
-        return version
-
-    @contextmanager
-    def _migration_lock(self, connection: sa.Connection) -> Iterator[None]:
-        self._begin(connection)
-        if self.dialect == "postgresql":
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        if self.dialect != "mysql":
-            yield
-            return
-        name = engines.mysql_lock_name(connection, "langmem_versions:{database}")
-        if not connection.scalar(sa.select(sa.func.get_lock(name, LOCK_SECONDS))):
-            raise UnavailableError(f"Another process has been migrating {self} for {LOCK_SECONDS} s. Try again.")
-        try:
-            yield
-        finally:
-            connection.execute(sa.select(sa.func.release_lock(name)))
-
-
-def _fix_for_refusal(cause: Any, path: Path | None) -> str | None:
-    """What to do, if the error is one of rights or of a wrong name."""
-    if path:
-        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-        closed = any(each.exists() and not os.access(each, os.W_OK) for each in (path, path.parent))
-        if code == sqlite3.SQLITE_READONLY or (code == sqlite3.SQLITE_CANTOPEN and closed):
-            return f"{path.parent} or a file in it is read-only: let this user write there, or use a copy."
-    elif (getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)) == "42501":
-        return "Grant this role the right to create and change the langmem_* tables."
-    elif "unsupported startup parameter" in str(cause):
-        return "A pooler does not pass it on. Take it out of the URL, and set it with ALTER ROLE ... SET instead."
-    elif "invalid connection option" in str(cause):
-        return "Take that option out of the URL."
-    elif (cause.args and cause.args[0] in _MYSQL_REFUSALS) or _POSTGRES_REFUSAL.search(str(cause)):
-        return "Check the URL's user, password and database name, and that user's rights."
-    return None
-
-
-def _is_full(folder: Path) -> bool:
-    """SQLite often calls this an I/O error."""
-    with suppress(OSError):
-        return shutil.disk_usage(folder).free < _FULL_BYTES
-    return False
+            migrate(connection, self._component, self._migrations, str(self))
 
 
 _open_databases: weakref.WeakSet[Database] = weakref.WeakSet()

@@ -171,6 +171,13 @@ def adapt(connection: sa.Connection) -> None:
     connection.info[_POOLED] = pooled
 
 
+def lock_for_writing(connection: sa.Connection) -> None:
+    """On SQLite, begin a transaction that has the write lock, so that it never fails halfway for want of it."""
+    raw: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite" and not raw.in_transaction:
+        raw.execute("BEGIN IMMEDIATE")
+
+
 def is_pooled(connection: sa.Connection) -> bool:
     """Whether the connection leads to a pooler such as PgBouncer, which lends out a server for each transaction."""
     return bool(connection.info[_POOLED])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -50,18 +51,22 @@ class Sql:
         for filled, parameters in self._with_list(statement, values):
             self._execute(filled, (*before, *parameters))
 
-    def insert(self, into: str, rows: Sequence[Sequence[object]]) -> None:
-        """Add rows to `into`, which is a table with its columns. If this fails, roll the transaction back."""
+    def insert(self, into: str, rows: Sequence[Sequence[object]], *, updating: Sequence[str] = ()) -> None:
+        """Add rows to `into`, which is a table with its columns. If this fails, roll the transaction back.
+
+        With `updating`, a row whose `id` is there already changes only those columns.
+        """
         if not rows:
             return
         row = f"({placeholders(rows[0])})"
+        conflict = _on_conflict(self.dialect, tuple(updating))
         if self.dialect != "sqlite" or len(rows) == 1:
-            self.run_many(f"INSERT INTO {into} VALUES {row}", rows)
+            self.run_many(f"INSERT INTO {into} VALUES {row}{conflict}", rows)
             return
         # The servers' drivers send many rows at once by themselves. SQLite's waits for the GIL after each one.
         for part in chunks(rows, _MOST_ROWS):
             # With OR FAIL, SQLite keeps no journal for undoing this one statement.
-            statement = f"INSERT OR FAIL INTO {into} VALUES {','.join([row] * len(part))}"
+            statement = f"INSERT OR FAIL INTO {into} VALUES {','.join([row] * len(part))}{conflict}"
             self._execute(statement, list(chain.from_iterable(part)))
 
     def run(self, statement: str, *parameters: object) -> int:
@@ -115,6 +120,15 @@ class Sql:
             raise
         cursor.close()
         return result
+
+
+@cache
+def _on_conflict(dialect: str, columns: tuple[str, ...]) -> str:
+    if not columns:
+        return ""
+    if dialect == "mysql":
+        return " ON DUPLICATE KEY UPDATE " + ", ".join(f"{name} = VALUES({name})" for name in columns)
+    return " ON CONFLICT (id) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in columns)
 
 
 def placeholders(values: Sequence[object]) -> str:

@@ -71,31 +71,33 @@ class Embedder:
             self.embeddings.load()
 
     def encode(
-        self, texts: Sequence[str], *, query: bool = False, cache: EmbeddingCache | None = None, keep: bool = True
+        self, texts: Sequence[str], *, query: bool = False, cache: EmbeddingCache | None = None
     ) -> list[Encoded]:
-        """Embed the texts, each distinct one once. Without `keep`, the cache is only read."""
-        if cache is None:
-            distinct = list(dict.fromkeys(texts))
-            made = dict(zip(distinct, self._encode(distinct, query), strict=True))
-            return [made[text] for text in texts]
+        """Embed the texts, each distinct one once."""
+        known = self.cached(texts, cache, query=query) if cache and texts else {}
+        known |= self.embed([text for text in dict.fromkeys(texts) if text not in known], cache, query=query)
+        return [known[text] for text in texts]
+
+    def embed(self, texts: list[str], cache: EmbeddingCache | None, *, query: bool = False) -> dict[str, Encoded]:
+        """Embed distinct texts that the cache lacks, and add them to it."""
+        made = self._encode(texts, query) if texts else []
+        if cache and made:
+            cache.put_many(dict(zip(self._keys(texts, query), made, strict=True)))
+        return dict(zip(texts, made, strict=True))
+
+    def cached(self, texts: Sequence[str], cache: EmbeddingCache, *, query: bool = False) -> dict[str, Encoded]:
+        """Those of the texts that the cache has."""
+        by_key = dict(zip(self._keys(texts, query), texts, strict=True))
+        needs_tokens = query and isinstance(self.embeddings, LocalEmbeddings)
+        held = cache.get_many(list(by_key))
+        return {by_key[key]: each for key, each in held.items() if not needs_tokens or each.tokens is not None}
+
+    def _keys(self, texts: Sequence[str], query: bool) -> list[bytes]:
         # To the local embedder a query is a document with token vectors, so what was asked is stored at no cost.
-        local = isinstance(self.embeddings, LocalEmbeddings)
-        salt = self._salt + (b"query" if query and not local else b"document")
-        keys = [digest(salt + to_bytes(text)) for text in texts]
-        known = dict(cache.get_many(keys))
-        if local and query:
-            known = {key: held for key, held in known.items() if held.tokens is not None}
-        missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in known}
-        if missing:
-            fresh = dict(zip(missing, self._encode(list(missing.values()), query), strict=True))
-            if keep:
-                cache.put_many(fresh)
-            known |= fresh
-        return [known[key] for key in keys]
+        salt = self._salt + (b"query" if query and not isinstance(self.embeddings, LocalEmbeddings) else b"document")
+        return [digest(salt + to_bytes(text)) for text in texts]
 
     def _encode(self, texts: list[str], query: bool) -> list[Encoded]:
-        if not texts:
-            return []
         if isinstance(self.embeddings, LocalEmbeddings):
             encoded = self.embeddings._encode(texts, query=query)
         else:

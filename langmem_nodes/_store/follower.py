@@ -33,9 +33,10 @@ _ADDED = (
     "WHERE v.generation = ? AND v.changed > ? AND v.changed <= ? ORDER BY v.changed LIMIT ?"
 )
 _REMOVED = (
-    "SELECT r.item FROM langmem_removals r WHERE r.changed > ? AND r.changed <= ? "
+    "SELECT s.trimmed, r.item FROM langmem_store s LEFT JOIN langmem_removals r ON r.changed > ? AND r.changed <= ? "
     "AND NOT EXISTS (SELECT 1 FROM langmem_vectors v WHERE v.item = r.item AND v.generation = ?)"
 )
+"""At least one row, so that it also says whether some of the removals have left the log."""
 
 
 class Follower:
@@ -110,7 +111,7 @@ class Follower:
             self._refuse_if_down()
             try:
                 if locked and self._behind(sql, state):
-                    self._follow(sql)
+                    self._follow(sql, state)
                 return action()
             except IndexDownError as error:
                 self._failed(error, for_now=not (rebuild and isinstance(error, IndexLostError)))
@@ -152,13 +153,15 @@ class Follower:
         self.outage = str(error)
         self._retry_at = time.monotonic() + RETRY_SECONDS
 
-    def _follow(self, sql: StoreSql) -> None:
-        """Catch up at least to the commit that is the last one now, a page of changes at a time."""
+    def _follow(self, sql: StoreSql, state: State) -> None:
+        """Catch up at least to `state`, a page of changes at a time."""
         goal: Commit | None = None
         while True:
             position = self.index.position(sql)
-            # Read after the position, since others may be advancing a shared index.
-            state = sql.state()
+            # An index that is past the state looks as it does after a restore, but others may only have advanced it.
+            may_be_ahead = self.shared or not (self._reached and position and position.removed < state.head)
+            if goal or may_be_ahead:
+                state = sql.state()
             goal = goal or state.commit
             # A new index has nothing to count.
             self._counted = self._counted or position is None
@@ -182,9 +185,10 @@ class Follower:
         """Apply the removals and a page of additions. Gives how far those came, or `None` if the index must go."""
         index, generation, head = self.index, self.index.layout.generation, state.head
         added, removed = position
-        ids = [item for (item,) in sql.rows(_REMOVED, removed, head, generation)] if removed < head else []
-        if removed > head or (removed < head and sql.state().trimmed > removed):
+        removals = sql.rows(_REMOVED, removed, head, generation) if removed < head else []
+        if removed > head or (removals and removals[0][0] > removed):
             return None
+        ids = [item for _, item in removals if item is not None]
         rows = sql.rows(_ADDED, generation, added, head, _READ_AHEAD) if added < head else []
         # A server's mark costs requests, so it moves only with a change, or before it drops out of the history.
         moves_mark = bool(ids or rows) or not self.shared or passes_milestone(removed, head)

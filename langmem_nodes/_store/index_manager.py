@@ -124,6 +124,7 @@ class Process:
     def _reset_in_child(self) -> None:
         if self.follower:
             self.follower.index.abandon()
+        self.locks.abandon()
         self._start()
 
 

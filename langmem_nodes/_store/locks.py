@@ -4,12 +4,13 @@ import random
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from io import FileIO
 from pathlib import Path
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
+from filelock import lock_descriptor, unlock_descriptor
 
 from langmem_nodes._sql import Database, create_file, create_folder, engines
 from langmem_nodes._store.values import digest
@@ -55,6 +56,7 @@ class Locks:
         self._thread = threading.local()
         self._permit_queue = threading.Lock()
         self._by_key: WeakValueDictionary[str, _ThreadLock] = WeakValueDictionary()
+        self._files: WeakSet[FileIO] = WeakSet()
 
     @contextmanager
     def hold(self, name: bytes, *, own_file: bool = False) -> Iterator[None]:
@@ -89,21 +91,29 @@ class Locks:
 
     @contextmanager
     def _file(self, database: Path, key: str, seconds: float) -> Iterator[None]:
+        """Takes the same lock as a `FileLock`, which would cost a turn more than all of its commits to the store."""
         path = database.with_name(f"{database.stem}-locks") / key
-        lock = FileLock(path)
-        try:
-            if not path.exists():
-                create_folder(path.parent, like=database)
-                create_file(path, like=database)
-            lock.acquire(seconds, _POLL_SECONDS)
-        except Timeout:
-            raise self._timed_out() from None
-        except OSError as error:
-            raise UnavailableError(f"Cannot take a lock in {path.parent}: {error}") from error
-        try:
-            yield
-        finally:
-            lock.release()
+        deadline = time.monotonic() + seconds
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(_open_lock_file(path, like=database))
+                self._files.add(file)
+                while not lock_descriptor(file.fileno(), blocking=False):
+                    if time.monotonic() > deadline:
+                        raise self._timed_out()
+                    time.sleep(_POLL_SECONDS)
+            except OSError as error:
+                raise UnavailableError(f"Cannot take a lock in {path.parent}: {error}") from error
+            try:
+                yield
+            finally:
+                if not file.closed:
+                    unlock_descriptor(file.fileno())
+
+    def abandon(self) -> None:
+        """In a forked child, close the lock files. Left open, they would keep a lock after its holder has died."""
+        for file in self._files:
+            file.close()
 
     @contextmanager
     def _server(self, key: str, seconds: float, needs_permit: bool) -> Iterator[None]:
@@ -175,6 +185,15 @@ class Locks:
         return UnavailableError(
             f"Another writer has held a lock in {self._database} for {WAIT_SECONDS:g} s. Try again."
         )
+
+
+def _open_lock_file(path: Path, like: Path) -> FileIO:
+    try:
+        return FileIO(path, "r+")
+    except FileNotFoundError:
+        create_folder(path.parent, like=like)
+        create_file(path, like=like)
+        return FileIO(path, "r+")
 
 
 def _finish(connection: sa.Connection, statement: sa.Executable | None = None) -> None:

@@ -20,6 +20,7 @@ FEW = 1000
 """A condition that fewer items meet is worth starting from."""
 
 _NAMESPACES_AT_ONCE = 200
+_PREFIXES_AT_ONCE = 16
 _LARGEST_PAGE = 2000
 _LARGEST_CACHED_HIT = 16_000
 _PLACE = "i.namespace, i.id"
@@ -90,12 +91,19 @@ class Reader:
         self._page_ends = page_ends
         self._live = f" AND (i.expires_at IS NULL OR i.expires_at > {values.now()})" if omit_expired else ""
 
-    def under(self, prefix: Namespace) -> NamespaceSet:
-        where, bounds = _under(prefix)
+    def under(self, prefixes: Sequence[Namespace]) -> dict[Namespace, NamespaceSet]:
+        """The namespaces under each prefix."""
         stamp = "COALESCE((SELECT c.stamp FROM langmem_commits c WHERE c.head = n.changed), 0)"
-        rows = self.sql.rows(f"SELECT id, path, changed, {stamp} FROM langmem_namespaces n WHERE {where}", *bounds)
-        paths = dict(sorted((row[0], row[1]) for row in rows))
-        return NamespaceSet(paths, max(((row[2], row[3]) for row in rows), default=(0, 0)), prefix)
+        found = {}
+        for part in chunks(list(dict.fromkeys(prefixes)), _PREFIXES_AT_ONCE):
+            conditions, bounds = zip(*map(_under, part), strict=True)
+            query = f"SELECT id, path, changed, {stamp} FROM langmem_namespaces n WHERE {' OR '.join(conditions)}"
+            rows = sorted(self.sql.rows(query, *chain(*bounds)))
+            for prefix, start in zip(part, map(values.to_path, part), strict=True):
+                own = [row for row in rows if row[1].startswith(start)]
+                changed = max(((row[2], row[3]) for row in own), default=(0, 0))
+                found[prefix] = NamespaceSet({row[0]: row[1] for row in own}, changed, prefix)
+        return found
 
     def exactly(self, groups: Sequence[Sequence[Namespace]]) -> list[NamespaceSet]:
         wanted = [set(map(values.to_path, group)) for group in groups]

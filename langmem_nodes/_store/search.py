@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,7 +125,7 @@ class Ranker:
             if is_tied and not widened[n]:
                 self._follower.tied.put(attempt.pool, True)
                 (answers[n],) = self._search([attempt], [size + _MOST_TIES], wait)
-        return [best(hits, limit=attempt.size) for attempt, hits in zip(attempts, answers, strict=True)]
+        return [_cut(hits, attempt.size) for attempt, hits in zip(attempts, answers, strict=True)]
 
     def _search(self, attempts: list[_Attempt], sizes: list[int], wait: bool) -> list[Hits]:
         groups = [self._queries(attempt, size) for attempt, size in zip(attempts, sizes, strict=True)]
@@ -199,6 +200,14 @@ class Ranker:
         for item, data in rows:
             scores.append((item, _cosine(np.frombuffer(data, "<f4").reshape(-1, layout.dims), ranking.vector)))
         return best(scores, limit=attempt.size)
+
+
+def _cut(hits: Hits, size: int) -> Hits:
+    """The first of some hits that are in order of score. Those with the same score go by id."""
+    end = size
+    while 0 < end < len(hits) and hits[end][1] == hits[size - 1][1]:
+        end += 1
+    return sorted(sorted(hits[:end]), key=itemgetter(1), reverse=True)[:size]
 
 
 def _cosine(vectors: NDArray[np.float32], vector: NDArray[np.float32]) -> float:

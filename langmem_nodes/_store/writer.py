@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,14 +24,10 @@ DIGEST_SIZE = 16
 _FLOAT = np.dtype("<f4")
 VECTORS = "langmem_vectors (item, generation, changed, paths, digests, vectors, token_bits)"
 REMOVALS = "langmem_removals (changed, item)"
-_ITEMS = (
-    "langmem_items (changed, updated_at, ttl, expires_at, paths, value, id, address, namespace, created_at, item_key)"
-)
+_CHANGING = ("changed", "updated_at", "ttl", "expires_at", "paths", "value")
+_ITEMS = f"langmem_items (id, address, namespace, created_at, item_key, {', '.join(_CHANGING)})"
 _BY_ADDRESS = (
     "FROM langmem_items i LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = ? WHERE i.address IN ({})"
-)
-_CHANGE_ITEM = (
-    "UPDATE langmem_items SET changed = ?, updated_at = ?, ttl = ?, expires_at = ?, paths = ?, value = ? WHERE id = ?"
 )
 _DROP_ENTRIES = "DELETE FROM langmem_fields WHERE namespace = ? AND item = ? AND entry IN ({})"
 _DROP_NAMESPACES = (
@@ -48,7 +43,7 @@ class Put:
     """A checked `PutOp`. Without `data` it is a delete."""
 
     address: bytes
-    path: bytes = b""
+    path: bytes
     key: bytes = b""
     data: bytes | None = None
     value: dict[str, Any] | None = None
@@ -69,6 +64,8 @@ class Old(NamedTuple):
     data: bytes
     paths: bytes | None
     digests: bytes | None
+    has_vectors: bool
+    """Of any generation. `paths` and `digests` are those of the one that serves."""
 
 
 def prepare(op: PutOp, default_paths: bytes | None) -> Put:
@@ -76,7 +73,7 @@ def prepare(op: PutOp, default_paths: bytes | None) -> Put:
     path = values.to_path(op.namespace)
     address = values.address(path, op.key)
     if op.value is None:
-        return Put(address)
+        return Put(address, path)
     if not op.namespace:
         raise InvalidNamespaceError("Namespace cannot be empty.")
     if len(path) > LONGEST_NAMESPACE:
@@ -103,8 +100,8 @@ def pack(texts: Sequence[str], encoded: Mapping[str, Encoded]) -> tuple[bytes, b
     return vectors, encoded[texts[0]].token_bits
 
 
-def reusable(sql: StoreSql, puts: Sequence[Put], generation: int) -> tuple[dict[str, Encoded], list[str]]:
-    """Of the texts that these puts will store vectors for: those whose vectors SQL has, and those to embed."""
+def reusable(sql: StoreSql, puts: Sequence[Put], generation: int) -> dict[str, Encoded]:
+    """Those of the puts' texts whose vectors SQL has already."""
     query = f"SELECT i.address, v.digests, v.vectors, v.token_bits {_BY_ADDRESS}"
     rows = sql.rows_in(query, [put.address for put in puts], generation)
     stored = {row[0]: row for row in rows if row[1]}
@@ -120,13 +117,13 @@ def reusable(sql: StoreSql, puts: Sequence[Put], generation: int) -> tuple[dict[
                 # Token bits are kept for a first text alone, so one that becomes first is embedded again.
                 if place == 0 or (place and (bits is None or text not in firsts)):
                     known[text] = Encoded(vectors[place], None if place else bits)
-    every = dict.fromkeys(chain.from_iterable(put.texts for put in puts))
-    return known, [text for text in every if text not in known]
+    return known
 
 
 def apply(sql: StoreSql, state: State, puts: Sequence[Put], encoded: Mapping[str, Encoded] | None) -> None:
     """Write puts with distinct addresses. `encoded` has all of their texts, or is `None` without an embedder."""
-    query = f"SELECT i.address, i.id, i.namespace, i.value, v.paths, v.digests {_BY_ADDRESS}"
+    has_vectors = "EXISTS (SELECT 1 FROM langmem_vectors w WHERE w.item = i.id)"
+    query = f"SELECT i.address, i.id, i.namespace, i.value, v.paths, v.digests, {has_vectors} {_BY_ADDRESS}"
     addresses = [put.address for put in puts]
     olds = {row[0]: Old(*row) for row in sql.rows_in(query, addresses, state.generation)}
     paths = list({put.path for put in puts if put.data and put.address not in olds})
@@ -154,7 +151,10 @@ def refresh(sql: StoreSql, ids: Iterable[int]) -> None:
 
 def delete_expired(database: Database) -> int:
     """Delete and count the items whose time to live is up, in short transactions that let other writers in."""
-    query = "SELECT address FROM langmem_items WHERE expires_at <= ? LIMIT 500"
+    query = (
+        "SELECT i.address, (SELECT n.path FROM langmem_namespaces n WHERE n.id = i.namespace) FROM langmem_items i "
+        "WHERE i.expires_at <= ? LIMIT 500"
+    )
     now = values.now()
     count = 0
     while True:
@@ -162,7 +162,7 @@ def delete_expired(database: Database) -> int:
             if not sql.rows(query, now):
                 return count
         with writing(database) as (sql, state):
-            expired = [Put(address) for (address,) in sql.rows(query, now)]
+            expired = [Put(address, path) for address, path in sql.rows(query, now)]
             apply(sql, state, expired, None)
         count += len(expired)
 
@@ -174,11 +174,9 @@ class _Changes:
         self.head = state.head
         self._generation, self._namespaces, self._encoded = state.generation, namespaces, encoded
         self._now = values.now()
-        self._new_namespaces: dict[int, bytes] = {}
-        self._touched: set[int] = set()
+        self._touched: dict[int, bytes] = {}
         self._shrunk: set[int] = set()
-        self._new_items: list[_Row] = []
-        self._changed_items: list[_Row] = []
+        self._items: list[_Row] = []
         self._dropped_items: list[int] = []
         self._new_entries: list[_Row] = []
         self._dropped_entries: defaultdict[str, list[_Row]] = defaultdict(list)
@@ -192,31 +190,29 @@ class _Changes:
         if not put.data and not old:
             return
         self.head = change = self.head + 1
-        item, namespace = (old.id, old.namespace) if old else (change, self._namespace(put.path))
-        self._touched.add(namespace)
+        item, namespace = (old.id, old.namespace) if old else (change, self._namespaces.setdefault(put.path, change))
+        self._touched[namespace] = put.path
         before = values.load(old.data) if old else {}
         after = put.value or {}
         expires_at = None if put.ttl is None else self._now + put.ttl
-        columns = (change, self._now, put.ttl, expires_at, put.asked_paths, put.data, item)
-        new_entries = filters.entries(after)
-        if not old:
-            self._new_items.append((*columns, put.address, namespace, self._now, put.key))
+        if put.data:
+            changing = (change, self._now, put.ttl, expires_at, put.asked_paths, put.data)
+            self._items.append((item, put.address, namespace, self._now, put.key, *changing))
         else:
+            self._dropped_items.append(item)
+            self._shrunk.add(namespace)
+        new_entries = filters.entries(after)
+        if old:
             old_entries = filters.entries(before)
             for part in chunks(list(old_entries - new_entries), _ENTRIES_AT_ONCE):
                 self._dropped_entries[_DROP_ENTRIES.format(placeholders(part))].append((namespace, item, *part))
             new_entries -= old_entries
-            if put.data:
-                self._changed_items.append(columns)
-            else:
-                self._dropped_items.append(item)
-                self._shrunk.add(namespace)
         self._new_entries += [(namespace, entry, item) for entry in new_entries]
         if old and self._keeps_vectors(put, old):
             if set(filters.labels(before)) != set(filters.labels(after)):
                 self._touched_vectors.append((change, item))
             return
-        if old:
+        if old and old.has_vectors:
             self._dropped_vectors.append(item)
         if put.texts and self._encoded is not None:
             packed = pack(put.texts, self._encoded)
@@ -229,23 +225,14 @@ class _Changes:
             sql.run_many(statement, rows)
         sql.run_in("DELETE FROM langmem_vectors WHERE item IN ({})", self._dropped_vectors)
         sql.run_in("DELETE FROM langmem_items WHERE id IN ({})", self._dropped_items)
-        namespaces = [(number, path, self.head) for number, path in self._new_namespaces.items()]
-        sql.insert("langmem_namespaces (id, path, changed)", namespaces)
-        touched = list(self._touched - self._new_namespaces.keys())
-        sql.run_in("UPDATE langmem_namespaces SET changed = ? WHERE id IN ({})", touched, self.head)
-        sql.insert(_ITEMS, self._new_items)
-        sql.run_many(_CHANGE_ITEM, self._changed_items)
+        namespaces = [(number, path, self.head) for number, path in self._touched.items()]
+        sql.insert("langmem_namespaces (id, path, changed)", namespaces, updating=["changed"])
+        sql.insert(_ITEMS, self._items, updating=_CHANGING)
         sql.insert("langmem_fields (namespace, entry, item)", self._new_entries)
         sql.insert(VECTORS, self._new_vectors)
         sql.run_many("UPDATE langmem_vectors SET changed = ? WHERE item = ?", self._touched_vectors)
         sql.insert(REMOVALS, self._removals)
         sql.run_in(_DROP_NAMESPACES, list(self._shrunk))
-
-    def _namespace(self, path: bytes) -> int:
-        if path not in self._namespaces:
-            self._namespaces[path] = self.head
-            self._new_namespaces[self.head] = path
-        return self._namespaces[path]
 
     def _keeps_vectors(self, put: Put, old: Old) -> bool:
         if put.value is None or not old.paths:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 import sqlalchemy as sa
 
-from langmem_nodes._sql import Database, database, engines
+from langmem_nodes._sql import Database, connections, database, engines
 from langmem_nodes.errors import DamagedDataError, SetupError, UnavailableError
 
 
@@ -98,7 +98,7 @@ def test_idle_connections_go_back_though_another_is_in_use(tmp_path, monkeypatch
     with opened(tmp_path, create) as each:
         with each.read(), each.read(), each.read():
             pass
-        monkeypatch.setattr(database, "_TRUSTED_SECONDS", -1)
+        monkeypatch.setattr(connections, "_TRUSTED_SECONDS", -1)
         with each.read():
             assert each.engine.pool.checkedout() == 1
 

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 
 from langmem_checkpointers import CompactSaver
 from langmem_nodes import QdrantStore, SetupError, TooLargeError, UnavailableError
-from langmem_nodes._sql import Database, database
+from langmem_nodes._sql import Database, migrations
 from langmem_nodes._store import locks, values
 from tests.support.chat import Chat
 
@@ -168,7 +168,7 @@ def test_mysql_lock_names_are_those_of_release_0_1_0(mariadb_url, open_store, mo
     store = open_store(mariadb_url)
     store.get(("ada",), "key")
     monkeypatch.setattr(locks, "WAIT_SECONDS", 0.1)
-    monkeypatch.setattr(database, "LOCK_SECONDS", 0)
+    monkeypatch.setattr(migrations, "LOCK_SECONDS", 0)
     with connected(mariadb_url) as old, CompactSaver(mariadb_url) as saver:
         key = values.digest(values.to_path(("ada",))).hex()
         assert old.exec_driver_sql("SELECT GET_LOCK(MD5(CONCAT(DATABASE(), %s)), 0)", (key,)).scalar()
