@@ -58,6 +58,8 @@ class Backend:
     def __init__(self, store: BaseStore, listener: "ChangeListener | None" = None) -> None:
         self.store, self.listener = store, listener
         self.extras = store if isinstance(store, StoreExtras) else None
+        if self.extras:
+            self.extras._expect_rankings()
 
     @property
     def database(self) -> "Database | None":
@@ -119,6 +121,11 @@ class Backend:
             gathered.close()
         for batch in [puts] if self.extras else _without_repeated_text(puts):
             self.batch(batch)
+
+    def load(self) -> None:
+        """The one-time slow work of a store with `extras`."""
+        assert self.extras
+        self.extras._load()
 
     def encode(self, texts: Sequence[str], *, query: bool = False) -> "list[Encoded] | None":
         """`None` unless the store offers it. A write soon after reuses the result, so call it before locking."""

@@ -251,7 +251,8 @@ def _embed(scope: Scope, records: Sequence[Record]) -> None:
 @contextmanager
 def _editing(scope: Scope, batch: Batch, records: Sequence[Record]) -> Iterator[tuple[Draft, turn_log.Write]]:
     """The batch's one write, under the user's lock."""
-    expected = usual_reads.to_save(scope, batch.thread_id, [each.id for each in (*batch.said, *records)])
+    ids = [said.id for said in batch.said] + [record.id for record in records]
+    expected = usual_reads.to_save(scope, batch.thread_id, ids)
     with (
         scope.backend.gathering(expected),
         scope.components.turn_log.joining_write(scope) as log,

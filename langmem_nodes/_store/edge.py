@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from langmem_nodes._core.deadlines import in_thread
+from langmem_nodes._store import edge_graph
+from langmem_nodes._store.edge_graph import GraphBuilder
 from langmem_nodes._store.edge_process import ShardProcess
 from langmem_nodes._store.edge_shard import QUANTISED_FROM, Progress, Shard
 from langmem_nodes._store.index import Index, IndexDownError, IndexLostError, Position
@@ -41,6 +43,9 @@ class EdgeIndex(Index):
         self._position: Position | None = None
         self._mark: Commit | None = None
         self._scrubs = self._most_points = 0
+        self._builder: GraphBuilder | None = None
+        self._considered_at = 0
+        """How many points there were when a graph was last built, or found to be of no use."""
 
     def position(self, sql: StoreSql) -> Position | None:
         if not self._is_open:
@@ -55,6 +60,8 @@ class EdgeIndex(Index):
                 self._position, self._mark = Position(*progress["position"]), Commit(*progress["mark"])
             self._is_open = True
             self._most_points = self.count()
+            with self._watched():
+                self._considered_at = self._shard.in_graph()
         return self._position
 
     def is_built(self, sql: StoreSql, head: int) -> bool:
@@ -97,6 +104,35 @@ class EdgeIndex(Index):
             with self._watched():
                 self._shard.save(progress)
 
+    def lacks_graph(self) -> bool:
+        return self._is_open and edge_graph.has_grown(self._most_points, self._considered_at)
+
+    def would_use_graph(self, sql: StoreSql) -> bool:
+        is_wanted = edge_graph.would_be_used(sql, self._most_points)
+        self._considered_at = self._most_points
+        return is_wanted
+
+    def build_graph(self, lock: AbstractContextManager[object]) -> None:
+        with closing(GraphBuilder(*self._place)) as builder:
+            with lock:
+                if not (progress := self._to_keep()):
+                    return
+                with self._watched():
+                    self._shard.save(progress)
+                    source = self._shard.folder()
+                builder.copy(source)
+                self._builder, scrubs = builder, self._scrubs
+            try:
+                builder.process.build_graph(scrubs)
+                with lock:
+                    self._take_graph(builder)
+            except IndexDownError:
+                if not builder.is_cancelled:
+                    raise
+            finally:
+                with lock:
+                    self._builder = None
+
     def scrub(self) -> bool:
         """Edge leaves the hashed words, labels and vectors of a removed point in its files, so all of them go."""
         is_large = False
@@ -109,6 +145,7 @@ class EdgeIndex(Index):
         return self._is_open and state.scrubs != self._scrubs
 
     def close(self) -> None:
+        self._cancel_graph()
         self._close_shard()
         helper, self._helper = self._helper, None
         if helper and not helper.exception():
@@ -116,6 +153,8 @@ class EdgeIndex(Index):
 
     def abandon(self) -> None:
         self._shard.abandon()
+        if self._builder:
+            self._builder.process.abandon()
         if self._helper and self._helper.done() and not self._helper.exception():
             self._helper.result().abandon()
 
@@ -152,7 +191,20 @@ class EdgeIndex(Index):
         self._shard = Shard(*self._place)
         self._forget_progress()
 
+    def _take_graph(self, builder: GraphBuilder) -> None:
+        if self._is_open and builder.folder and not builder.is_cancelled:
+            with self._watched():
+                self._shard.replace(builder.folder)
+            self._builder = None
+            self._forget_progress()
+
+    def _cancel_graph(self) -> None:
+        builder, self._builder = self._builder, None
+        if builder:
+            builder.cancel()
+
     def _discard(self) -> None:
+        self._cancel_graph()
         with suppress(IndexLostError), self._watched():
             self._shard.discard()
         self._forget_progress()

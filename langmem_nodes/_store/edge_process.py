@@ -57,6 +57,21 @@ class ShardProcess:
     def count(self) -> int:
         return int(self._call("count"))
 
+    def in_graph(self) -> int:
+        return int(self._call("in_graph"))
+
+    def folder(self) -> Path:
+        return cast(Path, self._call("folder"))
+
+    def copy(self, source: Path) -> None:
+        self._call("copy", source)
+
+    def build_graph(self, scrubs: int) -> None:
+        self._call("build_graph", scrubs)
+
+    def replace(self, source: Path) -> None:
+        self._call("replace", source)
+
     def discard(self) -> None:
         self._call("discard")
 
@@ -70,6 +85,11 @@ class ShardProcess:
         with suppress(IndexDownError):
             self._call("close", progress)
         self._end()
+
+    def kill(self) -> None:
+        """End the helper from any thread. A call in progress raises `IndexLostError`."""
+        self._process.kill()
+        self._process.wait()
 
     def abandon(self) -> None:
         """In a forked child the helper is still the parent's, and must see its input end when the parent does."""
@@ -97,8 +117,7 @@ class ShardProcess:
         self._process.stdin.flush()
 
     def _end(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self.kill()
         self._close_pipes()
 
     def _close_pipes(self) -> None:

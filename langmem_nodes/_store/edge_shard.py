@@ -27,6 +27,12 @@ QUANTISED_FROM = 128
 _FLUSH_EVERY = 4000
 _LEAST_FREE_BYTES = 32 * 2**20
 """Edge maps sparse files, and touching one on a full disk kills the process. No step needs more than this."""
+_CONFIGURATION = 2
+"""Raise it when `_create` changes."""
+_LINKS, _BUILD_WIDTH, _SEARCH_WIDTH = 16, 64, 256
+"""HNSW's m, ef_construct and ef."""
+LEAST_GRAPH_SHARE = 1 / 8
+"""A search of the graph under a filter that fewer of its points pass would lose its way."""
 
 
 Progress = dict[str, list[int]]
@@ -39,8 +45,7 @@ class Shard:
     A folder is trusted only with a manifest, which is deleted before a change and written again after a flush. So no
     crash, copy or edit can leave one that looks whole and is not.
 
-    `optimize` is never called. It would move the index out of memory, but holds the GIL while it rewrites a segment,
-    and each small segment slows every search.
+    Edge's `optimize` holds the GIL for many seconds, so only a copy of the shard runs it: see `edge_graph`.
     """
 
     def __init__(self, root: Path, layout: Layout, like: Path | None) -> None:
@@ -48,10 +53,10 @@ class Shard:
         self.layout = layout
         self._root = self._folder = root
         self._like = like
-        self._made_by = [*layout, FORMAT, version("qdrant-edge-py")]
+        self._made_by = [*layout, FORMAT, _CONFIGURATION, version("qdrant-edge-py")]
         self._slot: BaseFileLock | None = None
         self._shard: Any = None
-        self._scrubs = 0
+        self._scrubs = self._in_graph = 0
         self._has_others = self._has_manifest = self._written = False
         self._unflushed = 0
 
@@ -96,9 +101,39 @@ class Shard:
         with self._guard():
             return int(self._shard.info().points_count)
 
+    def in_graph(self) -> int:
+        """How many points there were when the graph was built; 0 without one."""
+        return self._in_graph
+
+    def folder(self) -> Path:
+        return self._folder
+
+    def copy(self, source: Path) -> None:
+        """Take an empty slot, and copy a saved shard's files into it."""
+        self._take_slot(empty=True)
+        create_folder(self._folder, like=self._like)
+        shutil.copytree(source, self._folder, dirs_exist_ok=True)
+
+    def build_graph(self, scrubs: int) -> None:
+        """Link the copied points into a graph, and leave the files whole for `replace`."""
+        self._scrubs = scrubs
+        with self._guard():
+            progress = self._load()
+            (self._folder / slots.MANIFEST).unlink()
+            self._shard.optimize()
+            self._in_graph = self.count()
+            self._put_away(progress)
+
+    def replace(self, source: Path) -> None:
+        """Take another's files in place of these, for `open` to load."""
+        with self._guard():
+            self.discard()
+            source.rename(self._folder)
+
     def discard(self) -> None:
         shard = self._shard
         self._shard = None
+        self._in_graph = 0
         self._has_others = self._has_manifest = self._written = False
         if shard is not None and self._disk_is_full():
             _never_free(shard)
@@ -122,10 +157,7 @@ class Shard:
         """Give up the slot. The files are kept if `progress` is given."""
         if progress and self._shard is not None:
             with suppress(IndexDownError), self._guard():
-                self._flush()
-                self._shard.close()
-                self._shard = None
-                self._write_manifest(progress)
+                self._put_away(progress)
         if self._shard is not None:
             self.discard()
         if self._slot:
@@ -151,16 +183,31 @@ class Shard:
             words = edge.SparseVector(list(query.words), [1.0] * len(query.words))
             return nearest(words, WORDS, edge.SearchParams(idf=idf))
         vector = query.vector.tolist()
-        hits = nearest(vector, FIRST)
+        params = edge.SearchParams(hnsw_ef=_SEARCH_WIDTH, exact=not self._suits_graph(query, where))
+        hits = nearest(vector, FIRST, params)
         return best(hits, nearest([vector], OTHERS), limit=query.limit) if self._has_others else hits
+
+    def _suits_graph(self, query: Query, where: edge.Filter | None) -> bool:
+        if not self._in_graph or query.exact or query.ids is not None:
+            return False
+        return bool(self._shard.count(edge.CountRequest(False, where)) >= self._in_graph * LEAST_GRAPH_SHARE)
+
+    def _take_slot(self, *, empty: bool = False) -> None:
+        create_folder(self._root, like=self._like)
+        for name in map(str, itertools.count()):
+            if not (empty and (self._root / name).exists()) and (slot := slots.take(self._root, name, self._like)):
+                self._slot, self._folder = slot, self._root / name
+                return
+
+    def _put_away(self, progress: Progress) -> None:
+        self._flush()
+        self._shard.close()
+        self._shard = None
+        self._write_manifest(progress)
 
     def _open(self) -> Progress | None:
         if self._slot is None:
-            create_folder(self._root, like=self._like)
-            for number in itertools.count():
-                if slot := slots.take(self._root, str(number), self._like):
-                    self._slot, self._folder = slot, self._root / str(number)
-                    break
+            self._take_slot()
             slots.delete_idle(self._root, self._like, keep=1)
         try:
             return self._load()
@@ -180,7 +227,7 @@ class Shard:
         if manifest["scrubs"] != self._scrubs:
             raise ValueError("it holds what has been erased since")
         self._shard = edge.EdgeShard.load(str(self._folder))
-        self._has_others = manifest["has_others"]
+        self._has_others, self._in_graph = manifest["has_others"], manifest["in_graph"]
         progress = {"position": manifest["position"], "mark": manifest["mark"]}
         self._write_manifest(progress)
         return progress
@@ -188,8 +235,14 @@ class Shard:
     def _create(self) -> None:
         create_folder(self._folder, like=self._like)
         kind = edge.VectorStorageDatatype.Turbo8 if self.layout.dims >= QUANTISED_FROM else None
+        # One graph, of the first texts, and `_suits_graph` alone decides when it is used.
+        graph = edge.HnswIndexConfig(_LINKS, _BUILD_WIDTH, full_scan_threshold=10, max_indexing_threads=1, payload_m=0)
         config = edge.EdgeConfig(
-            vectors={FIRST: edge.EdgeVectorParams(self.layout.dims, edge.Distance.Dot, datatype=kind)},
+            vectors={
+                FIRST: edge.EdgeVectorParams(self.layout.dims, edge.Distance.Dot, datatype=kind, hnsw_config=graph)
+            },
+            hnsw_config=edge.HnswIndexConfig(0, _BUILD_WIDTH, full_scan_threshold=10, payload_m=0),
+            optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=1),
             sparse_vectors={WORDS: edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)},
             max_search_threads=1,
             # SQL is the log.
@@ -225,6 +278,7 @@ class Shard:
             **progress,
             "scrubs": self._scrubs,
             "has_others": self._has_others,
+            "in_graph": self._in_graph,
             "files": self._fingerprint(),
         }
         create_file(self._folder / slots.MANIFEST, like=self._like)

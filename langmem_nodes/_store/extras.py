@@ -49,6 +49,12 @@ class StoreExtras(Protocol):
     """
 
     def prepare(self) -> None:
+        """`_load`, and then wait for the approximate index."""
+
+    def _expect_rankings(self) -> None:
+        """Say that `_rank` will be called, so that an approximate index for it is worth building."""
+
+    def _load(self) -> None:
         """Do the one-time slow work (migrate, load the embedder, open the index), so that no deadline covers it."""
 
     def _encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded] | None:

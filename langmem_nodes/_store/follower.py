@@ -73,6 +73,13 @@ class Follower:
         idle = state.commit == self._reached
         self._attempt(sql, state, self.index.on_idle if idle else lambda: None, exclusive=idle)
 
+    def build_graph(self) -> None:
+        """Searches go on meanwhile, and as before if it fails."""
+        try:
+            self.index.build_graph(self._lock)
+        except (IndexDownError, OSError) as error:
+            logger.warning("Searches of a large memory stay exact, and slower. Its graph was not built: %s.", error)
+
     def scrub(self) -> bool:
         """Clear removed points out of the index. True when `catch_up` should follow."""
         with self._lock:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from langmem_nodes._store.points import Hits, Layout, Point, Query
@@ -76,6 +77,18 @@ class Index(Protocol):
 
     def on_idle(self) -> None:
         """Called when nothing has changed for a while, for housekeeping."""
+
+    def lacks_graph(self) -> bool:
+        """Whether it is so large that an approximate index may be worth building. A server builds its own."""
+        return False
+
+    def would_use_graph(self, sql: StoreSql) -> bool:
+        """Look whether it is. Either way, `lacks_graph` is then false until the index has grown further."""
+        return False
+
+    def build_graph(self, lock: AbstractContextManager[object]) -> None:
+        """Takes many seconds, and holds `lock` only at the start and the end. Afterwards the index has to catch up."""
+        return
 
     def scrub(self) -> bool:
         """Clear out what is left of removed points. True when it should catch up now, and not at the next search."""

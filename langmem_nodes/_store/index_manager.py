@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from langmem_nodes._core.deadlines import in_thread
 from langmem_nodes._core.forks import reset_after_fork
 from langmem_nodes._sql import Database
 from langmem_nodes._store import generations, slots
@@ -78,12 +79,15 @@ class Process:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.wants_graph = False
+        """Set once a `Memory` uses the store. `search` itself is exact, and has no use for a graph."""
         self._start()
         reset_after_fork(self, Process._reset_in_child)
 
     def _start(self) -> None:
         self.lock = threading.RLock()
         self.locks = Locks(self.database)
+        self._graph_lock = threading.Lock()
         self.follower: Follower | None = None
         self.sweeper: PeriodicJob | None = None
         self.poller: PeriodicJob | None = None
@@ -95,6 +99,20 @@ class Process:
         if old:
             old.close()
         self.poller = self.poller or PeriodicJob("langmem-index", POLL_SECONDS, self._poll)
+
+    def build_graph(self) -> None:
+        """Give a large index its graph, or wait for the thread that is doing so."""
+        with self._graph_lock:
+            follower = self.follower
+            if not (follower and self.wants_graph and follower.index.lacks_graph()):
+                return
+            with reading(self.database) as sql:
+                if not follower.index.would_use_graph(sql):
+                    return
+            follower.build_graph()
+            if follower is self.follower:
+                with suppress(IndexDownError), reading(self.database) as sql:
+                    follower.catch_up(sql, sql.state())
 
     def close(self) -> None:
         deadline = time.monotonic() + _LAST_PUSH_SECONDS
@@ -120,6 +138,8 @@ class Process:
                 state = sql.state()
                 if follower.index.layout.is_of(state):
                     follower.poll(sql, state)
+            if self.wants_graph and follower.index.lacks_graph() and not self._graph_lock.locked():
+                in_thread(self.build_graph)
 
     def _reset_in_child(self) -> None:
         if self.follower:

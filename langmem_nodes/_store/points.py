@@ -80,6 +80,8 @@ class Query(NamedTuple):
     """When the namespaces are many: the tags, if any, that their points and no others have."""
     labels: Sequence[str]
     ids: Sequence[int] | None = None
+    exact: bool = False
+    """An index in the process must compare every point. A server decides that for itself."""
 
 
 Hits = list[tuple[int, float]]

@@ -200,14 +200,24 @@ class QdrantStore(BaseStore):
         await asyncio.to_thread(self.close)
 
     def prepare(self) -> None:
-        """Do the slow one-time work now: migrate, load and check the embedder, and bring the index up to date."""
+        """Do the slow one-time work now: migrate, load and check the embedder, and bring the index up to date.
+
+        For a `Memory` with a very large user, it also waits for the approximate index to be built.
+        """
+        self._load()
+        self._process.build_graph()
+
+    # The methods from here to `outage` implement `StoreExtras`.
+    def _expect_rankings(self) -> None:
+        self._process.wants_graph = True
+
+    def _load(self) -> None:
         _ = self._database.engine
         if embedder := self._indexes.embedder:
             embedder.load()
             with self._queries.index_reader() as (active, reader, state), suppress(IndexDownError):
                 active.follower.catch_up(reader.sql, state, now=True)
 
-    # The three methods below implement `StoreExtras`.
     def _encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded] | None:
         embedder = self._indexes.embedder
         return embedder.encode(texts, query=query, cache=self._embedding_cache) if embedder else None

@@ -141,7 +141,7 @@ class Ranker:
         if ranking.scope.prefix is not None and len(ranking.scope.paths) > _LISTED_NAMESPACES:
             prefix = [layout.tag(values.to_path(ranking.scope.prefix))] if ranking.scope.prefix else []
         labels = [layout.label(label) for label in ranking.filter.labels]
-        query = Query(size, ranking.vector, attempt.words, list(ranking.scope.paths), prefix, labels)
+        query = Query(size, ranking.vector, attempt.words, list(ranking.scope.paths), prefix, labels, exact=self._exact)
         if attempt.ids is None:
             return [query]
         return [query._replace(ids=ids, labels=()) for ids in chunks(attempt.ids, _IDS_AT_ONCE)]

@@ -9,7 +9,7 @@ import time
 import pytest
 from langgraph.store.base import PutOp
 
-from langmem_nodes._store import edge, index_manager
+from langmem_nodes._store import edge, index_manager, locks
 from tests.store.helpers import eventually, finish, keys, scored
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
@@ -70,6 +70,28 @@ def test_a_killed_holder_lets_go_of_its_lock(database, open_store, fork):
     fork(die_holding).join(60)
     with store.lock(NS):
         assert keys(store.search(NS)) == ["held"]
+
+
+def test_a_child_forked_under_a_lock_does_not_keep_it_after_the_holder_dies(open_store, fork, monkeypatch):
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 2)
+    store, (reading, writing) = open_store(), os.pipe()
+
+    def fork_and_die():
+        with store.lock(NS):
+            if not os.fork():
+                os.close(writing)
+                os.read(reading, 1)
+                os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    holder = fork(fork_and_die)
+    eventually(lambda: holder.exitcode is not None)
+    try:
+        with store.lock(NS):
+            assert holder.exitcode == -signal.SIGKILL
+    finally:
+        os.close(reading)
+        os.close(writing)
 
 
 def test_no_acknowledged_write_is_lost_to_kill_9(database, open_store, fork, tmp_path, monkeypatch):
