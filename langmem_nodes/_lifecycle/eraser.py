@@ -1,23 +1,31 @@
 """Erasing a user, an agent's private part, or a tenant, from the store, the caches and the checkpointers."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from langmem_checkpointers import CompactSaver
-from langmem_nodes._repo import Components, Space, embedding_cache, forgotten, privacy, spool, thread_records
+from langmem_nodes._repo import Components, Scope, Space, embedding_cache, forgotten, privacy, spool, thread_records
 from langmem_nodes._repo.extent import Extent
 from langmem_nodes._repo.owner import RECORD_SECTIONS, Owner, Section, owners
+from langmem_nodes._text.content import plain_text
+from langmem_nodes._text.messages import role_of
 from langmem_nodes.errors import RunError
+from langmem_nodes.records import digest
 
 logger = logging.getLogger(__name__)
 
 _Saver: TypeAlias = BaseCheckpointSaver[Any]
 
+_DISTINCTIVE_CHARS = 12
+_CHECKPOINTS_READ = 8
 _NOT_FOUND = "their checkpointer was not found. Pass it as Memory(checkpointer=...), and name them in thread_ids."
 _SHARED = "other users have turns in them. Name them in thread_ids to delete them all the same."
 _NOT_SCRUBBED = "Deleted data may remain in the store's files or index"
@@ -66,8 +74,12 @@ def erase(components: Components, extent: Extent, thread_ids: Sequence[str]) -> 
 
     extent.raise_epoch()
     drop_from_process()
+    spool.spool_of(extent.backend).locate(extent.backend)
     _delete_threads(components, extent, thread_ids, report)
     _keep_out(components, extent)
+    for owner in owners(extent.backend, extent.prefix):
+        if owner.user is not None and not owner.is_part and extent.covers(owner):
+            privacy.keep_switch(Scope(components, extent.backend, owner))
     counts = extent.wipe()
     report.records = sum(counts[section] for section in RECORD_SECTIONS)
     report.messages, report.jobs = counts[Section.LOG], counts[Section.QUEUE] + counts[Section.SHOWN]
@@ -95,7 +107,8 @@ def _keep_out(components: Components, extent: Extent) -> None:
     if not owner or owner.project is None or owner.agent is not None:
         return
     with Space(extent.backend, owner.general).edit() as draft:
-        for thread_id, ids in _logged_ids(extent).items():
+        for thread_id, signs in _signs(extent).items():
+            ids = signs.message_ids
             forgotten.hide_messages(draft, thread_id, ids, components.now())
             privacy.withhold(draft, thread_id, map(privacy.id_key, ids))
 
@@ -112,19 +125,25 @@ def _delete_threads(components: Components, extent: Extent, named: Sequence[str]
     """Delete the threads, or at least see to it that their messages are neither shown nor saved again."""
     backend = extent.backend
     joined, logged = extent.threads()
+    signs = _signs(extent)
     held = spool.spool_of(backend).entries
     # A thread that was begun in an outage is listed only there.
     for entry in map(thread_records.load_entry, filter(None, map(held.get, held.names()))):
         if entry.owner and extent.covers(entry.owner):
             thread_records.record(backend, entry)
             joined.setdefault(entry.thread_id, entry.checkpointer)
+            signs[entry.thread_id].checkpoints.add(entry.checkpoint)
     refused = set(thread_records.take_refusals(backend, extent.keys) if len(extent.keys) < 3 else ())
     threads = sorted({*named, *joined, *logged, *refused})
     if not threads:
         return
     with spool.checkpointer_beside_store(backend) as beside:
         savers = _distinct([components.checkpointer, *spool.checkpointers_in_use(backend), beside])
-        holders = {thread: _holders(savers, components.checkpointer, thread, joined.get(thread)) for thread in threads}
+        holders = {}
+        for thread in threads:
+            is_theirs = partial(_is_theirs, extent, thread, signs[thread])
+            name, is_asked = joined.get(thread), thread in named
+            holders[thread] = _holders(savers, components.checkpointer, thread, name, is_theirs, is_asked=is_asked)
         left: dict[str, str] = {}
         for thread in threads:
             if not holders[thread]:
@@ -139,22 +158,35 @@ def _delete_threads(components: Components, extent: Extent, named: Sequence[str]
     for thread, reasons in failures.items():
         if reasons and len(reasons) == len(holders[thread]):
             left[thread] = f"the checkpointer failed ({reasons[0]}). Name them in thread_ids to try again."
-    message_ids = _logged_ids(extent) if left else {}
     for thread in threads:
-        thread_records.disown(backend, thread, extent.covers, message_ids.get(thread, ()) if thread in left else ())
+        thread_records.disown(backend, thread, extent.covers, signs[thread].message_ids if thread in left else ())
     report.threads += [thread for thread in threads if thread not in left]
     report.threads_left += sorted(left)
     for reason in dict.fromkeys(left.values()):
         report.not_reached.append(f"{list(left.values()).count(reason)} thread(s) were not deleted: {reason}")
 
 
-def _logged_ids(extent: Extent) -> dict[str | None, list[str]]:
-    """By thread, the ids of the messages in the erased users' logs."""
-    found: dict[str | None, list[str]] = {}
+@dataclass(slots=True)
+class _Signs:
+    """What tells a thread of the erased users' from another that has its id."""
+
+    checkpoints: set[str] = field(default_factory=set)
+    message_ids: list[str] = field(default_factory=list)
+    texts: set[str] = field(default_factory=set)
+
+
+def _signs(extent: Extent) -> defaultdict[str | None, _Signs]:
+    """By thread, from the erased users' logs and lists of threads."""
+    found: defaultdict[str | None, _Signs] = defaultdict(_Signs)
     for owner in owners(extent.backend, extent.prefix):
-        for passage in Space(extent.backend, owner).scan(Section.LOG):
-            if passage.source.message_id:
-                found.setdefault(passage.source.thread_id, []).append(passage.source.message_id)
+        space = Space(extent.backend, owner)
+        for value in space.values(thread_records.JOINED).values():
+            found[value.get("thread_id")].checkpoints.add(value.get("checkpoint", ""))
+        for passage in space.scan(Section.LOG):
+            signs = found[passage.source.thread_id]
+            signs.message_ids += filter(None, [passage.source.message_id])
+            if passage.source.role == "user" and len(passage.text) >= _DISTINCTIVE_CHARS:
+                signs.texts.add(passage.text.strip())
     return found
 
 
@@ -167,19 +199,60 @@ def _distinct(savers: Sequence[_Saver | None]) -> list[_Saver]:
     return list(found.values())
 
 
-def _holders(savers: Sequence[_Saver], given: _Saver | None, thread: str, name: str | None) -> list[_Saver]:
-    """The savers to delete a thread from. `name` is that of the saver that it ran with, if that is known."""
+def _holders(
+    savers: Sequence[_Saver],
+    given: _Saver | None,
+    thread: str,
+    name: str | None,
+    is_theirs: Callable[[_Saver], bool],
+    *,
+    is_asked: bool,
+) -> list[_Saver]:
+    """The savers to delete a thread from. `name` is that of the saver that it ran with, if that is known.
+
+    A thread with this id may be another graph's, so that a saver has one is not enough.
+    """
+    has_it = {id(saver): _has(saver, thread) for saver in savers}
     found = []
     for saver in savers:
-        is_named = spool.checkpointer_name(saver) == name
-        # Two savers of another class may have different databases, so not finding the thread in one proves nothing.
-        is_certain = (is_named and isinstance(saver, CompactSaver)) or (saver is given and (is_named or not name))
-        if name and not (is_named or saver is given or isinstance(saver, CompactSaver)):
-            continue  # A thread with this id there is another graph's.
-        has_it = is_certain or _has(saver, thread)
-        if has_it or (has_it is None and (is_named or saver is given or isinstance(saver, CompactSaver))):
+        is_own_database = isinstance(saver, CompactSaver) and spool.checkpointer_name(saver) == name
+        is_unreadable = has_it[id(saver)] is None and isinstance(saver, CompactSaver)
+        may_be_compact = not name or name.startswith(CompactSaver.__name__)
+        if is_own_database or (is_unreadable and may_be_compact) or (has_it[id(saver)] and is_theirs(saver)):
             found.append(saver)
-    return found
+    if given is not None and not found and (is_asked or not name or spool.checkpointer_name(given) == name):
+        return [given]  # The app has said that this is its graph's.
+    having = [saver for saver in savers if has_it[id(saver)]]
+    return having if is_asked and not found and len(having) == 1 else found
+
+
+def _is_theirs(extent: Extent, thread: str, signs: _Signs, saver: _Saver) -> bool:
+    """Whether the saver's thread has a checkpoint or a message that memory knows, or names an erased user."""
+    config = {"thread_id": thread, "checkpoint_ns": ""}
+    record = thread_records.read(extent.backend, thread)
+    keys = {*record.arrivals, *record.hidden}
+    ids = {id for id in signs.message_ids if len(id) >= _DISTINCTIVE_CHARS}
+    with suppress(Exception):
+        for checkpoint in filter(None, signs.checkpoints):
+            saved = saver.get_tuple({"configurable": config | {"checkpoint_id": checkpoint}})
+            if saved and saved.checkpoint["id"] == checkpoint:
+                return True
+        for saved in list(saver.list({"configurable": config}, limit=_CHECKPOINTS_READ)):
+            state = saved.checkpoint["channel_values"]
+            for report in state.get("memory_context", {}).values():
+                if report.get("user") and extent.covers(Owner(report.get("tenant"), report["user"])):
+                    return True
+            for held in (value for value in state.values() if isinstance(value, list)):
+                for index, message in enumerate(held):
+                    if isinstance(message, BaseMessage) and role_of(message) == "user":
+                        text = plain_text(message)
+                        if (
+                            digest(message.id or index, text) in keys
+                            or message.id in ids
+                            or text.strip() in signs.texts
+                        ):
+                            return True
+    return False
 
 
 def _has(saver: _Saver, thread: str) -> bool | None:

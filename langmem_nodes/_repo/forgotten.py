@@ -92,13 +92,14 @@ def load(scope: Scope) -> list[Entry]:
 
 
 def last_known(scope: Scope) -> list[Entry] | None:
-    """`load` for when the store is down, from this machine's copies. `None` if one of them is missing."""
+    """`load` for when the store is down, from this machine's copies. `None` if one is missing or out of date."""
     spool = spool_of(scope.backend)
     found = []
     for space in scope.spaces:
-        value = spool.forgotten.get(Files.name(space.owner, KEY)) if spool.forgotten else None
-        value = spool.known_forgotten.get(space.owner) if value is None else value
-        if value is None:
+        value, on_disk = spool.known_forgotten.get(space.owner), spool.forgotten.get(Files.name(space.owner, KEY))
+        if spool.is_beside_store and on_disk is not None:
+            value = on_disk
+        elif value is None or (on_disk or _stamp({})) != _stamp(value):
             return None
         found += _seen_by(scope, space.owner, value)
     return found
@@ -154,8 +155,18 @@ def _thread_entry(thread_id: str | None) -> str:
 def _keep_copy(spool: Spool, owner: Owner, value: dict[str, Any]) -> None:
     name = Files.name(owner, KEY)
     spool.known_forgotten.put(owner, value)
-    if spool.forgotten and spool.forgotten.get(name) != value:
-        spool.forgotten.put(name, value)
+    # An erase on another machine cannot reach this one's files, so there they tell only that a copy is out of date.
+    kept = value if spool.is_beside_store else _stamp(value) if value else None
+    if kept is None:
+        spool.forgotten.remove(name)
+    elif spool.forgotten.get(name) != kept:
+        spool.forgotten.put(name, kept)
+
+
+def _stamp(value: Mapping[str, Any]) -> dict[str, Any]:
+    """It leaves out the times, whose form a store's JSON may change."""
+    hidden = [(each.id, each.retold, each.sentences, each.messages, each.hints) for each in _entries(value)]
+    return {"digest": digest(hidden)}
 
 
 def _seen_by(scope: Scope, owner: Owner, value: Mapping[str, Any]) -> list[Entry]:

@@ -7,8 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from langgraph.store.base import PutOp
+
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import erasure
+from langmem_nodes._repo.owner import system_namespace
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft
 from langmem_nodes.errors import InputError
@@ -17,6 +20,7 @@ from langmem_nodes.records import digest
 PAUSED = "Saving is paused for this user."
 
 _SECTION = "private"
+_KEPT = system_namespace("paused")
 _PAUSES, _ANY = "pauses", "any"
 _COMMON_CHARS = 20
 """A shorter message, such as "yes", is said again by chance, so it is known by its words only in its own thread."""
@@ -41,9 +45,23 @@ class Privacy:
 
 
 def load(scope: Scope, thread_id: str | None = None) -> Privacy:
-    stored = scope.user_space.values(_SECTION, [_PAUSES, _ANY, _thread_key(thread_id)])
-    pauses = [(start, end) for start, end in stored.get(_PAUSES, {}).get("periods", ())]
+    namespace = scope.user_space.owner.namespace(_SECTION)
+    addresses = [(namespace, key) for key in (_PAUSES, _ANY, _thread_key(thread_id))]
+    kept = _kept_switch(scope)
+    found = scope.backend.get(addresses if scope.epoch == 0 else [*addresses, kept])  # 0: never erased.
+    stored = {key: value for (_, key), value in found.items()}
+    pauses = [(start, end) for start, end in (stored.get(_PAUSES) or found.get(kept, {})).get("periods", ())]
     return Privacy(pauses, _ANY in stored, _thread_key(thread_id) in stored)
+
+
+def keep_switch(scope: Scope) -> None:
+    """Before an erase, put a pause that lasts where the erase does not reach, under a digest of the user."""
+    if (switch := load(scope)).is_paused:
+        scope.backend.write([PutOp(*_kept_switch(scope), {"periods": [list(switch.pauses[-1])]}, index=False)])
+
+
+def _kept_switch(scope: Scope) -> tuple[tuple[str, ...], str]:
+    return _KEPT, digest("user", scope.owner.tenant, scope.owner.user)
 
 
 def set_paused(scope: Scope, paused: bool) -> None:
@@ -55,6 +73,7 @@ def set_paused(scope: Scope, paused: bool) -> None:
             return
         periods = [*before.pauses, (now, None)] if paused else [*before.pauses[:-1], (before.pauses[-1][0], now)]
         draft.beside(scope.owner.general).set_value(_SECTION, _PAUSES, {"periods": list(map(list, periods))})
+        draft.set_item(_kept_switch(scope), None)
     if scope.backend.listener:
         scope.backend.listener.tell(scope.owner.general, "paused" if paused else "resumed")
 

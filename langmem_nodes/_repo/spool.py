@@ -7,6 +7,7 @@ the disk fails too, items stay in the process.
 import json
 import logging
 import os
+import sqlite3
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
@@ -16,13 +17,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, PutOp
+from langgraph.store.memory import InMemoryStore
 
 from langmem_checkpointers import CompactSaver
 from langmem_nodes._core.cache import Cache
 from langmem_nodes._repo import erasure, thread_records
 from langmem_nodes._repo.backend import Backend
-from langmem_nodes._repo.owner import Owner
+from langmem_nodes._repo.owner import Owner, system_namespace
 from langmem_nodes.records import digest
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 _REMEMBERED = 16_384
 _WEEK = 7 * 24 * 3600
+_ID = (system_namespace("store"), "id")
 
 
 class Files:
@@ -40,6 +43,11 @@ class Files:
     def __init__(self, folder: Path | None, like: Path | None) -> None:
         self._folder, self._like = folder, like
         self._in_process: dict[str, dict[str, Any]] = {}
+
+    def move_to(self, folder: Path) -> None:
+        self._folder = folder
+        for name, value in self._in_process.copy().items():
+            self.put(name, value)
 
     @staticmethod
     def name(owner: Owner, key: str) -> str:
@@ -118,13 +126,26 @@ class Spool:
         self.entries = Files(folder and folder / "threads", path)
         """What runs have to add to their threads' records."""
         self.saves = Files(folder and folder / "saves", path)
-        self.forgotten = Files(folder / "forgotten", path) if folder and path else None
-        """Copies of the forgotten lists. Only a folder has them, since another machine's would outlive an erase."""
+        self.forgotten = Files(folder and folder / "forgotten", path)
+        """For each forgotten list, what this machine's processes last saw of it."""
+        self.is_beside_store = path is not None
+        """Every process sees it, and any erase reaches it."""
+        self.is_located = folder is not None or isinstance(backend.store, InMemoryStore)
         self._hidden = Files(folder and folder / "hidden", path)
         self.known_forgotten: Cache[Owner, dict[str, Any]] = Cache(size=_REMEMBERED, seconds=_WEEK)
         self._threads: Cache[str, thread_records.Thread] = Cache(size=_REMEMBERED, seconds=_WEEK)
         self.checkpointers: weakref.WeakValueDictionary[int, BaseCheckpointSaver[Any]] = weakref.WeakValueDictionary()
         """Those that graphs have run with, so that an erase can reach their threads."""
+
+    def locate(self, backend: Backend) -> None:
+        """Find the folder for another vendor's store. It may have to ask the store, and so may raise or hang."""
+        if not self.is_located:
+            with backend.translated_errors():
+                folder = _state_folder(_address(backend.store) or _stored_id(backend))
+            parts = {"threads": self.entries, "saves": self.saves, "forgotten": self.forgotten, "hidden": self._hidden}
+            for name, files in parts.items():
+                files.move_to(folder / name)
+            self.is_located = True
 
     def note_thread(self, thread_id: str, thread: thread_records.Thread) -> None:
         """Keep a thread's record for an outage. The keys of its hidden messages, if any, outlast the process."""
@@ -143,8 +164,7 @@ class Spool:
         self.known_forgotten.clear()
         self._threads.clear()
         self.entries.erase(keys)
-        if self.forgotten:
-            self.forgotten.erase(keys)
+        self.forgotten.erase(keys)
         return self.saves.erase(keys)
 
 
@@ -153,6 +173,25 @@ _spools: weakref.WeakKeyDictionary[BaseStore, Spool] = weakref.WeakKeyDictionary
 
 def spool_of(backend: Backend) -> Spool:
     return _spools.get(backend.store) or _spools.setdefault(backend.store, Spool(backend))
+
+
+def _address(store: BaseStore) -> str | None:
+    """Where LangGraph's SQLite and PostgreSQL stores keep their items. It is known even while they are down."""
+    connection = getattr(store, "conn", None)
+    if isinstance(connection, sqlite3.Connection):
+        with getattr(store, "lock", nullcontext()):
+            path: str = connection.execute("PRAGMA database_list").fetchone()[2]
+        return path or None
+    address = getattr(connection, "conninfo", None)
+    return address if isinstance(address, str) and address else None
+
+
+def _stored_id(backend: Backend) -> str:
+    """A random id that the store is given when it is first used."""
+    if not (value := backend.get_one(*_ID)):
+        backend.write([PutOp(*_ID, {"id": uuid.uuid4().hex}, index=False)])
+        value = backend.get_one(*_ID)  # Another process may have done the same.
+    return str(value)
 
 
 def _state_folder(database: str) -> Path:

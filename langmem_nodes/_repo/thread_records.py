@@ -77,6 +77,8 @@ class Entry:
     refused: Owner | None = None
     """The user whose run was refused. Their words stay in the thread's checkpoints, which an erase has to report."""
     checkpointer: str = ""
+    checkpoint: str = ""
+    """One of the thread's, by which an erase tells it from a thread of the same id in another saver."""
     options: Options | None = None
     """Those of a run that begins a turn."""
     stops: Mapping[str, bool] = field(default_factory=dict)
@@ -203,7 +205,7 @@ def record(backend: Backend, entry: Entry) -> Thread:
         if owner and (owner.tenant, owner.user) != (before.tenant, before.latest):
             if erasure.erased_since(backend, owner, entry.made):
                 entry = replace(entry, owner=None)
-            listed = {"thread_id": entry.thread_id, "checkpointer": entry.checkpointer}
+            listed = {"thread_id": entry.thread_id, "checkpointer": entry.checkpointer, "checkpoint": entry.checkpoint}
             puts.append(PutOp(owner.namespace(JOINED), key, listed, index=False))
         after = before.after(entry)
         if not (entry.owner and after.admits(entry.owner, sharing=entry.sharing)):

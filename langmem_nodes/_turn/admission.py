@@ -67,7 +67,7 @@ class Admission:
     def __init__(self, components: Components, shared: TurnComponents, backend: Backend, run: Run) -> None:
         self._components, self._identity, self._backend, self._input = components, shared.identity, backend, run.input
         self._checkpointer = note_checkpointer(backend, run.checkpointer) if run.checkpointer else ""
-        self._sharing = components.settings.shared_threads
+        self._checkpoint, self._sharing = run.checkpoint, components.settings.shared_threads
         self.at = components.now()
         self._given = ownership.options_of(run)
         self._lock = threading.RLock()
@@ -346,6 +346,7 @@ class Admission:
             is_branch=is_branch,
             is_tentative=has_history and not self.record.is_verified,
             checkpointer=self._checkpointer,
+            checkpoint=self._checkpoint,
         )
 
     def _write(self, entry: Entry) -> None:

@@ -6,6 +6,7 @@ import pytest
 import redis
 from langchain_core.documents import Document
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 
 from langmem_checkpointers import CompactSaver
@@ -13,6 +14,7 @@ from langmem_nodes import InputError, SetupError
 from langmem_nodes._repo import erasure
 from langmem_nodes._repo.owner import Section
 from tests.support.chat import Chat
+from tests.turn.rig import Bot, on, who
 
 
 def thread(saver, id):
@@ -205,6 +207,39 @@ def test_a_saver_that_a_graph_has_run_with_is_reached_and_an_unknown_one_is_name
     chat = Chat(memory, checkpointer=elsewhere)
     chat.say("Where do I live?", thread="far")
     assert "Oslo" not in str(chat.prompts)
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("how", ["graph", "observed", "restarted"])
+def test_another_graphs_thread_of_the_same_id_stays(make_memory, tmp_path, how, durability):
+    memory, hers, others = make_memory(tmp_path), InMemorySaver(), InMemorySaver()
+    unrelated = StateGraph(MessagesState).add_node("echo", lambda state: None).add_edge(START, "echo")
+    with CompactSaver(tmp_path) as beside:
+        for saver in (others, beside):
+            unrelated.compile(checkpointer=saver).invoke({"messages": "Build 7 has passed"}, on("1"))
+        if how == "observed":
+            memory.user("ada").observe("I'm allergic to peanuts", thread_id="1")
+        else:
+            graph = Bot(memory, hers, state=MessagesState).graph
+            graph.invoke({"messages": "I'm allergic to peanuts"}, on("1"), context=who("ada"), durability=durability)
+        memory = make_memory(tmp_path) if how == "restarted" else memory
+        for number, saver in enumerate((others, hers)):
+            Bot(memory, saver).say("Hello", "bo", f"bo-{number}")
+        assert memory.user("ada").erase().complete == (how != "observed")
+        assert thread(others, "1") and thread(beside, "1") and not thread(hers, "1")
+
+
+def test_a_pause_outlasts_an_erase_and_names_nobody(any_memory, stored):
+    memory = any_memory()
+    ada, bo = memory.user("ada"), memory.user("bo")
+    ada.pause()
+    assert all(user.erase().complete for user in (ada, ada, bo))
+    assert ada.is_paused() and not bo.is_paused() and memory.users() == [] and ":ada" not in stored(memory.store)
+    Chat(memory).say("I'm allergic to peanuts")
+    assert ada.records() == []
+    ada.resume()
+    ada.erase()
+    assert ada.observe("I live in Oslo")[0].action == "saved"
 
 
 def test_a_failing_checkpointer_is_reported_and_the_rest_is_erased(make_memory):
