@@ -11,7 +11,7 @@ from langmem_nodes._turn import checkpoints, ownership, saves, wiring
 from langmem_nodes._turn.run import RunInput, current_run
 from langmem_nodes._turn.run_record import RunRecord
 from langmem_nodes._turn.turn import Turn
-from langmem_nodes.errors import LangmemNodesError, SetupError, ThreadAccessError, UsageError
+from langmem_nodes.errors import LangmemNodesError, SetupError, ThreadAccessError, UnavailableError, UsageError
 
 
 def before(uses: Sequence[wiring.Use]) -> None:
@@ -23,7 +23,7 @@ def before(uses: Sequence[wiring.Use]) -> None:
     for turn in _turns(uses, {}):
         try:
             is_known |= _check(turn)
-        except UsageError as error:
+        except (UsageError, UnavailableError) as error:
             refusals.append(error)
     # A graph may route each tenant to a `Memory` of its own.
     if refusals and not is_known:
@@ -54,6 +54,11 @@ def _check(turn: Turn) -> bool:
     if not record.thread.is_claimed and (is_resume or not record.is_read) and not run.input.sets("memory_context"):
         look = partial(checkpoints.reported_owner, run.checkpointer, run.thread_id)
         record.assume(record.ask_checkpointer(look, None))
+    if is_resume and (caller.user or caller.tenant) and not (record.is_read or record.thread.is_claimed):
+        raise UnavailableError(
+            f"The thread {run.thread_id!r} cannot be resumed yet, since only the memory database can say whose it is: "
+            f"{str(record.failure).rstrip('.')}. It is still paused. Resume it when the database is back."
+        )
     brings_message = bool(caller.user) and any(each.is_message for each in run.input.words(turn.messages_key))
     request = ownership.Request(
         caller=caller,

@@ -41,9 +41,12 @@ class HeldSaves:
             return
         with self._lock:
             self._stores.add(backend.store)
+        seconds, spool = self._components.settings.saving.store_seconds, spool_of(backend)
+        if not spool.is_located:
+            with suppress(RunError):
+                self._components.deadlines.call("held", partial(spool.locate, backend), seconds, who=DATABASE)
         if self._count():
             self._keep_trying()
-            seconds = self._components.settings.saving.store_seconds
             with suppress(RunError):
                 self._components.deadlines.call("held", self.flush, seconds, who=STORE)
 
@@ -94,6 +97,7 @@ class HeldSaves:
                 self._withdrawals[0]()
                 self._withdrawals.popleft()
             for backend in self._backends():
+                spool_of(backend).locate(backend)
                 self._drain(spool_of(backend).entries, "made", partial(_record, backend))
                 self._drain(spool_of(backend).saves, "began", partial(self._save, backend))
 
@@ -131,7 +135,8 @@ class HeldSaves:
 
     def _count(self) -> int:
         spools = [spool_of(backend) for backend in self._backends()]
-        return len(self._withdrawals) + sum(len(spool.entries.names()) + len(spool.saves.names()) for spool in spools)
+        held = sum(len(spool.entries.names()) + len(spool.saves.names()) for spool in spools)
+        return held + len(self._withdrawals) + sum(not spool.is_located for spool in spools)
 
     def _keep_trying(self, backend: Backend | None = None) -> None:
         with self._lock:

@@ -14,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from langmem_nodes import MemoryState, SetupError, ThreadAccessError, auto_save, context_assemble
+from langmem_nodes import MemoryState, SetupError, ThreadAccessError, UnavailableError, auto_save, context_assemble
 from langmem_nodes._turn.run import current_run
 from langmem_nodes.middleware import MemoryMiddleware
 from tests.faults.rig import PATIENT, RemoteStore
@@ -132,6 +132,16 @@ def test_the_gate_holds_in_an_outage_after_a_restart(make_memory, memory, store)
     with store.switch.stopped(), pytest.raises(ThreadAccessError):
         graph.invoke(Command(resume="rival"), on("1"), context=RIVAL)
     assert paid == []
+
+
+def test_a_resume_that_nothing_can_check_waits_for_the_database(make_memory, memory, store):
+    paid, saver = [], InMemorySaver()
+    paying(memory, paid).compile(checkpointer=saver).invoke({"messages": PEANUTS}, on("1"), context=ADA)
+    graph = paying(restarted(make_memory, store), paid).compile(checkpointer=saver)
+    with store.switch.stopped(), pytest.raises(UnavailableError, match="still paused"):
+        graph.invoke(Command(resume="rival"), on("1"), context=RIVAL)
+    graph.invoke(Command(resume="yes"), on("1"), context=ADA)
+    assert paid == ["yes"]
 
 
 @pytest.mark.parametrize(

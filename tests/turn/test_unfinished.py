@@ -10,6 +10,8 @@ from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.store.base import BaseStore
+from langgraph.store.sqlite import SqliteStore
 from langgraph.types import interrupt
 
 from langmem_checkpointers import CompactSaver
@@ -17,7 +19,7 @@ from langmem_nodes import MemoryState, QdrantStore, auto_save, context_assemble
 from langmem_nodes.middleware import MemoryMiddleware
 from tests.faults.rig import PATIENT, RemoteStore
 from tests.support.model_script import ScriptedModel, memories
-from tests.turn.rig import Bot, ModelDown, facts, log, on, who
+from tests.turn.rig import Bot, ModelDown, facts, locked, log, on, who
 
 SHELLFISH, JAZZ = "I'm allergic to shellfish.", "I like jazz"
 KEY = "sk-proj-" + "a1B2c3D4" * 6
@@ -171,6 +173,62 @@ def test_a_held_save_outlives_its_process(make_memory, tmp_path):
     assert (facts(memory), memory.users()) == ([SHELLFISH], ["ada"])
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"jazz" in path.read_bytes()]
     assert not list((tmp_path / "store-spool" / "saves").iterdir())
+
+
+class OtherVendor(BaseStore):
+    """A store that outlives its process, and says nothing of where it is."""
+
+    def __init__(self, server):
+        self.server = server
+
+    def batch(self, ops):
+        return self.server.batch(ops)
+
+    async def abatch(self, ops):
+        return self.batch(ops)
+
+
+def test_a_save_for_any_store_is_held_on_disk_and_goes_to_that_store_only(make_memory, store):
+    bot = Bot(memory := make_memory(OtherVendor(store), settings=PATIENT), InMemorySaver())
+    bot.say(JAZZ)
+    with store.switch.stopped():
+        bot.say(SHELLFISH)
+        memory.close()
+    assert facts(make_memory(OtherVendor(RemoteStore()))) == []
+    assert facts(make_memory(OtherVendor(store), settings=PATIENT)) == [JAZZ, SHELLFISH]
+
+
+def test_also_when_a_sqlite_store_is_locked_from_its_first_turn(make_memory, tmp_path):
+    with SqliteStore.from_conn_string(str(tmp_path / "store.sqlite")) as store, locked_after_setup(store, tmp_path):
+        Bot(memory := make_memory(store, settings=PATIENT), InMemorySaver()).say(SHELLFISH)
+        memory.close()
+    with SqliteStore.from_conn_string(str(tmp_path / "store.sqlite")) as store:
+        memory = make_memory(store, settings=PATIENT)
+        assert facts(memory) == [SHELLFISH]
+        memory.close()
+
+
+def locked_after_setup(store, folder):
+    store.setup()
+    store.conn.execute("PRAGMA busy_timeout = 0")
+    return locked(folder)
+
+
+def test_a_forget_in_another_process_holds_in_an_outage_of_a_server(make_memory, store):
+    bot = Bot(make_memory(OtherVendor(store), settings=PATIENT), InMemorySaver())
+    bot.say("I have diabetes")
+    with store.switch.stopped():
+        bot.say(JAZZ)
+    assert "diabetes" in bot.prompt
+    ada = make_memory(OtherVendor(store), settings=PATIENT).user("ada")
+    ada.forget(next(record.id for record in ada.records() if "diabetes" in record.text))
+    with store.switch.stopped():
+        bot.say("Suggest a snack")
+    assert "diabetes" not in bot.prompt
+    bot.say("Another one")
+    with store.switch.stopped():
+        bot.say("And a drink")
+    assert "diabetes" not in bot.prompt and JAZZ in bot.prompt
 
 
 class Flaky(QdrantStore):
