@@ -30,13 +30,16 @@ _DEEPEST = 100
 _clean: Cache[str, bool] = Cache(size=8192, seconds=3600)
 
 
-def mask(messages: Sequence[BaseMessage], entries: Sequence[Entry]) -> list[BaseMessage]:
-    """The messages, with a copy in place of each that holds something forgotten."""
+def mask(messages: Sequence[BaseMessage], entries: Sequence[Entry], *, is_end: bool = False) -> list[BaseMessage]:
+    """The messages, with a copy in place of each that holds something forgotten.
+
+    `is_end` says that they are only the end of their thread, whose start may have held anything.
+    """
     whole = {message for entry in entries if entry.hides_whole for message in entry.messages}
     masked = _mask_listed(messages, [entry for entry in entries if not (entry.shared or entry.hides_whole)])
     masked = _mask_whole(masked, whole) if whole else masked
     unlisted = [entry for entry in entries if not entry.retold and (entry.text or entry.traces)]
-    return _mask_found(masked, unlisted) if unlisted else masked
+    return _mask_found(masked, unlisted, is_end) if unlisted else masked
 
 
 def _mask_whole(messages: Sequence[BaseMessage], listed: set[str]) -> list[BaseMessage]:
@@ -60,11 +63,12 @@ def _opens_listed(following: Sequence[BaseMessage], listed: set[str]) -> bool:
     return any(digest(message.id) in listed for message in following[:_SUMMARY_REACH])
 
 
-def _mask_found(messages: list[BaseMessage], entries: Sequence[Entry]) -> list[BaseMessage]:
+def _mask_found(messages: list[BaseMessage], entries: Sequence[Entry], is_end: bool) -> list[BaseMessage]:
     """Hide what no digest lists: repeats of a tenant's records, and texts that were never in the log."""
     start = turn_start(messages)
-    texts: list[Said] = []
-    message_of: list[int] = []
+    # A user's repeat of a code is hidden only once they have been told it.
+    texts = [Said("assistant", entry.text) for entry in entries if is_end and entry.found_by_words and entry.text]
+    message_of: list[int | None] = [None] * len(texts)
     unlogged: set[int] = set()
     question = ""
     for index, message in enumerate(messages):
@@ -92,16 +96,16 @@ def _mask_found(messages: list[BaseMessage], entries: Sequence[Entry]) -> list[B
                 spans[place].update(echo.span for echo in found[place])
             continue
         # Traces last for ever, so in a thread that never held a user's record only a summary is suspected of it.
-        in_this_thread = entry.shared or not ids.isdisjoint(entry.messages)
+        in_this_thread = entry.shared or is_end or not ids.isdisjoint(entry.messages)
         for place in unlogged:
             if in_this_thread or texts[place].role != "tool":
                 spans[place].update(echoes.traced(entry.traces, texts[place].text))
 
     masked = list(messages)
     for place, hidden in spans.items():
-        if hidden:
-            text, index = texts[place].text, message_of[place]
-            masked[index] = _replaced(masked[index], text, echoes.without(text, sorted(hidden), MASK))
+        if hidden and (held_in := message_of[place]) is not None:
+            text = texts[place].text
+            masked[held_in] = _replaced(masked[held_in], text, echoes.without(text, sorted(hidden), MASK))
     return masked
 
 

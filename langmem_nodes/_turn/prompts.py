@@ -16,7 +16,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage, SystemMessage, trim_messages
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
@@ -27,7 +27,14 @@ from langmem_nodes._lessons.selection import choose, notes_and_lessons
 from langmem_nodes._lifecycle.prompt_mask import MASK, mask
 from langmem_nodes._recall import outages, pipeline, prompt
 from langmem_nodes._recall import query as queries
-from langmem_nodes._recall.history import is_system, shows, without_tagged_reasoning, without_thinking
+from langmem_nodes._recall.history import (
+    is_system,
+    last_blocks,
+    shows,
+    system_messages,
+    without_tagged_reasoning,
+    without_thinking,
+)
 from langmem_nodes._recall.prompt import Layout, Prompt, build, system_prompt
 from langmem_nodes._recall.results import LONG_TERM, OFF, SESSION, WORKING, Context
 from langmem_nodes._repo import Owner, Scope
@@ -35,7 +42,7 @@ from langmem_nodes._repo.forgotten import Entry, last_known
 from langmem_nodes._repo.forgotten import load as load_forgotten
 from langmem_nodes._text.content import plain_text
 from langmem_nodes._text.messages import role_of, turn_start
-from langmem_nodes._text.tokens import counter
+from langmem_nodes._text.tokens import Counter, counter
 from langmem_nodes._turn import branch, log_notes
 from langmem_nodes._turn.lessons import reminded, tools_at_hand
 from langmem_nodes._turn.ownership import field
@@ -47,6 +54,7 @@ from langmem_nodes.records import Record, digest
 logger = logging.getLogger(__name__)
 
 _DIGITS = 8
+_LEFT_OUT = HumanMessage(MASK)
 
 
 class Fingerprint(BaseModel, frozen=True):
@@ -187,7 +195,7 @@ def recall(
             forgotten = last_known(turn.offline_scope(turn.enter()))
     if will_be_saved(turn) or turn.mode != "on":
         keep_shown(turn)
-    messages = _shown(turn, forgotten)
+    messages = _shown(turn, forgotten, trim)
     asked = query_of(turn, query, messages)
     if turn.mode == "off":
         context = replace(pipeline.outage_context(dict.fromkeys((WORKING, SESSION, LONG_TERM), OFF)), _lines=[])
@@ -215,7 +223,7 @@ def _forgotten(turn: Turn, scope: Scope) -> list[Entry]:
 
 def fitted(turn: Turn, block: Block, system: str | SystemMessage | None, trim: bool) -> Prompt:
     settings, given = turn.components.settings, system_prompt(system)
-    messages = _shown(turn, block.forgotten)
+    messages = _shown(turn, block.forgotten, trim)
     with guarded(settings, "Building the prompt"):
         count, stale = counter(turn.components.model_name), block.fingerprint.stale if block.fingerprint else 0
         built = build(Layout(messages, system, settings, count, trim, stale), block.lines)
@@ -240,11 +248,30 @@ def block_for(turn: Turn, query: Query | None, *, trim: bool) -> Block:
     return recall(turn, query, trim=trim, advised=advised, by_node=False).block
 
 
-def _shown(turn: Turn, forgotten: list[Entry] | None) -> list[BaseMessage]:
+def _shown(turn: Turn, forgotten: list[Entry] | None, trim: bool) -> list[BaseMessage]:
     """With the list unknown, any message that has been saved may have been forgotten, so those are left out."""
     if forgotten is None:
         return turn.recent_messages
-    return masked(without_tagged_reasoning(turn.messages), forgotten, turn.components.settings)
+    messages, settings = turn.messages, turn.components.settings
+    if forgotten and trim:
+        with guarded(settings, "Finding the end of the thread"):
+            return _masked_end(messages, forgotten, settings, counter(turn.components.model_name))
+    return masked(without_tagged_reasoning(messages), forgotten, settings)
+
+
+def _masked_end(
+    messages: Sequence[BaseMessage], forgotten: Sequence[Entry], settings: Settings, count: Counter
+) -> list[BaseMessage]:
+    """Mask only as much of a long thread as a prompt has room for. Stand-ins keep the places of the rest."""
+    room = int(settings.max_tokens * settings.recall.history_share)
+    cut = len(last_blocks(messages, count, room)[0])
+    while True:
+        system = system_messages(messages[:cut])
+        end = masked(without_tagged_reasoning([*system, *messages[cut:]]), forgotten, settings, is_end=cut > 0)
+        shown = [*end[: len(system)], *[_LEFT_OUT] * (cut - len(system)), *end[len(system) :]]
+        if not cut or len(last_blocks(shown, count, room)[0]) >= cut:
+            return shown
+        cut = len(last_blocks(messages[: cut + 1], count, room)[0])  # Masking has made room for more.
 
 
 def _block(turn: Turn, scope: Scope, asked: queries.Query, layout: Layout, advised: bool) -> Context:
@@ -294,10 +321,12 @@ def guarded(settings: Settings, what: str, *, let_through: type[Exception] = Set
         failures.append(f"{what} failed with {name}. The log has the details.")
 
 
-def masked(messages: Sequence[BaseMessage], forgotten: Sequence[Entry], settings: Settings) -> list[BaseMessage]:
+def masked(
+    messages: Sequence[BaseMessage], forgotten: Sequence[Entry], settings: Settings, *, is_end: bool = False
+) -> list[BaseMessage]:
     """`mask`, without the earlier turns that it fails on."""
     with guarded(settings, "Hiding what was forgotten"):
-        return mask(messages, forgotten)
+        return mask(messages, forgotten, is_end=is_end)
     start = turn_start(messages) or 0
     current, kept = list(messages[start:]), []
     openings = [index for index in range(1, start) if role_of(messages[index]) == "user"]
