@@ -1,12 +1,14 @@
 """Statements that no longer hold and whose repeats saving has not marked, so that recall marks them as it reads.
 
 Those are a tenant's records that were replaced or edited, since any user's log may repeat them, and expired records.
+The latest are listed whole. Older ones, and removed documents, are in `outdated_pages`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from langmem_nodes._repo import event_cap, forgotten
+from langmem_nodes._repo import event_cap, forgotten, outdated_pages
 from langmem_nodes._repo.forgotten import Entry
 from langmem_nodes._repo.space import Draft
 from langmem_nodes._text.echoes import resembles
@@ -33,7 +35,9 @@ def follow(draft: Draft, *records: Record) -> None:
         after.pop(record.id, None)
         if entry := _entry(draft, record):
             after[record.id] = entry
-    latest = sorted(after.values(), key=lambda entry: (entry.wary_until, entry.id))[-_MOST:]
+    pages = [entry for entry in after.values() if outdated_pages.is_page(entry)]
+    listed = sorted((entry for entry in after.values() if entry.text), key=lambda entry: (entry.wary_until, entry.id))
+    latest = [*outdated_pages.added(draft, pages, listed[:-_MOST]), *listed[-_MOST:]]
     if latest != list(before.values()):
         forgotten.write(draft, latest, KEY)
     if shared:
@@ -41,6 +45,16 @@ def follow(draft: Draft, *records: Record) -> None:
         updated = [with_rivals(entry, changed) for entry in hidden]
         if updated != hidden:
             forgotten.write(draft, updated)
+
+
+def follow_documents(draft: Draft, removed: Sequence[Record], kept: Sequence[Record], now: datetime) -> None:
+    """Note the sentences of a document's old passages that its new ones do not have."""
+    if removed:
+        before = list(forgotten.read(draft, KEY).values())
+        pages = [entry for entry in before if outdated_pages.is_page(entry)]
+        after = outdated_pages.added(draft, pages, [ended(old, now) for old in removed], [new.text for new in kept])
+        if after != pages:
+            forgotten.write(draft, [*after, *(entry for entry in before if entry.text)], KEY)
 
 
 def ended(record: Record, at: datetime) -> Entry:
