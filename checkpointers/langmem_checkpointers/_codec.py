@@ -12,7 +12,8 @@ import io
 import pickle
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import ormsgpack
@@ -22,6 +23,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel
+from xxhash import xxh3_128_digest
 
 from langmem_nodes.errors import InputError
 
@@ -159,6 +161,7 @@ EXACT = (
     | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
+_fields, _extra_fields = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
     for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
@@ -193,7 +196,7 @@ class Codec:
     """Everything that depends on the user's serializer."""
 
     def __init__(self, serde: SerializerProtocol) -> None:
-        self._serde = serde
+        self.serde = serde
         self._unencrypted = serde.serde if type(serde) is EncryptedSerializer else serde
         self._is_default = type(self._unencrypted) is JsonPlusSerializer
         self.repeatable = self._is_default and self._unencrypted is serde
@@ -213,12 +216,21 @@ class Codec:
                 forms.append(b"")
         return forms
 
+    def fingerprint(self, messages: Sequence[Any]) -> bytes | None:
+        """Stands for the quick forms of some messages, at a third of their cost. `None` unless each has one."""
+        try:
+            tags = list(map(_TAGS.__getitem__, map(type, messages)))
+            parts = [tags, list(map(_fields, messages)), list(map(_extra_fields, messages))]
+            return xxh3_128_digest(ormsgpack.packb(parts, option=self._options))
+        except (KeyError, TypeError):
+            return None
+
     def dump(self, value: object) -> bytes:
-        return pack((SERIALIZED, *self._serde.dumps_typed(value)))
+        return pack((SERIALIZED, *self.serde.dumps_typed(value)))
 
     def load(self, kind: str, data: bytes) -> Any:
         try:
-            return self._serde.loads_typed((kind, data))
+            return self.serde.loads_typed((kind, data))
         except Exception as error:
             raise DamageError(
                 f"the serializer failed on a {kind!r} value with {type(error).__name__}. "

@@ -161,7 +161,8 @@ class CompactSaver(BaseCheckpointSaver[str]):
             thread.touch(_writer.microseconds())
 
         if pending:
-            self._storage.add(name, add)
+            # LangGraph sends a step's checkpoint right after its last task's writes, from another thread.
+            self._storage.add(name, add, is_followed=True)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from langmem_checkpointers._codec import Codec, DamageError, digest, to_bytes
 from langmem_checkpointers._thread import (
+    Addition,
     CachedThread,
     NeedsLockError,
     Thread,
@@ -20,7 +22,7 @@ from langmem_checkpointers._thread import (
     insert_rows,
     update_and_insert,
 )
-from langmem_nodes.errors import DamagedDataError
+from langmem_nodes.errors import DamagedDataError, UnavailableError
 
 if TYPE_CHECKING:
     from langmem_nodes._sql import Database, Mode, Sql
@@ -87,15 +89,21 @@ class Storage:
                     cached.clear()
             return self._read(name, cached, operation, "snapshot")
 
-    def add(self, name: str, operation: Callable[[Thread], None]) -> None:
-        """Run an operation that adds rows, making the thread if need be. It may be run twice, and commits once.
+    def add(self, name: str, operation: Callable[[Thread], None], *, is_followed: bool = False) -> None:
+        """Run an operation that adds rows, making the thread if need be. It may be run again, and commits once.
 
-        Usually the last writer was this process. Then the rows are made with no lock held and sent all together.
+        Usually the last writer was this process. Then the rows are made with no lock held, and sent together with
+        those of the thread's other calls that are waiting. `is_followed` says that one is likely to be on its way.
         """
-        with self._cached(name) as cached:
-            if cached.row and self._add_from_cache(Thread(name, cached.row, cached, self.codec, None), operation):
-                return
-            self._change(name, cached, operation, create=True)
+        own = Addition(operation, self.codec)
+        with self._cached(name, own) as cached:
+            try:
+                if is_followed and not own.is_over and len(cached.waiting) == 1:
+                    time.sleep(0)  # Lets its thread run.
+                if not (own.is_over or self._add_waiting(name, cached) or self._add_from_cache(name, cached, [own])):
+                    self._change(name, cached, operation, create=True)
+            finally:
+                own.is_over = True
 
     def change(self, name: str, operation: Callable[[Thread], T]) -> T | None:
         """Run `operation` in a transaction, with the thread's other writers kept out. None if there is no thread."""
@@ -104,9 +112,9 @@ class Storage:
             return self._change(name, CachedThread(), operation, create=False)
 
     @contextmanager
-    def _cached(self, name: str) -> Iterator[CachedThread]:
+    def _cached(self, name: str, addition: Addition | None = None) -> Iterator[CachedThread]:
         try:
-            with self.shared.cache.use(name, self.allowlist) as cached:
+            with self.shared.cache.use(name, self.allowlist, addition) as cached:
                 yield cached
         except (DamageError, DamagedDataError) as error:
             raise DamagedDataError(f"Thread {name!r} in {self.shared.database} cannot be read: {error}") from error
@@ -120,18 +128,33 @@ class Storage:
                 return None
             return operation(Thread(name, row, cached, self.codec, sql))
 
-    def _add_from_cache(self, thread: Thread, operation: Callable[[Thread], None]) -> bool:
-        done = False
+    def _add_waiting(self, name: str, cached: CachedThread) -> bool:
+        """Store several calls with one commit. False leaves each to be made alone, and so to get only its own error."""
+        group = [each for each in cached.waiting.copy() if not each.is_over and each.codec.serde is self.codec.serde]
         try:
-            operation(thread)
+            return len(group) > 1 and self._add_from_cache(name, cached, group)
+        except UnavailableError:
+            raise
+        except Exception:
+            return False
+
+    def _add_from_cache(self, name: str, cached: CachedThread, group: Sequence[Addition]) -> bool:
+        if cached.row is None:
+            return False
+        thread, done = Thread(name, cached.row, cached, self.codec, None), False
+        try:
+            for each in group:
+                each.context.run(each.operation, thread)
             done = self._commit_if_unchanged(thread)
         except NeedsLockError:
             pass
         finally:
             if done:
-                thread.cached.row = thread.row
+                cached.row = thread.row
             else:
                 thread.abandon()
+        for each in group:
+            each.is_over = done
         return done
 
     def _commit_if_unchanged(self, thread: Thread) -> bool:

@@ -4,8 +4,10 @@ import os
 import threading
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -38,6 +40,25 @@ class ThreadRow(NamedTuple):
     """Microseconds since 1970."""
 
 
+class LongList(NamedTuple):
+    """A list of messages as it was last stored, in blocks."""
+
+    fingerprints: list[bytes | None]
+    blocks: list[list[int]]
+    """The item numbers of each block's messages."""
+    top: bytes
+
+
+@dataclass(eq=False, slots=True)
+class Addition:
+    """A call that adds rows to a thread. Until it has the thread's lock, the call that does may store it too."""
+
+    operation: Callable[["Thread"], None]
+    codec: Codec
+    context: Context = field(default_factory=copy_context)
+    is_over: bool = False
+
+
 class CachedThread:
     """One thread's cached items. A branch is here only with everything beneath it."""
 
@@ -48,6 +69,8 @@ class CachedThread:
         self.numbers: dict[bytes, int] = {}
         self.checkpoints: list[bytes] = []
         """Recent checkpoints that are known to exist, and whose items are cached."""
+        self.long_list: LongList | None = None
+        self.waiting: list[Addition] = []
         self.size = self.counted_size = 0
         self.used_at = 0.0
 
@@ -65,6 +88,7 @@ class CachedThread:
         self.forms.clear()
         self.numbers.clear()
         self.checkpoints.clear()
+        self.long_list = None
         self.size = 0
 
     def add(self, number: int, form: bytes, key: bytes) -> None:
@@ -99,7 +123,7 @@ class ThreadCache:
         self.size = 0
 
     @contextmanager
-    def use(self, name: str, allowlist: Hashable) -> Iterator[CachedThread]:
+    def use(self, name: str, allowlist: Hashable, addition: Addition | None = None) -> Iterator[CachedThread]:
         """Lock a thread's entry. `allowlist` keeps apart serializers that would read the same row differently."""
         key = (name, allowlist)
         with self._lock:
@@ -109,9 +133,13 @@ class ThreadCache:
             while next(iter(self._threads.values())).used_at < cached.used_at - _IDLE_SECONDS:
                 self._drop(next(iter(self._threads)))
         try:
+            if addition:
+                cached.waiting.append(addition)
             with cached.lock:
                 yield cached
         finally:
+            if addition:
+                cached.waiting.remove(addition)
             with self._lock:
                 if self._threads.get(key) is cached:
                     size = cached.size + _THREAD_BYTES
@@ -282,6 +310,7 @@ class Thread:
         for number, key in self._added:
             self.cached.remove(number, key)
         self.cached.checkpoints.clear()
+        self.cached.long_list = None
 
 
 def insert_rows(sql: "Sql", tables: Mapping[str, Sequence[Row]]) -> None:

@@ -11,7 +11,7 @@ from langgraph.types import Overwrite, Send
 from pydantic import BaseModel
 
 from langmem_checkpointers._codec import EXACT, PLAIN, SERIALIZED, branch_form, build_message, children_of
-from langmem_checkpointers._thread import Thread
+from langmem_checkpointers._thread import LongList, Thread
 
 Node: TypeAlias = int | bytes
 """An item's number, or a form so short that it stands in the row itself."""
@@ -30,6 +30,7 @@ _SHORT_BYTES = 24
 _LARGE_BYTES = 2048
 _SMALL_ELEMENT_BYTES = 64
 _DEEPEST = 8
+_BLOCK = 128
 _SHORTEST_PAGE, _LONGEST_PAGE = 4, 64
 
 
@@ -37,7 +38,7 @@ def store(thread: Thread, value: Any, *, split: bool = False) -> Node:
     """Store what is new in a value. `split` takes a dict apart however small it is."""
     if type(value) is list and value and isinstance(value[0], BaseMessage):
         # The usual case, which the rest would come to by a longer way.
-        top = list_form(thread, store_each(thread, value.copy()))
+        top = _store_messages(thread, value.copy())
         return top if len(top) <= _SHORT_BYTES else add_branch(thread, top)
     [form] = thread.codec.quick_forms([value])
     if form and len(form) <= _SHORT_BYTES:
@@ -47,6 +48,30 @@ def store(thread: Thread, value: Any, *, split: bool = False) -> Node:
     if branch := _split(thread, value, form, 0, split):
         return branch if len(branch) <= _SHORT_BYTES else add_branch(thread, branch)
     return _add_leaf(thread, value, form)
+
+
+def _store_messages(thread: Thread, messages: list[Any]) -> bytes:
+    """The top of the list's tree. Every message is read, as a node may have changed one, but a block at a time."""
+    blocks = [messages[start : start + _BLOCK] for start in range(0, len(messages), _BLOCK)]
+    if len(blocks) == 1:
+        return list_form(thread, store_each(thread, messages))
+    last = thread.cached.long_list
+    fingerprints = list(map(thread.codec.fingerprint, blocks))
+    if last and all(fingerprints) and fingerprints == last.fingerprints:
+        return last.top
+    known = dict(zip(last.fingerprints, last.blocks, strict=True)) if last else {}
+    stored = []
+    for index, block in enumerate(blocks):
+        numbers = known.get(fingerprints[index]) if fingerprints[index] else None
+        if numbers is None:
+            numbers = store_each(thread, block)
+            # The next step is running already, and may have changed a message since its block was fingerprinted.
+            if thread.codec.fingerprint(block) != fingerprints[index]:
+                fingerprints[index] = None
+        stored.append(numbers)
+    top = list_form(thread, list(chain.from_iterable(stored)))
+    thread.cached.long_list = LongList(fingerprints, stored, top)
+    return top
 
 
 def store_each(thread: Thread, values: list[Any], depth: int = 0) -> list[int]:

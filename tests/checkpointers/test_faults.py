@@ -16,9 +16,11 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
+from langmem_checkpointers._storage import Storage
 from langmem_nodes import QdrantStore
 from langmem_nodes.errors import DamagedDataError, UnavailableError
 from tests.checkpointers.helpers import STATES, chat, config, each_channel_and_database, numbered, said, say, sql
+from tests.store.helpers import eventually
 
 
 @each_channel_and_database
@@ -29,6 +31,27 @@ def test_two_savers_take_turns_on_one_thread(database, open_saver, kind):
     graphs[0].checkpointer.delete_thread("t")
     say(graphs[0], *numbered(7, "new"))
     assert said(graphs[1]) == numbered(7, "new")
+
+
+@pytest.mark.parametrize("trouble", [None, "bad value", "same task", "other writer"])
+def test_calls_that_wait_share_a_commit_and_each_gets_its_own_outcome(database, open_saver, monkeypatch, trouble):
+    saver, commits, commit = open_saver(database), [], Storage._commit_if_unchanged
+    say(chat(saver), "hi")
+    latest = saver.get_tuple(config()).config
+    if trouble == "other writer":
+        open_saver(database).put_writes(latest, [("notes", "from afar")], "far")
+    third = {"bad value": ("c", object()), "same task": ("a", "a" * 99)}.get(trouble, ("c", "c" * 99))
+    monkeypatch.setattr(Storage, "_commit_if_unchanged", lambda *given: commits.append(1) or commit(*given))
+    with ThreadPoolExecutor(3) as pool, saver._shared.cache.use("t", frozenset()) as cached:
+        writes = [("a", "a" * 99), ("b", "b" * 99), third]
+        calls = [pool.submit(saver.put_writes, latest, [("notes", value)], task) for task, value in writes]
+        eventually(lambda: len(cached.waiting) == 3)
+    assert [type(call.exception()) for call in calls[:2]] == [type(None)] * 2
+    assert isinstance(calls[2].exception(), TypeError if trouble == "bad value" else type(None))
+    stored = {task: value for task, _, value in open_saver(database).get_tuple(latest).pending_writes if task != "far"}
+    assert stored == dict(writes[: 2 if trouble == "bad value" else 3])
+    assert len(list(saver.list(config()))) == 3 and not cached.waiting
+    assert trouble or len(commits) == 1
 
 
 def test_an_idle_thread_leaves_the_cache_and_is_read_again(tmp_path, open_saver):

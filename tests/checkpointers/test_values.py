@@ -19,7 +19,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
 
-from langmem_checkpointers import CompactSaver, _codec
+from langmem_checkpointers import CompactSaver, _codec, _values
 from langmem_checkpointers._values import paginate
 from langmem_nodes.errors import DamagedDataError, SetupError
 from tests.checkpointers.helpers import STATES, chat, config, copies, echo, file_size, numbered, said, say, sql
@@ -56,9 +56,11 @@ def aes(key=b"k" * 16):
     return EncryptedSerializer.from_pycryptodome_aes(key=key)
 
 
-def put(saver, value, parent=None):
+def put(saver, value, parent=None, new_versions=None):
     checkpoint = empty_checkpoint() | {"channel_values": {"value": value}, "channel_versions": {"value": 1}}
-    return saver.put(parent or config(checkpoint_ns=""), checkpoint, {}, {"value": 1})
+    return saver.put(
+        parent or config(checkpoint_ns=""), checkpoint, {}, {"value": 1} if new_versions is None else new_versions
+    )
 
 
 def got(saver, address=None):
@@ -181,6 +183,47 @@ def test_what_a_reader_changes_does_not_reach_the_next_reader(tmp_path, open_sav
         first.content[0]["text"] = "two"
         first.additional_kwargs["tags"].append("b")
         assert second.model_dump() == message.model_dump()
+
+
+CHANGES = {
+    "content": lambda messages, n: setattr(messages[n], "content", messages[n].content + "!"),
+    "nested": lambda messages, n: messages[n].additional_kwargs.setdefault("tags", []).append(n),
+    "equal": lambda messages, n: messages[n].response_metadata.update(flag=random.choice([1, True, 1.0])),
+    "extra": lambda messages, n: setattr(messages[n], "mood", n),
+    "object": lambda messages, n: messages[n].additional_kwargs.update(day=date(2020, 1, 1 + n % 28)),
+    "insert": lambda messages, n: messages.insert(n, AIMessage("new")),
+    "remove": lambda messages, n: messages.pop(n),
+    "append": lambda messages, n: messages.append(HumanMessage("more")),
+    "nothing": lambda messages, n: None,
+}
+
+
+def test_any_change_to_a_long_list_is_stored_though_its_version_is_the_same(tmp_path, open_saver, monkeypatch):
+    monkeypatch.setattr(_values, "_BLOCK", 4)
+    saver, serde, chance = open_saver(tmp_path), JsonPlusSerializer(), random.Random(0)
+    messages, address = [HumanMessage(str(n), id=str(n)) for n in range(30)], None
+    for step in range(120):
+        if step % 30 == 29:
+            messages = [HumanMessage(str(n), id=str(n)) for n in range(30)]
+            open_saver(tmp_path).prune(["t"])
+        chance.choice(list(CHANGES.values()))(messages, chance.randrange(len(messages)))
+        address = put(saver, messages, address, new_versions={})
+        assert repr(got(saver, address)) == repr(serde.loads_typed(serde.dumps_typed(messages)))
+    assert got(open_saver(tmp_path), address) == messages
+
+
+def test_an_edit_that_is_made_while_a_list_is_stored_and_then_undone_does_not_stay(tmp_path, open_saver, monkeypatch):
+    def edit_first(thread, values):
+        monkeypatch.setattr(_values, "store_each", store_each)
+        messages[0].content = "for a moment"
+        return store_each(thread, values)
+
+    saver, store_each = open_saver(tmp_path), _values.store_each
+    messages = [HumanMessage(str(n)) for n in range(300)]
+    monkeypatch.setattr(_values, "store_each", edit_first)
+    address = put(saver, messages)
+    messages[0].content = "0"
+    assert got(saver, put(saver, messages, address)) == messages
 
 
 def test_a_cached_message_is_validated_like_a_stored_one(tmp_path, open_saver):
