@@ -13,6 +13,7 @@ from langmem_nodes._analysis.redaction import clean, clean_json
 from langmem_nodes._core import arguments
 from langmem_nodes._core.details import passage_details, with_details
 from langmem_nodes._core.settings import Settings
+from langmem_nodes._repo import outdated
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import indexed_text
@@ -67,6 +68,7 @@ def remove(scope: Scope, ids: Iterable[object]) -> int:
                 pages = _stored(scope, name.rpartition("#")[0])
                 passages = [passage for passage in pages if passage_details(passage).get("document") == name]
             removed += bool(passages)
+            outdated.follow_documents(draft, passages, [], scope.now())
             for passage in passages:
                 draft.delete(passage.id)
     scope.components.revision += 1
@@ -136,6 +138,10 @@ def _write(scope: Scope, id: str, file: _File, whole: bool) -> list[str]:
     with scope.own.edit() as draft:
         stored = _stored(scope, id, *file.names)
         replaced = {old.id: old for old in (stored if whole else _replaced(stored, file.metadata, starts))}
+        texts = {passage.text for passage in passages}
+        outdated.follow_documents(
+            draft, [old for old in replaced.values() if old.text not in texts], passages, scope.now()
+        )
         for passage in passages:
             old = replaced.pop(passage.id, None)
             # A passage keeps its date if nothing else has changed.
