@@ -18,6 +18,7 @@ from langmem_nodes._repo.space import Draft, oldest_first
 from langmem_nodes._repo.summaries import Purpose
 from langmem_nodes._save import marks
 from langmem_nodes._save.judge import judge_pairs
+from langmem_nodes._text.strings import quoted_last
 from langmem_nodes.records import Action, Change, Kind, Record, Status, record_id
 
 Pair = tuple[Record, Record]
@@ -117,7 +118,7 @@ def _flag(run: UpkeepRun, pairs: Sequence[Pair]) -> Steps[None]:
                 _keep_apart(draft, pair)
                 continue
             for one, other in (stored, stored[::-1]):
-                reason = f"Conflicts with {other.text!r}. {why}"
+                reason = f"Conflicts with {quoted_last(other.text)} {why}"
                 change = Change(at=run.now, action=str(Action.FLAGGED), text=one.text, reason=reason)
                 marks.update(draft, replace(one, disputes=(*one.disputes, other.id), changes=(*one.changes, change)))
             run.report_action("flagged", stored, "They contradict each other. Settle it with resolve().")

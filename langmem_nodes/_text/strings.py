@@ -10,6 +10,11 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
+def quoted_last(text: str) -> str:
+    """The text in quotation marks at the end of a sentence, which gets no second full stop."""
+    return repr(text) if text.endswith(tuple(".!?。！？")) else f"{text!r}."
+
+
 def map_strings(value: Any, change: Callable[[str], str], depth: float = math.inf) -> Any:
     """JSON with every string value changed. What is nested deeper than `depth` stays as it is."""
     if isinstance(value, dict) and depth:
