@@ -4,6 +4,7 @@ import sysconfig
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from inspect import getattr_static
 from types import CodeType, FunctionType, MethodType
@@ -43,16 +44,21 @@ class GraphNode:
 
 
 _found: weakref.WeakKeyDictionary[Any, tuple[Use, ...]] = weakref.WeakKeyDictionary()
+_searching: ContextVar[tuple[Any, ...]] = ContextVar("langmem_nodes_searching", default=())
+"""A node may call its own graph."""
 
 
 def uses_in(nodes: Iterable[Any]) -> tuple[Use, ...]:
     """The uses in these nodes of a compiled graph. Each node is searched once."""
     uses: list[Use] = []
     for node in nodes:
-        if (found := _found.get(node)) is None:
-            _found[node] = ()  # A graph may call itself.
-            found = _found[node] = (*_search(node.bound, _DEEPEST, "", set()), *_in_subgraphs(node.subgraphs))
-        uses += found
+        if (found := _found.get(node)) is None and node not in (outer := _searching.get()):
+            token = _searching.set((*outer, node))
+            try:
+                found = _found[node] = (*_search(node.bound, _DEEPEST, "", {}), *_in_subgraphs(node.subgraphs))
+            finally:
+                _searching.reset(token)
+        uses += found or ()
     return tuple(dict.fromkeys(uses))
 
 
@@ -74,12 +80,13 @@ def _in_subgraphs(graphs: Iterable[Any]) -> tuple[Use, ...]:
     return uses_in(node for graph in graphs for node in getattr(graph, "nodes", {}).values())
 
 
-def _search(value: Any, depth: int, package: str, seen: set[int]) -> Iterator[Use]:
+def _search(value: Any, depth: int, package: str, seen: dict[object, Any]) -> Iterator[Use]:
     """It runs none of the app's code, and does not follow a call from one `package` into another that is installed."""
     kind: Any = type(value)
-    if not depth or id(value) in seen:
+    key = (id(value.__self__), id(value.__func__)) if kind is MethodType else id(value)
+    if not depth or key in seen:
         return
-    seen.add(id(value))
+    seen[key] = value  # Kept, so that its id is not used again.
     if issubclass(kind, GraphNode):
         yield value.use
     elif issubclass(kind, Pregel):
@@ -93,7 +100,7 @@ def _search(value: Any, depth: int, package: str, seen: set[int]) -> Iterator[Us
         yield from _in_function(value, depth, package, seen)
 
 
-def _in_function(function: Any, depth: int, package: str, seen: set[int]) -> Iterator[Use]:
+def _in_function(function: Any, depth: int, package: str, seen: dict[object, Any]) -> Iterator[Use]:
     given: list[Any] = []
     for _ in range(_DEEPEST):
         if type(function) is partial:
@@ -102,16 +109,19 @@ def _in_function(function: Any, depth: int, package: str, seen: set[int]) -> Ite
         elif type(function) is MethodType:
             given.append(function.__self__)
             function = function.__func__
-        elif type(function) is FunctionType:
-            function = getattr(function, "__wrapped__", function)
+        elif type(function) is FunctionType and hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
         elif type(call := getattr_static(type(function), "__call__", None)) is FunctionType:
             function = MethodType(call, function)
+        else:
+            break
     if type(function) is not FunctionType:
         return
     home = str(function.__globals__.get("__name__")).partition(".")[0]
     if package and _is_installed(function) and home != package:
         return
-    names = _names(function.__code__)
+    # LangChain's own functions can hold the app's only in their closures.
+    names = set() if home.startswith(("langchain", "langgraph")) else _names(function.__code__)
     given += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     given += [function.__globals__[name] for name in names if name in function.__globals__]
     for cell in function.__closure__ or ():
@@ -126,7 +136,7 @@ def _in_function(function: Any, depth: int, package: str, seen: set[int]) -> Ite
 
 def _attributes(holder: Any, names: Iterable[str]) -> Iterator[Any]:
     """Such as `self.memory`, `self.step` and `module.node`."""
-    if not (_is_memory(holder) or issubclass(type(holder), Runnable | GraphNode)):
+    if not (_is_memory(holder) or issubclass(type(holder), Runnable | GraphNode | FunctionType | str | int)):
         for name in names:
             found = getattr_static(holder, name, None)
             is_method = type(found) is FunctionType and found is getattr_static(type(holder), name, None)

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import aclosing
 from functools import partial
 
 import pytest
@@ -11,6 +12,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
@@ -199,6 +201,31 @@ def test_a_run_keeps_nothing_when_it_has_ended(memory):
     bot.say(PEANUTS, then=lambda: inputs.append(weakref.ref(current_run().input)))
     gc.collect()
     assert inputs[0]() is None
+
+
+async def test_a_client_that_stops_reading_at_the_interrupt_has_claimed_its_thread(memory):
+    graph = paying(memory, paid := []).compile(checkpointer=InMemorySaver())
+    async with aclosing(graph.astream({"messages": PEANUTS}, on("1"), context=ADA)) as chunks:
+        assert "__interrupt__" in await anext(chunks)
+    with pytest.raises(ThreadAccessError):
+        await graph.ainvoke(Command(resume="rival"), on("1"), context=RIVAL)
+    await graph.ainvoke(Command(resume="yes"), on("1"))
+    assert (paid, facts(memory, tenant="acme")) == (["yes"], [PEANUTS])
+
+
+def test_the_functional_api_is_guarded(memory):
+    save, paid = auto_save(memory), []
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def chat(state):
+        paid.append(interrupt("Pay?"))
+        return save.invoke(state)
+
+    chat.invoke({"messages": [HumanMessage(PEANUTS)]}, on("1"), context=ADA)
+    with pytest.raises(ThreadAccessError):
+        chat.invoke(Command(resume="rival"), on("1"), context=RIVAL)
+    chat.invoke(Command(resume="yes"), on("1"))
+    assert (paid, facts(memory, tenant="acme")) == (["yes"], [PEANUTS])
 
 
 class Blocked(Exception):
