@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import sqlite3
+import time
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
@@ -130,6 +131,8 @@ class Spool:
         """For each forgotten list, what this machine's processes last saw of it."""
         self.is_beside_store = path is not None
         """Every process sees it, and any erase reaches it."""
+        self.erased_at = 0.0
+        """When this process last erased anyone."""
         self.is_located = folder is not None or isinstance(backend.store, InMemoryStore)
         self._hidden = Files(folder and folder / "hidden", path)
         self.known_forgotten: Cache[Owner, dict[str, Any]] = Cache(size=_REMEMBERED, seconds=_WEEK)
@@ -161,6 +164,7 @@ class Spool:
 
     def erase(self, keys: Sequence[str]) -> int:
         """Remove all of the erased owners', and count the saves."""
+        self.erased_at = time.time()
         self.known_forgotten.clear()
         self._threads.clear()
         self.entries.erase(keys)

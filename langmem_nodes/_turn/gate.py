@@ -1,5 +1,6 @@
 """What happens before a run touches its thread, and after it stops, wherever in the graph the memory nodes stand."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,10 +9,12 @@ from typing import Any
 
 from langmem_nodes._repo.spool import note_checkpointer
 from langmem_nodes._turn import checkpoints, ownership, saves, wiring
-from langmem_nodes._turn.run import RunInput, current_run
+from langmem_nodes._turn.run import Run, RunInput, current_run
 from langmem_nodes._turn.run_record import RunRecord
 from langmem_nodes._turn.turn import Turn
 from langmem_nodes.errors import LangmemNodesError, SetupError, ThreadAccessError, UnavailableError, UsageError
+
+logger = logging.getLogger(__name__)
 
 
 def before(uses: Sequence[wiring.Use]) -> None:
@@ -76,15 +79,40 @@ def _check(turn: Turn) -> bool:
 
 def has_work(run: RunInput, error: BaseException | None) -> bool:
     """Whether `after` is needed. For a turn that went through the memory nodes to a model, it is not."""
-    return not run.prompted_nodes and (bool(error) or run.is_paused or not run.admissions)
+    return _is_cut_short(run, error) or any(record.may_be_erased(run.started) for record in run.records.values())
+
+
+def _is_cut_short(run: RunInput, error: BaseException | None) -> bool:
+    return not run.prompted_nodes and (error is not None or run.is_paused or not run.admissions)
 
 
 def after(uses: Sequence[wiring.Use], state: dict[str, Any], error: BaseException | None) -> None:
-    """Record what a run has brought that stopped before any prompt was made for it."""
+    """The run has stopped, and has written its last checkpoint."""
     run = current_run()
     assert run
+    if _is_cut_short(run.input, error):
+        _record_arrivals(run, uses, state, error)
+    for record in run.input.records.values():
+        if record.may_be_erased(run.input.started):
+            _delete_if_erased(run, record)
+    if error is None or run.input.is_stopped:
+        run.input.finish()
+
+
+def _delete_if_erased(run: Run, record: RunRecord) -> None:
+    """A run that outlasts an erase of its user has written their thread again."""
+    assert run.checkpointer and run.thread_id
+    record.read(None, recalls=False)
+    if record.thread.is_erased and record.thread.written_at >= run.input.started:
+        try:
+            run.checkpointer.delete_thread(str(run.configurable["thread_id"]))
+        except Exception as error:
+            logger.error("The erased thread %r could not be deleted again: %s", run.thread_id, type(error).__name__)
+
+
+def _record_arrivals(run: Run, uses: Sequence[wiring.Use], state: dict[str, Any], error: BaseException | None) -> None:
+    """Record what a run has brought that stopped before any prompt was made for it."""
     is_unseen = not run.input.admissions
-    turns = _turns(uses, state)
     callers = {record.caller_at_start for record in run.input.records.values()}
     # The state may still name the last turn's user, and of several memories none may be the run's.
     is_certain = is_unseen and len(callers) == 1 and None not in callers
@@ -92,12 +120,10 @@ def after(uses: Sequence[wiring.Use], state: dict[str, Any], error: BaseExceptio
         run.input.is_stopped = is_unseen and not run.input.is_paused and not run.waiting_nodes()
     else:
         run.input.is_stopped = _is_guardrail(uses, run.input, error)
-    for turn in turns:
+    for turn in _turns(uses, state):
         if is_certain or (turn.components, turn.thread_id) in run.input.admissions:
             with suppress(LangmemNodesError):  # The run's own result stands.
                 _record(turn, [use for use in uses if use.saves], error)
-    if error is None or run.input.is_stopped:
-        run.input.finish()
 
 
 def _record(turn: Turn, savers: Sequence[wiring.Use], error: BaseException | None) -> None:

@@ -84,6 +84,9 @@ class RunRecord:
         )
         return not any(self.ask_checkpointer(look, True) for look in looks)
 
+    def may_be_erased(self, started: float) -> bool:
+        return spool_of(self._backend).erased_at >= started
+
     def ask_checkpointer(self, read: Callable[[], T], otherwise: T) -> T:
         seconds = self._components.settings.saving.store_seconds
         try:

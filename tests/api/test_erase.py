@@ -229,6 +229,15 @@ def test_another_graphs_thread_of_the_same_id_stays(make_memory, tmp_path, how, 
         assert thread(others, "1") and thread(beside, "1") and not thread(hers, "1")
 
 
+@pytest.mark.parametrize("erased", ["ada", "bo"])
+def test_a_run_that_outlasts_the_erase_leaves_no_thread(make_memory, tmp_path, files_holding, erased):
+    with CompactSaver(tmp_path) as saver:
+        bot = Bot(memory := make_memory(tmp_path), saver)
+        bot.say("I'm allergic to peanuts")
+        bot.say("Delete my account", then=memory.user(erased).erase)
+        assert bool(thread(saver, "1")) == bool(files_holding("peanuts")) == (erased != "ada")
+
+
 def test_a_pause_outlasts_an_erase_and_names_nobody(any_memory, stored):
     memory = any_memory()
     ada, bo = memory.user("ada"), memory.user("bo")
