@@ -27,10 +27,12 @@ QUANTISED_FROM = 128
 _FLUSH_EVERY = 4000
 _LEAST_FREE_BYTES = 32 * 2**20
 """Edge maps sparse files, and touching one on a full disk kills the process. No step needs more than this."""
-_CONFIGURATION = 2
+_CONFIGURATION = 3
 """Raise it when `_create` changes."""
 _LINKS, _BUILD_WIDTH, _SEARCH_WIDTH = 16, 64, 256
 """HNSW's m, ef_construct and ef."""
+_SCANNED_KB = 2000
+"""Edge scans a pool whose vectors are smaller than this. A lower one adds entry points, which each search compares."""
 LEAST_GRAPH_SHARE = 1 / 8
 """A search of the graph under a filter that fewer of its points pass would lose its way."""
 
@@ -235,13 +237,13 @@ class Shard:
     def _create(self) -> None:
         create_folder(self._folder, like=self._like)
         kind = edge.VectorStorageDatatype.Turbo8 if self.layout.dims >= QUANTISED_FROM else None
-        # One graph, of the first texts, and `_suits_graph` alone decides when it is used.
-        graph = edge.HnswIndexConfig(_LINKS, _BUILD_WIDTH, full_scan_threshold=10, max_indexing_threads=1, payload_m=0)
+        # One graph, of the first texts.
+        graph = edge.HnswIndexConfig(_LINKS, _BUILD_WIDTH, _SCANNED_KB, max_indexing_threads=1, payload_m=0)
         config = edge.EdgeConfig(
             vectors={
                 FIRST: edge.EdgeVectorParams(self.layout.dims, edge.Distance.Dot, datatype=kind, hnsw_config=graph)
             },
-            hnsw_config=edge.HnswIndexConfig(0, _BUILD_WIDTH, full_scan_threshold=10, payload_m=0),
+            hnsw_config=edge.HnswIndexConfig(0, _BUILD_WIDTH, _SCANNED_KB, payload_m=0),
             optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=1),
             sparse_vectors={WORDS: edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)},
             max_search_threads=1,

@@ -5,7 +5,7 @@ import threading
 import pytest
 from langgraph.store.base import PutOp
 
-from langmem_nodes._store import edge, edge_graph, edge_process, index_manager
+from langmem_nodes._store import edge, edge_graph, edge_process, edge_shard, index_manager
 from langmem_nodes._store.extras import Pool
 from tests.store.helpers import eventually, keys
 
@@ -17,6 +17,7 @@ def store(open_store, monkeypatch):
     """It has 300 items, and 200 are enough for a graph."""
     monkeypatch.setattr(edge, "SMALL", 10)
     monkeypatch.setattr(edge_graph, "GRAPH_FROM", 200)
+    monkeypatch.setattr(edge_shard, "_SCANNED_KB", 10)
     store = open_store()
     store._expect_rankings()
     put(store, range(300))
