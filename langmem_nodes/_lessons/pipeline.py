@@ -20,6 +20,7 @@ from langmem_nodes._lessons.selection import nearby, quotes_call, stance
 from langmem_nodes._repo import Draft, Owner, Scope, erasure, indexed_text, privacy
 from langmem_nodes._save.extractors import forbidden
 from langmem_nodes._text.language import detect
+from langmem_nodes._text.strings import quoted_last
 from langmem_nodes.errors import ModelError
 from langmem_nodes.records import Action, Receipt, Record, Status, record_id
 
@@ -167,7 +168,7 @@ def _write(scope: Scope, draft: Draft, new: Record, judged: Mapping[str, Stance]
     for rival in rivals:
         lesson = lesson_records.disputed(lesson, rival, now)
         draft.put(lesson_records.disputed(rival, lesson, now))
-        action, reason = Action.FLAGGED, f"It conflicts with {rival.text!r}. The more confident one is shown."
+        action, reason = Action.FLAGGED, f"It conflicts with {quoted_last(rival.text)} The more confident one is shown."
     draft.put(lesson)
     return Receipt(action, lesson, reason, new.text)
 
