@@ -86,7 +86,6 @@ nav:
   - Running it:
       - lifecycle.md
       - outages.md
-      - telemetry.md
       - store.md
       - checkpointer.md
       - storage-format.md
