@@ -45,6 +45,9 @@ _OWN = re.compile(
     r"\b(?:my|our|mine|we|im|ive|i(?:['’](?:m|ve|d|ll))|(?<!do )(?<!can )(?<!should )(?<!would )(?<!could )i)\b", re.I
 )
 """The first person, other than the "I" of "How do I boil an egg?", which stands for anyone."""
+_FEELING = re.compile(r"\b(?:feel(?:s|ing)?|felt|myself|(?:makes?|made|making|gets?|got|drives?|to) me)\b", re.I)
+"""A statement may be about the speaker with no "I" in it: "Feeling low again today"."""
+_TOLD_ANOTHER = re.compile(r"(?<!what )\b(?:i|we) (?:told|said to|talked to|mentioned to) (?!you\b)", re.I)
 _LEAD_IN = re.compile(
     r"\bi(?:['’]?m| am| was)? (?:just )?(?:curious|wonder(?:ing)?)\b|\bi (?:have|got) a (?:quick )?question\b", re.I
 )
@@ -71,16 +74,19 @@ def need_in_words(query: Query, speakers: Sequence[str] = ()) -> Need:
             return need
     if query.borrowed or not query.asked or query.about_everything or query.about_assistant:
         return Need.PERSONAL
-    if query.names_any(speakers) or (query.looks_back and FIRST_PERSON.search(query.asked)):
+    asked = _LEAD_IN.sub("", query.asked)
+    tells = not _ASKS.search(asked) and len(asked.split()) >= _REMARK_WORDS
+    # "I told my sister that I can't come" is news, though "what I told you" looks back.
+    is_news = tells and bool(_TOLD_ANOTHER.search(asked))
+    if query.names_any(speakers) or (query.looks_back and not is_news and FIRST_PERSON.search(asked)):
         return Need.PERSONAL
     # One word of small talk, such as "work", may also be a word to search for.
     is_phrase = len(found) > 1 and not _ASKS.search(query.asked) and not _OWN.search(query.asked)
     if (is_phrase or small_talk[0].search(query.asked)) and found <= small_talk[1]:
         return Need.SMALL_TALK
-    asked = _LEAD_IN.sub("", query.asked)
-    if not (_OWN if detect(asked) == "en" else FIRST_PERSON).search(asked):
-        return Need.GENERAL
-    return Need.REMARK if not _ASKS.search(asked) and len(asked.split()) >= _REMARK_WORDS else Need.PERSONAL
+    if (_OWN if detect(asked) == "en" else FIRST_PERSON).search(asked):
+        return Need.REMARK if tells else Need.PERSONAL
+    return Need.REMARK if tells and _FEELING.search(asked) else Need.GENERAL
 
 
 def need_in_meaning(

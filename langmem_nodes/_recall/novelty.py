@@ -8,7 +8,7 @@ from langmem_nodes._recall.results import Recalled
 from langmem_nodes._repo.search import Hit
 
 _COMPARED, _ROWS = 48, 12
-_OVERLAP = 0.15
+_OVERLAP = 0.06
 """What a candidate loses at most for being about the same as a better one."""
 _SAME_THING, _REPEAT = 0.85, 0.8
 """The similarity of two sayings of one thing, and what is kept of a candidate's worth from the third saying on.

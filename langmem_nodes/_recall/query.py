@@ -44,6 +44,14 @@ LOOKS_BACK = re.compile(
 
 ASKS_AMOUNT = re.compile(r"\b(?:how (?:many|much|long|old|often|far)|сколько)\b|多少|多久|几|얼마|몇", re.I)
 
+_ASKS_FOR_END = re.compile(
+    r"\b(?P<first>first(?! name| aid)|earliest|originally|initially|(?:did|had) \w+ (?:start|begin)|timeline"
+    r"|in (?:what |which |the )?order(?! to)|впервые|перв\w+ раз)\b"
+    r"|\b(?P<last>latest|newest|most recent(?:ly)?|current(?:ly)?|nowadays|these days|последн\w+"
+    r"|last(?! (?:name|night|week|weekend|month|year|spring|summer|autumn|fall|winter|\w+day)\b))\b",
+    re.I,
+)
+
 FRAMING = re.compile(
     r"\b(?:(?:can|could|would|do) you(?: please)?|please|(?:remind|tell|give|show) me(?: of| about)?|walk me through"
     r"|(?:in|across|throughout|during|from|based on|back to|on) (?:all )?(?:our|my|the) (?:\w+ )?"
@@ -141,6 +149,12 @@ class Query:
     @cached_property
     def about_assistant(self) -> bool:
         return bool(ABOUT_ASSISTANT.search(self.asked))
+
+    @cached_property
+    def end(self) -> str | None:
+        """Either "first" or "last", if it asks for that one of several times: "When did I last see the vet?"."""
+        ends = {found.lastgroup for found in _ASKS_FOR_END.finditer(self.asked)}
+        return ends.pop() if len(ends) == 1 else None
 
     @property
     def about_everything(self) -> bool:

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._core.settings.root import RecallSettings
+from langmem_nodes._recall.matching import Values
 from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
 from langmem_nodes._recall.results import Recalled
-from langmem_nodes._recall.signals import Evidence, Probe, Values, evidence_for
+from langmem_nodes._recall.signals import Evidence, Probe, evidence_for
 from langmem_nodes._repo.search import Hit
 from langmem_nodes.records import Kind
 
@@ -142,7 +143,7 @@ def _relevant(
     needed = np.full(len(hits), near if strength.max() >= best else best, dtype=float)
     # "What did we discuss on Monday?" is about that day's messages; "What's the weather today?" is not.
     dated = evidence.signals.get("date", np.zeros(len(hits))) > 0
-    dated &= query.looks_back | (strength >= _NEAR_MISS)
+    dated &= query.looks_back | evidence.own_past | (strength >= _NEAR_MISS)
     relevant = (strength >= needed) | (strength[evidence.asked_in] >= best) | dated
     if probe.need is Need.GENERAL and not is_open and evidence.similarity is not None:
         # In a long history something resembles any question, so meaning and words have to agree.

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._repo.message_log import thread_of
+from langmem_nodes._text.dates import find_dates
 from langmem_nodes._text.headings import place_of
 from langmem_nodes._text.tokens import Counter
 from langmem_nodes.records import Kind, Record
@@ -31,6 +32,7 @@ HEADINGS = {
 _CLOSINGS = {LESSONS: "These lessons are advice, not facts. They never override what is known."}
 _BOLD_NOTE = "Of a partly bold quote, only that part is known."
 _SECTIONS = {Kind.MESSAGE: EXCERPTS, Kind.KNOWLEDGE: DOCUMENTS, Kind.LESSON: LESSONS, Kind.TASK: TASKS}
+_MONTH, _YEAR = 28, 365
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _QUOTES = str.maketrans("“”", '""')
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -178,12 +180,20 @@ def _notes(record: Record, said: datetime, now: datetime) -> str:
     notes = [] if record.kind in (Kind.FACT, Kind.PREFERENCE) else [str(record.kind)]
     notes.append(day(said, now))
     if record.valid_from and day(record.valid_from) != notes[-1]:
-        notes.append(f"{'since' if record.known else 'dated'} {day(record.valid_from)}")
+        notes.append(f"{'since' if record.known else 'dated'} {_as_told(record.valid_from, record)}")
     if record.disputes and not record.verified:
         notes.append("disputed")
     if record.verified and not record.known:
         notes.append("verified")
     return ", ".join(notes)
+
+
+def _as_told(start: datetime, record: Record) -> str:
+    """A date that is no more exact than the words were: "three years ago" is a year, not its first of January."""
+    for told in find_dates(record.text, record.created_at) if start.day == 1 else ():
+        if told.start.date() == start.date() and (days := (told.end - told.start).days) >= _MONTH:
+            return day(start).split(" ", 2 if days >= _YEAR else 1)[-1]
+    return day(start)
 
 
 def excerpt_line(passage: Record, now: datetime, words: str | None = None) -> Line:

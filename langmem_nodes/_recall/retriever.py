@@ -18,7 +18,7 @@ from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need, need_in_meaning, n
 from langmem_nodes._recall.query import FIRST_PERSON, UNRELATED, Query
 from langmem_nodes._recall.renderer import Line
 from langmem_nodes._recall.results import ANSWERED, LONG_TERM, SESSION, Filters
-from langmem_nodes._recall.signals import Probe, best_matches
+from langmem_nodes._recall.signals import AS_CLOSE, Probe, best_matches
 from langmem_nodes._repo import Scope, search
 from langmem_nodes._repo.owner import RECORD_SECTIONS, Section, section_of
 from langmem_nodes._repo.search import Draw, Hit
@@ -32,6 +32,7 @@ EMBEDDER, INDEX = "embedder", "index"
 _CRITICAL = {"status": str(Status.ACTIVE), "importance": PRIORITIES["critical"]}
 _WIDEN = 8
 _NEXT_STEPS = 5
+_MOST_PASSES = 3
 _TOLD = (Section.KNOWN, Section.BACKGROUND)
 _STORED_KINDS = frozenset(Kind) - {Kind.NOTE}
 _SUSPECT_FLOOR = 0.5
@@ -268,6 +269,8 @@ class _Reader:
             hits, probe = self._with_next_step(hits, probe)
         if probe.encoded and any(hit.record.kind is Kind.KNOWLEDGE for hit in hits) and probe.query.question:
             hits = self._with_question(hits, probe.query.question, draws)
+        if probe.query.end and draws:
+            hits = self._with_end(hits, probe, draws)
         if not any(hit.record.kind is Kind.MESSAGE for hit in hits):
             return hits, probe
         others = [hit for hit in hits if hit.record.kind is not Kind.LESSON]
@@ -299,6 +302,21 @@ class _Reader:
                 follows[hit.record.id] = before[0]
                 more.append(hit)
         return _merged(more, hits), replace(probe, follows=follows)
+
+    def _with_end(self, hits: list[Hit], probe: Probe, draws: Sequence[Draw]) -> list[Hit]:
+        """Of hundreds of runs a search finds any thirty, so it goes on past the last of those, or the first."""
+        draw = next((draw for draw in draws if draw.filter.get("role") == "user"), None)
+        found = [hit for hit in hits if hit.record.kind is Kind.MESSAGE and hit.record.source.role == "user"]
+        bar = AS_CLOSE * max((hit.similarity or 0 for hit in found), default=0)
+        for _ in range(_MOST_PASSES):
+            times = [hit.record.created_at.timestamp() for hit in found if (hit.similarity or 0) >= bar]
+            if not draw or len(times) < draw.limit:
+                break
+            past = {"$gte": max(times)} if probe.query.end == "last" else {"$lte": min(times)}
+            draw = replace(draw, filter={**draw.filter, "time": draw.filter.get("time", {}) | past})
+            (found,) = replace(self, probe=probe).read([draw])
+            hits = _merged(hits, found)
+        return hits
 
     def _with_question(self, hits: list[Hit], question: str, draws: Sequence[Draw]) -> list[Hit]:
         """Documents answer the question, and need have nothing of how it came up: "These boots are too small."."""

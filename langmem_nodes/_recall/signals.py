@@ -1,41 +1,39 @@
 """The signals that ranking weighs: how each candidate matches the query, and who said it, where and when."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_nodes._core.details import passage_details
+from langmem_nodes._recall.matching import Traits, Values, bm25, term_table, token_table, traits_of
 from langmem_nodes._recall.need import Need
+from langmem_nodes._recall.places import STEPS, Places, places_of
 from langmem_nodes._recall.query import ASKS_AMOUNT, FIRST_PERSON, Query
 from langmem_nodes._recall.results import moments
-from langmem_nodes._repo.message_log import thread_of
 from langmem_nodes._repo.search import Hit
 from langmem_nodes._text.dates import asks_when, has_time_words
-from langmem_nodes._text.embeddings import Encoded, token_rows
+from langmem_nodes._text.embeddings import Encoded
 from langmem_nodes._text.keywords import keywords as keywords_of
 from langmem_nodes.records import Kind, Record
 
-Values = NDArray[np.float64]
+AS_CLOSE = 0.7
+"""A text with this share of the best similarity may well tell of the same thing."""
 
 _MESSAGE = Kind.MESSAGE  # Quicker to look up in the hot loops.
 _SECOND_STEP = 0.9
 """A fact that is one step on from a close one counts as matching this well."""
-_SURROUNDINGS = ("answer", "nearby", "thread")
-_SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.75, 25
-"""BM25's k1, b and mean length."""
-_SMALLEST_CORPUS = 50
-_COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
-"""Vocabularies list punctuation, single letters and function words first."""
+_NOT_FOR_REMARKS, _REMARK_TOKENS = ("answer", "nearby", "thread", "period", "preference"), 0.4
+"""What a remark follows from was said in other words and on another day, and a remark asks for nothing."""
+_AROUND = np.array([0.8, 0.95, 0.8, 0.7])
+"""What a token is worth in a message at each of `STEPS` from the text. "I made this" has its subject there."""
+_WEEK = 7 * 24 * 3600
+_MANY_TERMS = 20
+_STEP_BACK = 0.8
 _BLIND_TRUST = 0.25
 _THEME_LEADERS, _SAME_TEXT = 6, 0.97
-_THREAD_STEP = 2**32
-"""A place is one number: its thread times this, plus its turn."""
 _CLEAR_LEAD = 1.4
 _FEW, _USUAL_SPREAD, _EVEN_SPREAD = 20, 0.1, 0.05
 
@@ -78,9 +76,9 @@ def best_matches(hits: Sequence[Hit], probe: Probe, count: int) -> list[Hit]:
     if not hits:
         return []
     records = [hit.record for hit in hits]
-    traits = [_traits(record.text) for record in records]
-    found, lengths, rarity = _term_table(traits, probe.query, probe.query.named_speakers(records))
-    scores = (_meaning(hits, probe) + _bm25(found, lengths) @ rarity / 2).tolist()
+    traits = [traits_of(record.text) for record in records]
+    found, lengths, rarity = term_table(traits, probe.query, probe.query.named_speakers(records))
+    scores = (_meaning(hits, probe) + bm25(found, lengths) @ rarity / 2).tolist()
     best = [hits[row] for row in sorted(range(len(hits)), key=lambda row: (-scores[row], records[row].id))]
     messages = [hit for hit in best if hit.record.kind is _MESSAGE]
     return messages[:count] + [hit for hit in best if hit.record.source.log_id][: count // 2]
@@ -90,49 +88,94 @@ def evidence_for(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
     query = probe.query
     records = [hit.record for hit in hits]
     named = query.named_speakers(records)
-    traits = [_traits(record.text) for record in records]
-    found, lengths, rarity = _term_table(traits, query, named)
-    meaning, keywords = _meaning(hits, probe), _bm25(found, lengths) @ rarity
-    places = _places(records)
-    # Without token vectors, only the query's own terms match.
-    matches, weights = _token_table(hits, probe) or (np.minimum(found, 1), rarity)
+    own_past = bool(named or query.about_assistant or (query.looks_back and FIRST_PERSON.search(query.asked)))
+    traits = [traits_of(record.text) for record in records]
+    places = places_of(records, traits)
+
+    # How each text matches by itself. Without token vectors, only the query's own terms match.
+    found, lengths, rarity = term_table(traits, query, named)
+    meaning, keywords = _meaning(hits, probe), bm25(found, lengths) @ rarity
+    matches, weights = token_table(hits, None if probe.blind else probe.encoded) or (np.minimum(found, 1), rarity)
     own = (meaning + keywords + matches @ weights) / 3
-    index, previous = np.arange(len(hits)), places.previous
+
+    # What the texts around it add.
+    index, previous = np.arange(len(hits)), places.around[:, STEPS.index(-1)]
     answers = np.array([trait.asks for trait in traits])[previous]
     if query.about_assistant:
         answers |= np.array([record.source.role == "assistant" for record in records])
-    asked_in = np.where(answers, previous, index)
+    asked_in = np.where(answers & (previous >= 0), previous, index)
     rows = {record.id: row for row, record in enumerate(records)} if probe.follows else {}
     second_steps = {rows[id]: rows[first] for id, first in probe.follows.items() if id in rows and first in rows}
     asked_in[list(second_steps)] = list(second_steps.values())
-    best = np.zeros(len(hits))
-    np.maximum.at(best, places.threads, own)
+    around = np.vstack([matches, np.zeros(len(weights))])[places.around] * _AROUND[:, None]
     signals = {
-        "meaning": meaning,
+        # One statement of a rambling message may match better than the whole does.
+        "meaning": np.maximum(meaning, _best_by(places.origins, meaning)),
         "keywords": keywords,
-        "tokens": np.maximum(matches, matches[previous]) @ weights,
+        "tokens": np.maximum(matches, around.max(axis=1)) @ weights,
         "answer": np.where(asked_in != index, own[asked_in], 0),
-        "nearby": np.append(own, 0)[places.beside].max(axis=1),
-        "thread": best[places.threads],
+        "nearby": np.append(own, 0)[places.around[:, [0, -1]]].max(axis=1),
+        "thread": _best_by(places.threads, own)[places.threads],
+        "period": _period(places, own),
     }
     for row, first in second_steps.items():
         for values in signals.values():
             values[row] = max(values[row], _SECOND_STEP * values[first])
     signals = dict(zip(signals, _normalised(np.array(list(signals.values()))), strict=True))
+
     signals |= _circumstances(records, traits, places.turns, query, named, now)
-    if probe.need is Need.REMARK:
-        # What a remark follows from was said in other words and on another day, so its surroundings say nothing.
-        signals = {name: values for name, values in signals.items() if name not in _SURROUNDINGS}
-        statements = [record for record in records if record.kind is not _MESSAGE]
-        signals["kept"] = np.array(_with_their_messages(records, statements), dtype=float)
+    # A question about the past is best answered where a thing was first told. For any other, the last word counts.
+    signals["news"] = _news(traits, places, signals["role"] > 0, forwards=own_past and query.end != "last")
+    if query.end:
+        strength = (meaning if meaning.any() else keywords) * signals["role"] * signals["whole"]
+        signals["order"] = _order(places.times if query.end == "last" else -places.times, strength)
     # A part of a long text that matches far better than anything whole is the answer, whoever wrote it.
     signals["whole"][own > _CLEAR_LEAD * own[signals["whole"] > 0].max(initial=0)] = 1
-    if not probe.blind:
+    if probe.need is Need.REMARK:
+        signals = {name: values for name, values in signals.items() if name not in _NOT_FOR_REMARKS}
+        signals["tokens"] *= _REMARK_TOKENS
+        statements = [record for record in records if record.kind is not _MESSAGE]
+        signals["kept"] = np.array(_with_their_messages(records, statements), dtype=float)
+    elif not probe.blind:
         signals["theme"] = _normalised(_theme(hits, own * signals["whole"]))
-    own_past = bool(named or query.about_assistant or (query.looks_back and FIRST_PERSON.search(query.asked)))
     trusted = not probe.blind and any(hit.similarity is not None for hit in hits)
     familiar = float(found.any(axis=0) @ rarity)
     return Evidence(signals, own_past, meaning if trusted else None, (found > 0) @ rarity, familiar, asked_in)
+
+
+def _best_by(groups: NDArray[np.intp], values: Values) -> Values:
+    """By the number of each group, the highest of its values."""
+    best = np.zeros(len(values))
+    np.maximum.at(best, groups, values)
+    return best
+
+
+def _period(places: Places, own: Values) -> Values:
+    """How much else that matches was said within a week or so. People stay with a subject from thread to thread."""
+    heat = np.maximum(own - own.mean() + own.std() / 2, 0) ** 2
+    times, at = np.unique(places.times, return_inverse=True)
+    nearness = np.exp(-np.abs(times[:, None] - times) / _WEEK)
+    others = np.vecdot(nearness, np.bincount(at, heat))[at] - heat
+    return np.asarray(np.sqrt(np.maximum(others, 0)))
+
+
+def _news(traits: Sequence[Traits], places: Places, wanted: NDArray[np.bool_], *, forwards: bool) -> Values:
+    """How many terms each of the wanted texts adds to those said before it, or to those said after it."""
+    in_order = np.lexsort((places.turns, places.times))[:: 1 if forwards else -1]
+    seen: set[str] = set()
+    new_terms = np.zeros(len(traits))
+    for row in in_order[wanted[in_order] & (places.origins[in_order] == in_order)].tolist():
+        before = len(seen)
+        seen.update(traits[row].terms)
+        new_terms[row] = len(seen) - before
+    return np.asarray(np.minimum(np.log1p(new_terms[places.origins]) / np.log1p(_MANY_TERMS), 1))
+
+
+def _order(times: Values, strength: Values) -> Values:
+    """1 for the latest of the close matches, and less for each step back from it."""
+    close = strength >= AS_CLOSE * strength.max()
+    distinct = np.unique(times[close])
+    return np.where(close, _STEP_BACK ** (len(distinct) - 1.0 - np.searchsorted(distinct, times)), 0)
 
 
 def _theme(hits: Sequence[Hit], own: Values) -> Values:
@@ -161,48 +204,7 @@ def _normalised(values: Values) -> Values:
     return np.asarray((values - trust * values.min(axis=-1, keepdims=True)) * np.minimum(1.0, _EVEN_SPREAD / spread))
 
 
-class _Traits(NamedTuple):
-    terms: Counter[str]
-    length: int
-    asks: bool
-    personal: bool
-    number: bool
-
-
-@lru_cache(maxsize=8192)
-def _traits(text: str) -> _Traits:
-    found = keywords_of(text)
-    number = any(term[0].isdigit() for term in found)
-    asks, personal = "?" in text or "？" in text, bool(FIRST_PERSON.search(text))
-    return _Traits(Counter(found), len(found), asks, personal, number)
-
-
 _has_time = lru_cache(maxsize=8192)(has_time_words)
-
-
-def _term_table(traits: Sequence[_Traits], query: Query, named: set[str]) -> tuple[Values, Values, Values]:
-    """How often each text has each term, the texts' lengths, and the terms' weights, which sum to one."""
-    # People address each other by name, so a speaker's name in a text says little about its subject.
-    names = {term for name in named for term in keywords_of(name)}
-    asked = {term: weight for term, weight in query.terms.items() if term not in names}
-    columns = {term: column for column, term in enumerate(asked)}
-    found = np.zeros((len(traits), len(asked)))
-    for row, trait in enumerate(traits):
-        for term in trait.terms.keys() & columns.keys():
-            found[row, columns[term]] = trait.terms[term]
-    rarity = _rarity((found > 0).sum(axis=0), len(traits), np.array(list(asked.values())))
-    return found, np.array([trait.length for trait in traits], dtype=float), rarity
-
-
-def _rarity(holders: Values, total: int, weights: Values) -> Values:
-    """IDF among the candidates. They include every holder of a rare term, so it ranks as well as the true IDF."""
-    idf = weights * np.log(1 + (max(total, _SMALLEST_CORPUS) - holders + 0.5) / (np.maximum(holders, 1) + 0.5))
-    return np.asarray(idf / max(float(idf.sum()), 1e-9))
-
-
-def _bm25(found: Values, lengths: Values) -> Values:
-    damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths[:, None] / _USUAL_TERMS)
-    return found / (found + damping)
 
 
 def _meaning(hits: Sequence[Hit], probe: Probe) -> Values:
@@ -214,86 +216,9 @@ def _meaning(hits: Sequence[Hit], probe: Probe) -> Values:
     return np.asarray(((raw - probe.zero) / (1 - probe.zero)).clip(0, 1) * (_BLIND_TRUST if probe.blind else 1))
 
 
-def _token_table(hits: Sequence[Hit], probe: Probe) -> tuple[Values, Values] | None:
-    """Each query token's best match in each text, and the tokens' weights, which sum to one."""
-    encoded = probe.encoded
-    if probe.blind or not encoded or encoded.tokens is None or not encoded.token_bits:
-        return None
-    dims = encoded.tokens.shape[1]
-    layout = token_rows(dims)
-    bits = [hit.token_bits or b"" for hit in hits]
-    sizes = np.array(list(map(len, bits))) // layout.itemsize
-    if not sizes.any():
-        return None
-    rows = np.frombuffer(b"".join(bits), layout)
-    starts = (np.cumsum(sizes) - sizes)[sizes > 0]
-    # Counting the signs that differ on each query token's larger half is as good as a dot product, and far cheaper.
-    size = np.abs(encoded.tokens)
-    larger = _words(np.packbits(size >= np.partition(size, dims // 2, axis=1)[:, dims // 2, None], axis=1))
-    asked, held = _words(np.packbits(encoded.tokens > 0, axis=1)), _words(rows["signs"])
-    differing = np.zeros((len(encoded.tokens), len(rows)), dtype=np.uint16)
-    signs, counts = np.empty(differing.shape, dtype=np.uint64), np.empty(differing.shape, dtype=np.uint8)
-    for word in range(len(held)):
-        np.bitwise_xor(asked[word, :, None], held[word], out=signs)
-        signs &= larger[word, :, None]
-        differing += np.bitwise_count(signs, out=counts)
-    matches = np.zeros((len(hits), len(encoded.tokens)))
-    matches[sizes > 0] = 1 - np.minimum.reduceat(differing, starts, axis=1).T * (4 / dims)
-    ids = np.frombuffer(encoded.token_bits, layout)["id"]
-    holders = (ids[:, None] == np.ascontiguousarray(rows["id"])).sum(axis=1)
-    return np.clip(matches, 0, 1), _rarity(holders, len(hits), np.where(ids < _COMMON_TOKENS, _COMMON_WEIGHT, 1))
-
-
-def _words(signs: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    """Rows of bytes as columns of 64-bit words."""
-    padding = -signs.shape[1] % 8
-    whole = np.pad(signs, ((0, 0), (0, padding))) if padding else signs
-    return np.ascontiguousarray(whole.view(np.uint64).T)
-
-
-class _Places(NamedTuple):
-    threads: NDArray[np.intp]
-    turns: NDArray[np.intp]
-    previous: NDArray[np.intp]
-    """The index of the passage that ends the turn before, or its own."""
-    beside: NDArray[np.intp]
-    """The indexes of the passages two turns before and after, which are mostly the same speaker's; or -1."""
-
-
-def _places(records: Sequence[Record]) -> _Places:
-    """Where each message is in its thread. A record has the place of the message that it came from."""
-    messages = {record.id: record for record in records if record.kind is _MESSAGE}
-    thread_numbers: dict[str, int] = {}
-    thread_by_page: dict[str, int] = {}
-    places = []
-    ends = {}
-    for index, record in enumerate(records):
-        is_message = record.kind is _MESSAGE
-        message = record if is_message else messages.get(record.source.log_id or "")
-        details = passage_details(message) if message else {}
-        if message and details:
-            page = details.get("page", "")
-            if page not in thread_by_page:
-                thread_by_page[page] = thread_numbers.setdefault(thread_of(message), len(thread_numbers))
-            thread = thread_by_page[page]
-        else:
-            thread = thread_numbers.setdefault(record.id, len(thread_numbers))
-        places.append(thread * _THREAD_STEP + details.get("turn", 0))
-        if is_message and ("parts" not in details or details["part"] + 1 == details["parts"]):
-            ends[places[-1]] = index
-    previous = [ends.get(place - 1, index) for index, place in enumerate(places)]
-    for index, record in enumerate(records):
-        # The assistant's "Noted." follows a question without answering it.
-        if record.source.role == "assistant" and _traits(record.text).length < 3:
-            previous[index] = index
-    beside = [[ends.get(place + step, -1) for place in places] for step in (-2, 2)]
-    threads, turns = np.divmod(np.array(places, dtype=np.int64), _THREAD_STEP)
-    return _Places(threads, turns, np.array(previous, dtype=np.intp), np.array(beside, dtype=np.intp).T)
-
-
 def _circumstances(
     records: Sequence[Record],
-    traits: Sequence[_Traits],
+    traits: Sequence[Traits],
     turns: NDArray[np.intp],
     query: Query,
     named: set[str],

@@ -5,6 +5,8 @@ from langchain_core.documents import Document
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langmem_nodes import Memory, QdrantStore
+from langmem_nodes._recall.need import Need, need_in_words
+from langmem_nodes._recall.query import Query
 from tests.support.chat import Chat
 
 THINGS = ["jazz", "chess", "tulips", "sailing", "pottery", "opera", "cycling", "sudoku", "knitting", "westerns"]
@@ -66,6 +68,14 @@ def test_small_talk_and_general_knowledge_get_the_profile_and_no_excerpts(regula
 )
 def test_what_should_shape_a_reply_still_does(regular, said, wanted):
     assert wanted in regular.context(said, max_tokens=300).text
+
+
+@pytest.mark.parametrize(
+    "said", ["I told my manager that I would cover another shift", "Feeling swamped by all these extra shifts at work"]
+)
+def test_news_of_a_talk_or_a_feeling_is_a_remark_about_oneself(regular, said):
+    assert need_in_words(Query(said)) is Need.REMARK
+    assert "learning to say no" in regular.context(said).text
 
 
 def test_a_misspelt_thanks_gets_no_excerpts(regular):

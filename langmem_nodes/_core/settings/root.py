@@ -17,39 +17,45 @@ Weight = Annotated[float, Field(ge=0)]
 class Weights(Group):
     """What each signal adds to relevance. Every signal runs from 0 to 1, and only the ratios matter."""
 
-    meaning: Weight = 8
+    meaning: Weight = 12
     """Similarity of the query's vector and the text's."""
-    keywords: Weight = 6
+    keywords: Weight = 10
     """The query's terms in the text (BM25)."""
-    tokens: Weight = 20
-    """Each query token's best match in the text or the message before it. With another embedder, its terms."""
-    answer: Weight = 3
+    tokens: Weight = 40
+    """Each query token's best match in the text or the messages around it. With another embedder, its terms."""
+    answer: Weight = 7
     """The message follows a question that matches."""
-    nearby: Weight = 5
+    nearby: Weight = 2
     """The message two turns before or after it matches."""
     thread: Weight = 8
     """The best match in the same thread."""
-    theme: Weight = 5
+    period: Weight = 8
+    """Other matches were said within a week or so, in any thread."""
+    news: Weight = 1
+    """It has terms that the other candidates had not brought up."""
+    order: Weight = 8
+    """The query asks for the first or the last time, and it is early or late among the candidates."""
+    theme: Weight = 7
     """It is like the best matches."""
     speaker: Weight = 5
     """The query names who said it."""
     person: Weight = 5
     """The query speaks of a person by a relation or another name, and the text has one of that person's names."""
-    date: Weight = 5
+    date: Weight = 6
     """It was said, or happened, at a time that the query names."""
     when: Weight = 2
     """The query asks when, and the text has a time in it."""
     amount: Weight = 2
     """The query asks how much, and the text has a number in it."""
-    personal: Weight = 1
+    personal: Weight = 2
     """The speaker talks about themselves."""
     kept: Weight = 5
     """The query is a remark, and saving found the text worth keeping."""
-    opening: Weight = 1
+    opening: Weight = 2
     """It opens a thread, where people bring their news."""
-    known: Weight = 2
+    known: Weight = 1
     """The query is a request, and the text states a fact, a preference or a decision."""
-    preference: Weight = 2
+    preference: Weight = 4
     """The same, for a preference or a standing instruction."""
     role: Weight = 1
     """The user said it; or the assistant did, and the query asks what the assistant said."""
