@@ -36,7 +36,7 @@ def wait_for_loading(scope: Scope) -> None:
     """Wait for the store's one-time loading, which has a longer limit. The calls that follow report a failure."""
     loading, store = scope.components.loading, scope.backend.store
     if scope.backend.extras and store not in loading:
-        loading[store] = (in_thread(scope.backend.extras.prepare), monotonic() + scope.settings.recall.load_seconds)
+        loading[store] = (in_thread(scope.backend.load), monotonic() + scope.settings.recall.load_seconds)
     if store in loading and not loading[store][0].done():
         future, deadline = loading[store]
         wait([future], max(0.0, deadline - monotonic()))

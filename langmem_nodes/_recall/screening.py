@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from langmem_nodes._core.details import Mark, passage_details, summary_details, with_details
 from langmem_nodes._recall.renderer import letters
-from langmem_nodes._repo import Scope, forgotten, message_log, outdated, repeats
+from langmem_nodes._repo import Scope, forgotten, message_log, outdated, outdated_pages, repeats
 from langmem_nodes._repo.search import Hit
 from langmem_nodes._text import echoes
 from langmem_nodes.records import Kind, Record
@@ -30,6 +30,7 @@ def screen(scope: Scope, hits: Sequence[Hit], expired: Iterable[Record], as_of: 
         return list(hits)
     copied = [entry for entry in standing if entry.copies]
     records = {hit.record.id: hit.record for hit in hits if not _is_copy(hit.record, copied)}
+    pages, stale = list(filter(outdated_pages.is_page, stale)), [entry for entry in stale if entry.text]
     unlisted = [entry for entry in standing if entry.found_by_words and entry.text]
     # A bare value counts only if the question before it names the subject, and that need not be among the hits.
     questions: list[Record] = []
@@ -39,7 +40,8 @@ def screen(scope: Scope, hits: Sequence[Hit], expired: Iterable[Record], as_of: 
     for id, spans in repeats.by_record([*found, *repeats.listed_hints(hidden, records.values())]).items():
         records[id] = _cut(records[id], spans)
     unmarkable = []
-    for repeat in repeats.find(stale, records.values(), outdated=True, questions=questions):
+    found = repeats.find(stale, records.values(), outdated=True, questions=questions)
+    for repeat in (*found, *outdated_pages.find(scope, pages, list(records.values()))):
         if repeat.record.kind is Kind.MESSAGE:
             records[repeat.record.id] = _marked(records[repeat.record.id], repeat.span, repeat.entry)
         elif not as_of or repeat.entry.at <= as_of.timestamp():
