@@ -140,6 +140,9 @@ def evaluate(
                 if receipt.action is Action.FAILED:
                     raise InputError(f"Thread {index + 1} of user {number} was not saved: {receipt.reason}")
         stored = [(letters(record.text), record) for record in scope.records(kinds=Kind, status=None)]
+        if number == 1:
+            # A process's first recall loads the tokenizer, which would be timed against the first set-up alone.
+            memory.shared().context("What did we decide?")
         for question in user.questions:
             yield _answer(scope, user.user or str(number), question, cases.budget, stored)
         progress(number, len(cases.users))

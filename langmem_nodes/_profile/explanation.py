@@ -13,7 +13,6 @@ from langmem_nodes._recall.query import from_text
 from langmem_nodes._recall.results import ANSWERED, TIERS, Filters
 from langmem_nodes._repo import Scope, Space, message_log, search
 from langmem_nodes._text.tokens import counter
-from langmem_nodes.errors import NotFoundError
 from langmem_nodes.records import Kind, Record, Status
 
 Step = Literal["shown", "status", "tier", "not_needed", "search", "relevance", "budget"]
@@ -48,7 +47,7 @@ def explain(scope: Scope, query: str, id: str, budget: int) -> Explanation:
     notes, lessons, down = notes_and_lessons(scope, asked.text)
     found = scope.find(id) or next(((scope.own, note) for note in notes if note.id == id), None)
     if not found:
-        raise NotFoundError(f"No record {arguments.show(id)} in this scope. Take an id from records() or recall().")
+        raise arguments.no_record(id)
     return _explained(scope, build(scope, asked, budget, lessons, notes, down), *found)
 
 
