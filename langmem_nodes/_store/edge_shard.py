@@ -29,12 +29,15 @@ _LEAST_FREE_BYTES = 32 * 2**20
 """Edge maps sparse files, and touching one on a full disk kills the process. No step needs more than this."""
 _CONFIGURATION = 3
 """Raise it when `_create` changes."""
-_LINKS, _BUILD_WIDTH, _SEARCH_WIDTH = 16, 64, 256
+_LINKS, _BUILD_WIDTH, _SEARCH_WIDTH = 16, 64, 128
 """HNSW's m, ef_construct and ef."""
 _SCANNED_KB = 2000
 """Edge scans a pool whose vectors are smaller than this. A lower one adds entry points, which each search compares."""
 LEAST_GRAPH_SHARE = 1 / 8
 """A search of the graph under a filter that fewer of its points pass would lose its way."""
+_THROUGH_GRAPH = edge.SearchParams(hnsw_ef=_SEARCH_WIDTH, acorn=edge.AcornSearchParams(True, 1.0))
+"""ACORN steps over the points that fail the filter. Without it, one that a seventh pass costs half of the hits."""
+_EXACT = edge.SearchParams(exact=True)
 
 
 Progress = dict[str, list[int]]
@@ -185,8 +188,7 @@ class Shard:
             words = edge.SparseVector(list(query.words), [1.0] * len(query.words))
             return nearest(words, WORDS, edge.SearchParams(idf=idf))
         vector = query.vector.tolist()
-        params = edge.SearchParams(hnsw_ef=_SEARCH_WIDTH, exact=not self._suits_graph(query, where))
-        hits = nearest(vector, FIRST, params)
+        hits = nearest(vector, FIRST, _THROUGH_GRAPH if self._suits_graph(query, where) else _EXACT)
         return best(hits, nearest([vector], OTHERS), limit=query.limit) if self._has_others else hits
 
     def _suits_graph(self, query: Query, where: edge.Filter | None) -> bool:

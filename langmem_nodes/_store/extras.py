@@ -48,9 +48,6 @@ class StoreExtras(Protocol):
     Call the private methods through `Backend`. They are private on the store, since their types may change.
     """
 
-    def prepare(self) -> None:
-        """`_load`, and then wait for the approximate index."""
-
     def _expect_rankings(self) -> None:
         """Say that `_rank` will be called, so that an approximate index for it is worth building."""
 

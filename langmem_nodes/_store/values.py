@@ -64,7 +64,7 @@ def dump(value: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     if len(data) > LARGEST_VALUE:
         raise TooLargeError(f"The value is {len(data):,} bytes of JSON; the limit is {LARGEST_VALUE:,}. Split it.")
     loaded = load(data)
-    if len(data) > 2 * DEEPEST_VALUE or b"null" in data:
+    if data.count(b"[") + data.count(b"{") > DEEPEST_VALUE or b"null" in data:
         _check(plain, 0)
     return data, loaded
 

@@ -77,6 +77,14 @@ def test_it_finds_what_an_exact_search_does_and_is_kept_and_grows(store, tmp_pat
     assert not caplog.text
 
 
+def test_a_filter_that_few_pass_loses_no_hits(store):
+    store.batch([PutOp(NS, str(n), {"text": f"word{n}", "day": f"day{n % 7}"}) for n in range(1400)])
+    store.prepare()
+    for text in ("word5", "word9 word200", "otter"):
+        (found,) = store._rank("", store._encode([text])[0].vector, [Pool([NS], 10, {"day": "day3"})])
+        assert keys(found) == keys(store.search(NS, query=text, filter={"day": "day3"})) and in_graph(store)
+
+
 def test_changes_made_during_and_after_the_build_are_found(store, paused_build):
     def change(new, gone, edited):
         put(store, [new])
