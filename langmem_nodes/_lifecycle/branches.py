@@ -92,6 +92,8 @@ def _plan(scope: Scope, space: Space, branch: Branch) -> tuple[list[Record], lis
     back: list[Record] = []
     answers: list[Record] = []
     is_turn_gone = is_after_question = False
+    asked = (message.created_at for message in messages if message.source.message_id == branch.answered_again)
+    asked_at = min(asked, default=None)
     for message in messages:
         id, is_user = message.source.message_id or "", message.source.role == "user"
         is_answer = id.startswith(ANSWER)
@@ -114,7 +116,9 @@ def _plan(scope: Scope, space: Space, branch: Branch) -> tuple[list[Record], lis
         is_forked = any(parent < tag < child for parent, child in branch.forks)
         is_missing = bool(id) and id not in branch.present
         is_edited = is_reworded and (is_forked or _is_edit(branch, message, wordings[id][1], returning))
-        if is_edited or is_turn_gone or (is_missing and (is_forked or (is_after_question and not is_answer))):
+        # A message that was saved late stands in the log after some that were said after it.
+        is_later = is_after_question and asked_at is not None and message.created_at >= asked_at
+        if is_edited or is_turn_gone or (is_missing and (is_forked or (is_later and not is_answer))):
             left.append(message)
             is_turn_gone |= is_edited and is_user
     left = [message for message in left if not forgotten_at(message)]

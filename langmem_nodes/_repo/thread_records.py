@@ -5,7 +5,6 @@ It is kept in the store because a client can set a graph's state. It holds diges
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from langgraph.store.base import Item, PutOp
@@ -43,6 +42,8 @@ class Arrival(NamedTuple):
     project: str | None = None
     is_stopped: bool = False
     """The app ended its turn before a model saw it, so it is not saved, unless that turn is run again."""
+    run_began: float = 0
+    """When the last run that brought it began, in epoch seconds. An edit may be dated earlier than that."""
 
 
 class Options(NamedTuple):
@@ -83,6 +84,8 @@ class Entry:
     """Those of a run that begins a turn."""
     stops: Mapping[str, bool] = field(default_factory=dict)
     """By message key, a new value of `Arrival.is_stopped`."""
+    retried: Sequence[str] = ()
+    """The keys of messages that their speaker has sent again, to begin their turn anew."""
     is_named_at_start: bool | None = None
     sorts_out: bool = False
     """Its `leftovers` are all that is not the owner's in a thread that changed hands under 0.1.0."""
@@ -100,7 +103,7 @@ class Thread:
     latest: str | None = None
     """The user who began the latest turn."""
     arrivals: Mapping[str, Arrival] = field(default_factory=dict)
-    """By message key, oldest first."""
+    """By message key, in the order of their runs."""
     hidden: frozenset[str] = frozenset()
     """The keys of messages that no prompt may show: a refused run's, and an erased user's."""
     is_cut_off: bool = False
@@ -134,8 +137,11 @@ class Thread:
         users = thread.users
         if not thread.is_claimed or (entry.is_branch and not entry.sharing and owner.user not in users):
             users = (*users, owner.user)
+        arrivals = {**thread.arrivals, **new}
+        for key in arrivals.keys() & entry.retried:
+            arrivals[key] = arrivals[key]._replace(run_began=max(entry.made, arrivals[key].run_began))
         # An entry that was held in an outage comes after later ones.
-        arrivals = dict(sorted({**thread.arrivals, **new}.items(), key=lambda item: _time(item[1])))
+        arrivals = dict(sorted(arrivals.items(), key=lambda item: item[1].run_began))
         for key in entry.stops.keys() & arrivals.keys():
             arrivals[key] = arrivals[key]._replace(is_stopped=entry.stops[key])
         is_latest = not new or next(reversed(arrivals)) in new
@@ -254,10 +260,6 @@ def load_entry(value: Mapping[str, Any]) -> Entry:
     for name in ("owner", "refused"):
         fields[name] = value[name] and Owner(**value[name])
     return Entry(**fields)
-
-
-def _time(arrival: Arrival) -> datetime:
-    return datetime.fromisoformat(arrival.at)
 
 
 def _put(key: str, thread: Thread, *, keep: int) -> PutOp:

@@ -214,6 +214,8 @@ class Admission:
             self._others = frozenset(others).difference(arrivals)
             if record.thread.admits(owner, sharing=self._sharing):  # Or else a guest is finishing their turn.
                 entry, leftovers = replace(entry, sorts_out=True), [*leftovers, *self._others]
+        if self.is_group and not is_resume:
+            entry = replace(entry, retried=sorted(self.turn - arrivals.keys()))
         if not (is_resume or is_branch) and record.caller_at_start:
             entry = replace(entry, is_named_at_start=record.caller_at_start == caller)
         self._write(replace(entry, leftovers=tuple(leftovers), options=None if is_branch else self.options))
@@ -273,7 +275,7 @@ class Admission:
             if is_last or not (each.key in thread.hidden or (self.is_group and may_be_resent)):
                 at, mode = self._said_at(call, each.id), self.options.mode or "on"
                 arrival = Arrival(user, at, each.id, is_answer, run_messages.last_earlier, mode, self.options.project)
-                arrivals[each.key] = arrival
+                arrivals[each.key] = arrival = arrival._replace(run_began=self._input.started)
                 self.arrived.append(arrival)
                 self.turn.add(each.key)
                 if not each.is_history:
@@ -329,7 +331,9 @@ class Admission:
             ):
                 age = timedelta(seconds=max(self._input.started - origin.at, 0))  # The app's clock may be its own.
                 at, mode = (self.at - age).isoformat(), (key == paused_early and self.options.mode) or origin.mode
-                arrivals[key] = Arrival(owner.user, at, id, mode=mode, project=self.options.project)
+                arrivals[key] = Arrival(
+                    owner.user, at, id, mode=mode, project=self.options.project, run_began=origin.at
+                )
         return arrivals, refused
 
     def _reported_owner(self, call: NodeCall) -> Owner | None:

@@ -125,7 +125,10 @@ class World:
             old = self.random.choice(messages)
             said = self.said[WORD.search(old.text)[0]]
             if self.may_speak(said.who, thread):
-                said.may_be_gone = True
+                said.may_be_gone, said.id = True, old.id
+                # To send a message as the last one gives up the later ones that the thread no longer has.
+                for later in self.said.values() if old is messages[-1] else ():
+                    later.may_be_gone |= later.thread == thread and later.at >= min((said.at, *said.edited_at))
                 self.turn(id=old.id, who=said.who, thread=thread)
 
     def fork(self):

@@ -248,6 +248,29 @@ def test_in_a_group_a_resume_goes_on_with_the_turn_of_whoever_began_it(group):
     assert (facts(group), facts(group, "bo")) == ([PEANUTS], [JAZZ, LIMA])
 
 
+@pytest.mark.parametrize("text", [PEANUTS, JAZZ], ids=["sent again", "edited"])
+def test_in_a_group_a_resume_goes_on_with_the_paused_run_wherever_its_message_stands(group, clock, text):
+    bot = Bot(group, InMemorySaver())
+    for words, user, id in ((PEANUTS, "ada", "m1"), ("Hello", "ada", "m2"), (LIMA, "bo", "m3")):
+        bot.say(HumanMessage(words, id=id), user)
+        clock.advance(minutes=1)
+    bot.reply = "This is for Ada"
+    bot.say(HumanMessage(text, id="m1"), then="ask")
+    bot.resume("I work at Acme")
+    assert "I work at Acme" in facts(group) and log(group, "bo") == [LIMA, f"You said: {LIMA}"]
+
+
+def test_an_edit_does_not_retract_an_earlier_message_that_was_saved_late(memory, clock):
+    bot = Bot(memory, InMemorySaver())
+    bot.say(HumanMessage(PEANUTS, id="m1"), then="fail")
+    bot.graph.update_state(on("1"), {"messages": [RemoveMessage("m1")]}, as_node="auto_save")
+    for text in (LIMA, JAZZ):
+        clock.advance(minutes=1)
+        bot.say(HumanMessage(text, id="m2"))
+        memory.maintain()
+    assert facts(memory) == [JAZZ, PEANUTS]
+
+
 def test_a_message_of_a_run_with_no_user_is_nobodys_until_it_is_sent_again(memory):
     bot, message = Bot(memory, InMemorySaver()), HumanMessage(PEANUTS)
     bot.say("Hello")
