@@ -6,12 +6,14 @@ from datetime import timedelta
 
 import pytest
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langmem_nodes._lifecycle.matches import find
-from langmem_nodes._repo import forgotten
+from langmem_nodes._lifecycle.prompt_mask import mask
+from langmem_nodes._repo import forgotten, outdated
 from langmem_nodes._repo.backend import Backend
+from langmem_nodes._turn import prompts
 from tests.support.chat import Chat
 
 CODE, ASKED = "The spring discount code is TULIP25", "Which discount code did you give me?"
@@ -196,6 +198,67 @@ def test_repeats_of_what_no_longer_holds_are_marked(memory, ada, clock, shared, 
     if how == "expire and maintain":
         scope.restore(record.id)
         assert "outdated" not in ada.context(asked).text
+
+
+def marked(user, question):
+    return [line for line in user.context(question).text.splitlines() if "[outdated" in line]
+
+
+@pytest.mark.parametrize("how", ["removed", "replaced"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_reply_that_quotes_an_old_document_is_marked(memory, ada, clock, stored, shared, how):
+    def policy(days):
+        text = f"Refunds are paid within {days} days of the return. Parcels leave our warehouse on weekdays."
+        return [Document(text, id="policy")]
+
+    home = memory.shared() if shared else ada
+    home.add_documents(policy(14))
+    clock.advance(hours=1)
+    ada.observe(["How fast are refunds?", AIMessage("Your refund is paid within 14 days.")], thread_id="1")
+    ada.observe(["When do parcels leave?", AIMessage("Parcels leave the warehouse on weekdays.")], thread_id="2")
+    ada.observe(["How long do I take the tablets?", AIMessage("Take the tablets for 14 days.")], thread_id="3")
+    clock.advance(hours=1)
+    home.remove_documents(["policy"]) if how == "removed" else home.add_documents(policy(30))
+    assert "14 days of the return" not in stored(memory.store)
+    assert "paid within 14 days" in str(marked(ada, "How fast did you say that refunds are paid?"))
+    assert ("weekdays" in str(marked(ada, "When do parcels leave the warehouse?"))) == (how == "removed")
+    assert "tablets" not in str(marked(ada, "How long do I take the tablets?"))
+    home.add_documents(policy(14))
+    assert marked(ada, "How fast did you say that refunds are paid?") == []
+
+
+def test_any_number_of_outdated_records_is_tracked(memory, ada, clock, monkeypatch, stored):
+    monkeypatch.setattr(outdated, "_MOST", 2)
+    offers = ["Bicycles cost 310 euros", "Kettles cost 25 euros", "Tents cost 140 euros", "Lamps cost 65 euros"]
+    for hours, offer in enumerate(offers, 1):
+        memory.shared().remember(offer, expires_at=clock.now + timedelta(hours=hours))
+        ada.observe([f"What do {offer.split()[0]} cost?", AIMessage(f"{offer} today.")], thread_id=offer)
+    clock.advance(days=1)
+    memory.maintain()
+    before = stored(memory.store)
+    memory.maintain()
+    assert stored(memory.store) == before and "page-" in before
+    for offer in offers:
+        assert offer in str(marked(ada, f"What do {offer.split()[0]} cost?"))
+
+
+@pytest.mark.parametrize("forgotten_turns", [1, 150])
+def test_a_long_thread_is_masked_only_as_far_as_its_prompt_goes(make_memory, monkeypatch, forgotten_turns):
+    memory, read = make_memory(user_id="ada", settings={"max_tokens": 1500}), []
+    ada, secret = memory.user("ada"), "I have had diabetes since the long winter in which we moved house twice."
+    ada.forget(ada.observe(secret)[0].record.id)
+    messages = [SystemMessage(f"Be kind. {secret}")]
+    for number in range(600):
+        text = secret if number == 0 or number >= 600 - forgotten_turns else f"Tell me about number {number}."
+        messages += [HumanMessage(text), AIMessage("OK.")]
+    state = {"messages": [*messages, HumanMessage("Go on")]}
+    monkeypatch.setattr(
+        prompts, "mask", lambda given, *rest, **more: read.append(len(given)) or mask(given, *rest, **more)
+    )
+    prompt = memory.prompt(state)
+    assert max(read) < 500 and "diabetes" not in str(prompt) and "Be kind." in prompt[0].text
+    monkeypatch.setattr(prompts, "_masked_end", lambda given, entries, *_: mask(given, entries))
+    assert prompt == memory.prompt(state)
 
 
 def test_the_message_that_an_expired_record_came_from_is_marked(memory, ada, clock):
