@@ -5,6 +5,7 @@ only goes forward, no message was saved after the checkpoint that a run starts f
 """
 
 import logging
+from contextlib import suppress
 from functools import partial
 
 from langmem_nodes._analysis.redaction import clean_error
@@ -70,6 +71,8 @@ def _branch(turn: Turn, scope: Scope, run: Run, admission: Admission) -> branche
         may_return = bool(addressed and state.get("has_branches"))
         if not (lacks_newest or lacks_arrival or reworded or edited or may_return):
             return None
+        with suppress(RunError):  # What an outage has held back may be of the branch that is being left.
+            turn.shared.held.flush()
         followed, newest = branches.checkpoints(scope, turn.thread_id)
         look = partial(checkpoints.forks, run.checkpointer, turn.thread_id, addressed, run.input.started, followed)
         forks, is_updated = admission.record.ask_checkpointer(look, (forks, False)) if newest else ([], False)

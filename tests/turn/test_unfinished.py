@@ -7,7 +7,7 @@ import sys
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
-from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.base import BaseStore
@@ -141,6 +141,18 @@ def test_an_unfinished_turn_is_redacted_and_erased_and_revives_nothing_forgotten
     memory.maintain()
     assert "shellfish" not in ada.context("What am I allergic to? Shellfish?").text
     assert memory.users() == ["ada"]
+
+
+@pytest.mark.parametrize("then", [None, "fail"])
+def test_an_edit_just_after_an_outage_takes_the_place_of_the_held_message(memory, store, clock, then):
+    bot = Bot(memory, InMemorySaver())
+    with store.switch.stopped():
+        bot.say(HumanMessage("I'm allergic to peanuts.", id="m1"))
+        clock.advance(minutes=1)
+        bot.say(JAZZ)
+    bot.say(HumanMessage(SHELLFISH, id="m1"), then=then)
+    memory.maintain()
+    assert facts(memory) == [JAZZ, SHELLFISH]
 
 
 HELD = """
