@@ -20,11 +20,12 @@ hi|hey there!|Good morning|thanks!|Thank you so much|ok|lol|how are you?|hello a
 |morning :)|heyyy|thx a lot|Cheers mate|gotcha|how's your day going?|Talk soon!|wow amazing|perfect, ty|Good evening!
 |yo|That was really kind of you|see you tomorrow|no that's all|Happy Friday!|awesome stuff|thank u sm|Hiya, how r u
 |I appreciate it|great job|night night
-|hey you|Thanks a ton, really|good afternoon|ok great|bye bye|lmao|hope all is well|sounds perfect|hello hello|Nice!
-|ah I see|cool cool|Take it easy|how have things been?|thank you kindly|until next time|yay|Good to see you|ta|oh okay
-|that helps, thanks|evening!|What a relief|hey buddy|all good|super|Have a great week|ty!!|you rock|catch you later
-|makes sense now|Hi, hope you had a good weekend|no worries|Brilliant, thank you|heya|greetings!|love that|sleep tight
-|thanks anyway|how's life?|well that's a shame|Merry Christmas!
+|oh hi|thanks again for earlier|good stuff|righto|I'm off, bye|Aw, thanks!|lovely chatting|ha, good one|okie dokie
+|yep yep|hi there friend|that's sorted then|many thanks|Have a good trip home|Woohoo!|sure thing|nice to hear
+|sounds great to me|Thanks for your patience|until tomorrow|you're too kind|well, hello|oh dear|fantastic news!
+|ok thanks, that's clear|Happy new year!|been a while!|indeed|all the best|hm, interesting|good night, thanks|gotta run
+|bless you|couldn't agree more|Keep it up!|hey, you around?|that made me laugh|fine by me|cheerio|You too!|ugh
+|how r things
 """
 GENERAL = """
 What is the capital of Australia?|How do I boil an egg?|Who wrote Pride and Prejudice?|Explain photosynthesis simply

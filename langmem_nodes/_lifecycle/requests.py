@@ -15,6 +15,7 @@ from langmem_nodes._text import off_record
 from langmem_nodes._text.echoes import roots
 from langmem_nodes._text.language import LANGUAGES, cues, pattern, present
 from langmem_nodes._text.sentences import sentences
+from langmem_nodes._text.shorthand import spelled_out
 from langmem_nodes.records import Kind
 
 _ACTIONS = ("save", "restore", "forget", "aggregate", "search")
@@ -68,7 +69,7 @@ def by_rules(text: str) -> Request | None:
     text = " ".join(text.split())
     if len(text) > LONGEST:
         return None
-    spelled = _WORD.sub(lambda word: _spellings().get(word[0].casefold(), word[0]), text)
+    spelled = spelled_out(text)
     request = _as_written(text)
     if spelled != text and not (request and request.sure):
         request = _as_written(spelled) or request
@@ -76,15 +77,6 @@ def by_rules(text: str) -> Request | None:
     asked = off_record.request_in(text) if request and request.action == "forget" and not request.sure else None
     is_about_itself = asked and roots(text.replace(asked, " ")) and request and not _THAT_I.search(asked)
     return None if is_about_itself else request
-
-
-@cache
-def _spellings() -> dict[str, str]:
-    found: dict[str, str] = {}
-    for code in LANGUAGES:
-        for word, typed in cues(code)["manage"].get("spellings", {}).items():
-            found |= dict.fromkeys(typed.split(), word)
-    return found
 
 
 def _as_written(text: str) -> Request | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from langmem_nodes._recall.query import FIRST_PERSON, Query
+from langmem_nodes._recall.query import ASKS, FIRST_PERSON, Query
 from langmem_nodes._repo.search import Hit
 from langmem_nodes._text.embeddings import Encoded, token_rows
 from langmem_nodes._text.keywords import keywords
@@ -34,7 +34,7 @@ class Traits(NamedTuple):
 def traits_of(text: str) -> Traits:
     found = keywords(text)
     number = any(term[0].isdigit() for term in found)
-    asks, personal = "?" in text or "？" in text, bool(FIRST_PERSON.search(text))
+    asks, personal = bool(ASKS.search(text)), bool(FIRST_PERSON.search(text))
     return Traits(Counter(found), len(found), asks, personal, number)
 
 

@@ -12,7 +12,7 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from langmem_nodes._recall.query import FIRST_PERSON, Query
+from langmem_nodes._recall.query import ASKS, FIRST_PERSON, Query
 from langmem_nodes._text.language import detect
 from langmem_nodes._text.terms import terms
 
@@ -51,12 +51,6 @@ _TOLD_ANOTHER = re.compile(r"(?<!what )\b(?:i|we) (?:told|said to|talked to|ment
 _LEAD_IN = re.compile(
     r"\bi(?:['’]?m| am| was)? (?:just )?(?:curious|wonder(?:ing)?)\b|\bi (?:have|got) a (?:quick )?question\b", re.I
 )
-_ASKS = re.compile(
-    r"[?？]|(?:^|[.!]\s+)\W*(?:(?:hey|hi|ok|so|please|pls)\W+)*(?:what|who|where|when|why|hows?|whats|which|can|could|would"
-    r"|is|are|do|does|write|explain|tell|give|show|list|translate|convert|define|describe|summari[sz]e|calculate"
-    r"|name|suggest|recommend|help|make|create|generate|compare|find|draft|plan|book|solve)\b",
-    re.I,
-)
 _SHORT_TERMS = 7
 _REMARK_WORDS = 5
 _ALIKE = {"small_talk": 0.38, "last_time": 0.6, "agenda": 0.6}
@@ -75,13 +69,13 @@ def need_in_words(query: Query, speakers: Sequence[str] = ()) -> Need:
     if query.borrowed or not query.asked or query.about_everything or query.about_assistant:
         return Need.PERSONAL
     asked = _LEAD_IN.sub("", query.asked)
-    tells = not _ASKS.search(asked) and len(asked.split()) >= _REMARK_WORDS
+    tells = not ASKS.search(asked) and len(asked.split()) >= _REMARK_WORDS
     # "I told my sister that I can't come" is news, though "what I told you" looks back.
     is_news = tells and bool(_TOLD_ANOTHER.search(asked))
     if query.names_any(speakers) or (query.looks_back and not is_news and FIRST_PERSON.search(asked)):
         return Need.PERSONAL
     # One word of small talk, such as "work", may also be a word to search for.
-    is_phrase = len(found) > 1 and not _ASKS.search(query.asked) and not _OWN.search(query.asked)
+    is_phrase = len(found) > 1 and not ASKS.search(query.asked) and not _OWN.search(query.asked)
     if (is_phrase or small_talk[0].search(query.asked)) and found <= small_talk[1]:
         return Need.SMALL_TALK
     if (_OWN if detect(asked) == "en" else FIRST_PERSON).search(asked):

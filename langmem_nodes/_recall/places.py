@@ -13,11 +13,11 @@ from langmem_nodes.records import Kind, Record
 
 STEPS = (-2, -1, 1, 2)
 """In turns. The messages two turns away are mostly the same speaker's."""
+FEW_TERMS = 3
+"""A reply of fewer, such as "Noted.", follows a question without answering it."""
 
 _THREAD_STEP = 2**32
 """A place is one number: its thread times this, plus its turn."""
-_ACKNOWLEDGEMENT = 3
-"""A reply of fewer terms, such as "Noted.", follows a question without answering it."""
 
 
 class Places(NamedTuple):
@@ -54,7 +54,7 @@ def places_of(records: Sequence[Record], traits: Sequence[Traits]) -> Places:
             ends[places[-1]] = row
     around = np.array([[ends.get(place + step, -1) for place in places] for step in STEPS], dtype=np.intp).T
     for row, record in enumerate(records):
-        if record.source.role == "assistant" and traits[row].length < _ACKNOWLEDGEMENT:
+        if record.source.role == "assistant" and traits[row].length < FEW_TERMS:
             around[row] = -1
     threads, turns = np.divmod(np.array(places, dtype=np.int64), _THREAD_STEP)
     times = np.array([record.said_at.timestamp() for record in records])

@@ -15,6 +15,7 @@ from langmem_nodes._text.keywords import keywords
 from langmem_nodes._text.language import detect
 from langmem_nodes._text.messages import role_of, turn_start
 from langmem_nodes._text.sentences import sentences
+from langmem_nodes._text.shorthand import spelled_out
 from langmem_nodes._text.terms import terms
 from langmem_nodes.records import Record
 
@@ -39,6 +40,14 @@ LOOKS_BACK = re.compile(
     r"|(?:i|we) (?:said|told|mentioned|brought up|discussed|talked)|summar(?:y|i[sz]e)|recap|remind me|so far"
     r"|what happened|что было"
     r"|напомни|сколько|(?:я|мы) (?:говорил|упоминал|обсуждал)\w?)\b|之前|上次|提到过|说过|지난번|했었|말했",
+    re.I,
+)
+
+ASKS = re.compile(
+    r"[?？]|(?:^|[.!]\s{1,3})\W{0,4}(?:(?:hey|hi|ok|so|please)\W{1,4}){0,3}"
+    r"(?:what|who|where|when|why|hows?|whats|which|can|could|would"
+    r"|is|are|do|does|write|explain|tell|give|show|list|translate|convert|define|describe|summari[sz]e|calculate"
+    r"|name|suggest|recommend|help|make|create|generate|compare|find|draft|plan|book|solve)\b",
     re.I,
 )
 
@@ -215,7 +224,7 @@ def from_text(text: str) -> Query:
     text = text.strip()
     if len(text) > _MAX_CHARS:
         text = f"{text[: _MAX_CHARS // 2]} {text[-_MAX_CHARS // 2 :]}"
-    return Query(arguments.storable(text))
+    return Query(spelled_out(arguments.storable(text)))
 
 
 def from_messages(messages: Sequence[BaseMessage]) -> Query:

@@ -141,9 +141,10 @@ def _relevant(
     is_open = evidence.own_past or probe.need is Need.REMARK
     best, near = (_OWN_PAST, _NEAR_MISS_PAST) if is_open else (1, _NEAR_MISS)
     needed = np.full(len(hits), near if strength.max() >= best else best, dtype=float)
+    needed[evidence.slight] = best
     # "What did we discuss on Monday?" is about that day's messages; "What's the weather today?" is not.
     dated = evidence.signals.get("date", np.zeros(len(hits))) > 0
-    dated &= query.looks_back | evidence.own_past | (strength >= _NEAR_MISS)
+    dated &= (~evidence.slight & (query.looks_back or evidence.own_past)) | (strength >= _NEAR_MISS)
     relevant = (strength >= needed) | (strength[evidence.asked_in] >= best) | dated
     if probe.need is Need.GENERAL and not is_open and evidence.similarity is not None:
         # In a long history something resembles any question, so meaning and words have to agree.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from langmem_nodes._recall.matching import Traits, Values, bm25, term_table, token_table, traits_of
 from langmem_nodes._recall.need import Need
-from langmem_nodes._recall.places import STEPS, Places, places_of
+from langmem_nodes._recall.places import FEW_TERMS, STEPS, Places, places_of
 from langmem_nodes._recall.query import ASKS_AMOUNT, FIRST_PERSON, Query
 from langmem_nodes._recall.results import moments
 from langmem_nodes._repo.search import Hit
@@ -68,7 +68,9 @@ class Evidence:
     familiar: float
     """The share of them that is in any text."""
     asked_in: NDArray[np.intp]
-    """The index of the question that each answers, or its own."""
+    """The index of the message that each answers, or its own."""
+    slight: NDArray[np.bool_]
+    """Messages that seldom say anything new: one of a word or two, or a reply when the query is not about those."""
 
 
 def best_matches(hits: Sequence[Hit], probe: Probe, count: int) -> list[Hit]:
@@ -100,9 +102,8 @@ def evidence_for(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
 
     # What the texts around it add.
     index, previous = np.arange(len(hits)), places.around[:, STEPS.index(-1)]
-    answers = np.array([trait.asks for trait in traits])[previous]
-    if query.about_assistant:
-        answers |= np.array([record.source.role == "assistant" for record in records])
+    replies = np.array([record.source.role == "assistant" for record in records])
+    answers = np.array([trait.asks for trait in traits])[previous] | replies
     asked_in = np.where(answers & (previous >= 0), previous, index)
     rows = {record.id: row for row, record in enumerate(records)} if probe.follows else {}
     second_steps = {rows[id]: rows[first] for id, first in probe.follows.items() if id in rows and first in rows}
@@ -140,7 +141,9 @@ def evidence_for(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
         signals["theme"] = _normalised(_theme(hits, own * signals["whole"]))
     trusted = not probe.blind and any(hit.similarity is not None for hit in hits)
     familiar = float(found.any(axis=0) @ rarity)
-    return Evidence(signals, own_past, meaning if trusted else None, (found > 0) @ rarity, familiar, asked_in)
+    messages = np.array([record.kind is _MESSAGE for record in records])
+    slight = messages & ((lengths < FEW_TERMS) | replies) & (not query.about_assistant)
+    return Evidence(signals, own_past, meaning if trusted else None, (found > 0) @ rarity, familiar, asked_in, slight)
 
 
 def _best_by(groups: NDArray[np.intp], values: Values) -> Values:

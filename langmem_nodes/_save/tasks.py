@@ -12,10 +12,11 @@ from langmem_nodes._save.writer import settle
 from langmem_nodes.records import Action, Kind, Receipt, Record, Status, record_id
 
 _MOST_TASKS = 200
+_OUTCOMES = (Kind.EVENT, Kind.DECISION, Kind.FACT)
 
 
 def close_tasks(scope: Scope, draft: Draft, passages: Iterable[Record]) -> list[Receipt]:
-    """Each such task is replaced by an event, so the task is open again if the message is taken back."""
+    """Each such task is replaced by what was said, so the task is open again if the message is taken back."""
     # A message long enough to have several passages is mostly pasted text.
     said = [passage for passage in passages if passage.source.role == "user" and "parts" not in passage.details]
     if not (said and scope.settings.tiers.long_term):
@@ -66,7 +67,7 @@ def _may_close(passage: Record, task: Record) -> bool:
 def _event(scope: Scope, draft: Draft, passage: Record, sentence: str) -> Record:
     """The record that this write has made of the sentence, or else a new one."""
     for record in draft.records.values():
-        if record and record.kind is Kind.EVENT and record.status is Status.ACTIVE:
+        if record and record.kind in _OUTCOMES and record.status is Status.ACTIVE:
             quotes = [source.quote for source in record.sources if source.log_id == passage.id]
             if any(quote and quote in sentence for quote in quotes):
                 return record

@@ -6,7 +6,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langmem_nodes import Memory, QdrantStore
 from langmem_nodes._recall.need import Need, need_in_words
-from langmem_nodes._recall.query import Query
+from langmem_nodes._recall.query import Query, from_text
 from tests.support.chat import Chat
 
 THINGS = ["jazz", "chess", "tulips", "sailing", "pottery", "opera", "cycling", "sudoku", "knitting", "westerns"]
@@ -76,6 +76,21 @@ def test_what_should_shape_a_reply_still_does(regular, said, wanted):
 def test_news_of_a_talk_or_a_feeling_is_a_remark_about_oneself(regular, said):
     assert need_in_words(Query(said)) is Need.REMARK
     assert "learning to say no" in regular.context(said).text
+
+
+def test_chat_shorthand_and_a_missing_question_mark_still_find_the_reply(ada):
+    ada.observe(exchange("need a film for friday, something french", "Try Amélie, or The Intouchables."), thread_id="1")
+    ada.observe(exchange("the tap in the kitchen drips", "Glad to help with that today."), thread_id="2")
+    for asked in ("wat film did u suggest", "what was that french film for friday"):
+        assert "Intouchables" in ada.context(asked).text
+    assert "Glad to help" not in ada.context("which films have I asked about").text
+
+
+@pytest.mark.parametrize(
+    "typed", ["plot it in R", "rm -r build", "solve for u = 3", "r=0.1", "the u.s. visa", "U Bahn"]
+)
+def test_a_letter_that_is_no_shorthand_stays(typed):
+    assert from_text(typed).asked == typed
 
 
 def test_a_misspelt_thanks_gets_no_excerpts(regular):
