@@ -62,6 +62,8 @@ class _Watched(PregelLoop):
             run.failure_id, run.failed_nodes = id(error), waiting
         if self.is_nested:
             return None
+        if self.status in ("out_of_steps", "draining"):  # LangGraph raises for these once the loop has been left.
+            run.is_paused = run.was_interrupted = True
         run.is_paused &= bool(waiting)
         run.waits_at_saving = bool(waiting) and all(wiring.only_saves(node) for node in waiting)
         if self._uses and gate.has_work(run, error):

@@ -9,6 +9,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, StateGraph
 from langgraph.store.base import BaseStore
 from langgraph.store.sqlite import SqliteStore
@@ -324,6 +325,15 @@ def test_a_failed_turn_is_saved_wherever_the_nodes_stand(memory, shape):
     }[shape]()
     with pytest.raises(ModelDown):
         builder.compile(checkpointer=InMemorySaver()).invoke({"messages": SHELLFISH}, on("1"), context=who("ada"))
+    memory.maintain()
+    assert facts(memory) == [SHELLFISH]
+
+
+def test_a_turn_that_runs_out_of_steps_is_saved(memory):
+    builder = sequence(sequence(context_assemble(memory)).compile(), lambda state: None).add_edge("node1", "node1")
+    graph = builder.add_node(auto_save(memory)).compile()
+    with pytest.raises(GraphRecursionError):
+        graph.invoke({"messages": SHELLFISH}, {"recursion_limit": 5}, context=who("ada"))
     memory.maintain()
     assert facts(memory) == [SHELLFISH]
 
