@@ -83,7 +83,7 @@ def _explained(scope: Scope, block: Built, space: Space, record: Record) -> Expl
             return Explanation(False, "budget", f"{ranked}Better ones took its section's share.", cost, score)
         reason = f"{ranked}It needs {cost} tokens, and better ones left {free} of {context.report['budget']}."
         return Explanation(False, "budget", reason, cost - free, score)
-    match = block.ranking.matches.get(item.record.id) if item else None
+    match = block.ranking.match(item.record.id) if item else None
     if match and match.strength < match.needed:
         share = round(match.strength / match.needed, 2)
         reason = f"Its match with the query is {share:.0%} of what it needs, by meaning or by keywords."

@@ -20,6 +20,8 @@ _SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.75, 25
 _SMALLEST_CORPUS = 50
 _COMMON_TOKENS, _COMMON_WEIGHT = 2200, 0.3
 """Vocabularies list punctuation, single letters and function words first."""
+_NEGLIGIBLE = 0.15
+"""A token that weighs less than this share of the rarest, as "the" does, is not worth the time of matching."""
 
 
 class Traits(NamedTuple):
@@ -75,21 +77,24 @@ def token_table(hits: Sequence[Hit], encoded: Encoded | None) -> tuple[Values, V
         return None
     rows = np.frombuffer(b"".join(bits), layout)
     starts = (np.cumsum(sizes) - sizes)[sizes > 0]
+    ids = np.frombuffer(encoded.token_bits, layout)["id"]
+    holders = (ids[:, None] == np.ascontiguousarray(rows["id"])).sum(axis=1)
+    weights = _rarity(holders, len(hits), np.where(ids < _COMMON_TOKENS, _COMMON_WEIGHT, 1))
+    telling = weights >= _NEGLIGIBLE * weights.max()
+    tokens, weights = encoded.tokens[telling], weights[telling]
     # Counting the signs that differ on each query token's larger half is as good as a dot product, and far cheaper.
-    size = np.abs(encoded.tokens)
+    size = np.abs(tokens)
     larger = _words(np.packbits(size >= np.partition(size, dims // 2, axis=1)[:, dims // 2, None], axis=1))
-    asked, held = _words(np.packbits(encoded.tokens > 0, axis=1)), _words(rows["signs"])
-    differing = np.zeros((len(encoded.tokens), len(rows)), dtype=np.uint16)
+    asked, held = _words(np.packbits(tokens > 0, axis=1)), _words(rows["signs"])
+    differing = np.zeros((len(tokens), len(rows)), dtype=np.uint16)
     signs, counts = np.empty(differing.shape, dtype=np.uint64), np.empty(differing.shape, dtype=np.uint8)
     for word in range(len(held)):
         np.bitwise_xor(asked[word, :, None], held[word], out=signs)
         signs &= larger[word, :, None]
         differing += np.bitwise_count(signs, out=counts)
-    matches = np.zeros((len(hits), len(encoded.tokens)))
+    matches = np.zeros((len(hits), len(tokens)))
     matches[sizes > 0] = 1 - np.minimum.reduceat(differing, starts, axis=1).T * (4 / dims)
-    ids = np.frombuffer(encoded.token_bits, layout)["id"]
-    holders = (ids[:, None] == np.ascontiguousarray(rows["id"])).sum(axis=1)
-    return np.clip(matches, 0, 1), _rarity(holders, len(hits), np.where(ids < _COMMON_TOKENS, _COMMON_WEIGHT, 1))
+    return np.clip(matches, 0, 1), weights / weights.sum()
 
 
 def _words(signs: NDArray[np.uint8]) -> NDArray[np.uint64]:

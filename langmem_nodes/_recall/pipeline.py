@@ -127,10 +127,11 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
     records = {hit.record.id: hit.record for hit in found.hits}
     need = found.probe.need or Need.PERSONAL
     far = set()
-    for item in [item for item in ranking.items if item.record.known] if ranking.matches else ():
-        similarity = ranking.matches[item.record.id].similarity
-        if need in WITHOUT_SUBJECT or (similarity is not None and similarity < _UNRELATED and not item.relevant):
-            far.add(item.record.id)
+    for item in ranking.items:
+        if item.record.known and not item.relevant and (match := ranking.match(item.record.id)):
+            is_unlike = match.similarity is not None and match.similarity < _UNRELATED
+            if is_unlike or need in WITHOUT_SUBJECT:
+                far.add(item.record.id)
     return Occasion(
         need=need,
         request=found.probe.query.is_request(records.values()),

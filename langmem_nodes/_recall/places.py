@@ -38,7 +38,7 @@ def places_of(records: Sequence[Record], traits: Sequence[Traits]) -> Places:
     origins = [rows.get(record.source.log_id or "", row) for row, record in enumerate(records)]
     thread_numbers: dict[str, int] = {}
     thread_by_page: dict[str, int] = {}
-    places, ends = [], {}
+    threads, turns, ends = [], [], []
     for row, origin in enumerate(origins):
         message = records[origin]
         details = passage_details(message) if message.kind is Kind.MESSAGE else {}
@@ -49,13 +49,17 @@ def places_of(records: Sequence[Record], traits: Sequence[Traits]) -> Places:
             thread = thread_by_page[page]
         else:
             thread = thread_numbers.setdefault(records[row].id, len(thread_numbers))
-        places.append(thread * _THREAD_STEP + details.get("turn", 0))
+        threads.append(thread)
+        turns.append(details.get("turn", 0))
         if details and origin == row and ("parts" not in details or details["part"] + 1 == details["parts"]):
-            ends[places[-1]] = row
-    around = np.array([[ends.get(place + step, -1) for place in places] for step in STEPS], dtype=np.intp).T
+            ends.append(row)
+    places = np.array(threads, dtype=np.int64) * _THREAD_STEP + turns
+    last = np.array([*sorted(ends, key=places.__getitem__), -1], dtype=np.intp)
+    wanted = places[:, None] + STEPS
+    around = last[np.searchsorted(places[last[:-1]], wanted)]
+    around[places[around] != wanted] = -1
     for row, record in enumerate(records):
         if record.source.role == "assistant" and traits[row].length < FEW_TERMS:
             around[row] = -1
-    threads, turns = np.divmod(np.array(places, dtype=np.int64), _THREAD_STEP)
     times = np.array([record.said_at.timestamp() for record in records])
-    return Places(threads, turns, times, around, np.array(origins, dtype=np.intp))
+    return Places(np.array(threads), np.array(turns), times, around, np.array(origins, dtype=np.intp))

@@ -3,10 +3,10 @@
 Relevance is a weighted sum of signals. Each signal runs from 0 to 1, and is named as in `Weights`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +41,8 @@ class Ranking(NamedTuple):
     """Best first, and without their reasons: few of them are ever shown."""
     explain: Callable[[Recalled], Recalled]
     """The item with its reasons."""
-    matches: Mapping[str, "Match"]
-    """By id. It is empty without a query."""
+    match: Callable[[str], "Match | None"]
+    """How the record with this id matches; `None` without a query."""
 
 
 class Match(NamedTuple):
@@ -65,12 +65,12 @@ def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datet
     rest = _rank(others, probe, settings, now)
     lessons = [item for item in every.items if item.record.kind is Kind.LESSON]
     items = _best_first([*rest.items, *lessons])
-    return Ranking(items, lambda item: (every if item.record.kind is _LESSON else rest).explain(item), rest.matches)
+    return Ranking(items, lambda item: (every if item.record.kind is _LESSON else rest).explain(item), rest.match)
 
 
 def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:
     names: list[str] = []
-    matches: dict[str, Match] = {}
+    columns: list[Sequence[Any]] = []
     table = np.zeros((len(hits), 0))
     relevance, relevant = [1.0] * len(hits), [False] * len(hits)
     if hits and probe.query.text:
@@ -78,8 +78,7 @@ def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: date
         names = list(evidence.signals)
         earned, strength, needed = _relevant(hits, evidence, probe, settings)
         similarity = [None] * len(hits) if evidence.similarity is None else evidence.similarity.tolist()
-        ids = [hit.record.id for hit in hits]
-        matches = dict(zip(ids, map(Match, similarity, strength.tolist(), needed.tolist()), strict=True))
+        columns = [similarity, strength.tolist(), needed.tolist()]
         if not probe.need:
             for name in _PROMPT_SIGNALS.intersection(names):
                 evidence.signals[name] *= earned
@@ -105,11 +104,14 @@ def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: date
         why |= {"relevance": relevance[row], "decay": round(decay[row], 6), "importance": round(importance[row], 6)}
         return Recalled(item.record, item.score, why, item.relevant)
 
+    def match(id: str) -> Match | None:
+        return Match(*(column[rows[id]] for column in columns)) if columns and id in rows else None
+
     items = [
         Recalled(record, value * (aged * weight), {}, flag)
         for record, value, aged, weight, flag in zip(records, relevance, decay, importance, relevant, strict=True)
     ]
-    return Ranking(_best_first(items), explain, matches)
+    return Ranking(_best_first(items), explain, match)
 
 
 def _best_first(items: list[Recalled]) -> list[Recalled]:
