@@ -5,7 +5,7 @@ from functools import partial
 from langmem_nodes._api.memory import Memory
 from langmem_nodes._graph.node import Node, Update
 from langmem_nodes._recall import outages
-from langmem_nodes._turn.prompts import Query, check_query, fitted, lessons_for, query_of, recall
+from langmem_nodes._turn.prompts import Query, check_query, lessons_for, prompt_sizes, query_of, recall
 from langmem_nodes._turn.turn import Turn
 
 
@@ -92,9 +92,8 @@ def context_assemble(
 
 def assemble(turn: Turn, query: Query | None, *, trim: bool = True) -> Update:
     """The node's work. Without `trim`, the prompt will keep all of its history."""
-    context, owner, block = recall(turn, query, trim=trim)
-    # The system prompt is not known yet, so these counts are without it.
-    sizes, report = fitted(turn, block, None, trim).report, context.report
+    context, owner, block, _ = recalled = recall(turn, query, trim=trim)
+    sizes, report = prompt_sizes(turn, recalled, trim), context.report
     summary = {
         "user": owner and owner.user,
         "tenant": owner and owner.tenant,

@@ -98,6 +98,8 @@ def system_messages(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 def is_system(message: BaseMessage) -> bool:
+    if type(message) in _SPOKEN:
+        return False
     role = message.role if isinstance(message, ChatMessage) else None
     return isinstance(message, SystemMessage) or role in ("system", "developer")
 
@@ -227,11 +229,14 @@ def shows(messages: Sequence[BaseMessage]) -> Callable[[Line], bool]:
 
 
 def _calls(message: BaseMessage) -> list[Any]:
-    return [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
+    if type(message) is HumanMessage or not isinstance(message, AIMessage):
+        return []
+    return [*message.tool_calls, *message.invalid_tool_calls]
 
 
 def _call_ids(message: BaseMessage) -> list[str]:
-    return list(dict.fromkeys(call["id"] for call in _calls(message) if call["id"]))
+    calls = _calls(message)
+    return list(dict.fromkeys(call["id"] for call in calls if call["id"])) if calls else []
 
 
 def _is_empty(message: BaseMessage) -> bool:

@@ -14,6 +14,7 @@ from langmem_nodes._repo import erasure
 from langmem_nodes._repo.owner import system_namespace
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft
+from langmem_nodes._store.extras import Address
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import digest
 
@@ -44,11 +45,15 @@ class Privacy:
         return any(start <= at and (end is None or at < end) for start, end in self.pauses)
 
 
-def load(scope: Scope, thread_id: str | None = None) -> Privacy:
+def addresses(scope: Scope, thread_id: str | None = None) -> list[Address]:
+    """What `load` reads."""
     namespace = scope.user_space.owner.namespace(_SECTION)
-    addresses = [(namespace, key) for key in (_PAUSES, _ANY, _thread_key(thread_id))]
-    kept = _kept_switch(scope)
-    found = scope.backend.get(addresses if scope.epoch == 0 else [*addresses, kept])  # 0: never erased.
+    own = [(namespace, key) for key in (_PAUSES, _ANY, _thread_key(thread_id))]
+    return own if scope.epoch == 0 else [*own, _kept_switch(scope)]  # 0: never erased.
+
+
+def load(scope: Scope, thread_id: str | None = None) -> Privacy:
+    found, kept = scope.backend.get(addresses(scope, thread_id)), _kept_switch(scope)
     stored = {key: value for (_, key), value in found.items()}
     pauses = [(start, end) for start, end in (stored.get(_PAUSES) or found.get(kept, {})).get("periods", ())]
     return Privacy(pauses, _ANY in stored, _thread_key(thread_id) in stored)
@@ -60,7 +65,7 @@ def keep_switch(scope: Scope) -> None:
         scope.backend.write([PutOp(*_kept_switch(scope), {"periods": [list(switch.pauses[-1])]}, index=False)])
 
 
-def _kept_switch(scope: Scope) -> tuple[tuple[str, ...], str]:
+def _kept_switch(scope: Scope) -> Address:
     return _KEPT, digest("user", scope.owner.tenant, scope.owner.user)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import takewhile, tee
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -10,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes._analysis.prose import follow_role_play
 from langmem_nodes._analysis.replies import continues_own
 from langmem_nodes._core.candidates import Said
-from langmem_nodes._repo import erasure, message_log, privacy
+from langmem_nodes._repo import erasure, message_log, privacy, usual_reads
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft, Space
@@ -116,18 +117,21 @@ def unsaved_in_thread(
     that sends its history again gives it new ids.
     """
     epoch = erasure.epoch(scope)
-    state = _thread_state(scope, thread_id)
-    switch = privacy.load(scope, thread_id)
     new = next((index for index, each in enumerate(dated) if each.is_current), len(dated))
-    entries = []
-    has_met_last, to_look_back = False, _LOOK_BACK if switch.in_thread else 0
-    for index, entry in _newest_first(scope, dated, thread_id):
-        is_old = has_met_last and index < new
-        if is_old and (to_look_back := to_look_back - 1) < 0:
-            break
-        entries.append(replace(entry, saved=is_old or entry.said.id == state.get("last")))
-        has_met_last |= entries[-1].saved
-    batches = _batches(scope, thread_id, entries[::-1], epoch, state, switch, mark="last", stateless=stateless)
+    ahead, newest_first = tee(_newest_first(scope, dated, thread_id))
+    current = [entry.said.id for _, entry in takewhile(lambda read: read[0] >= new, ahead)]
+    with scope.backend.gathering(usual_reads.to_find_unsaved(scope, thread_id, current)):
+        state = _thread_state(scope, thread_id)
+        switch = privacy.load(scope, thread_id)
+        entries = []
+        has_met_last, to_look_back = False, _LOOK_BACK if switch.in_thread else 0
+        for index, entry in newest_first:
+            is_old = has_met_last and index < new
+            if is_old and (to_look_back := to_look_back - 1) < 0:
+                break
+            entries.append(replace(entry, saved=is_old or entry.said.id == state.get("last")))
+            has_met_last |= entries[-1].saved
+        batches = _batches(scope, thread_id, entries[::-1], epoch, state, switch, mark="last", stateless=stateless)
     for index, batch in enumerate(batches):
         if batch.said:
             newest = {"checkpoint": checkpoint, "newest": digest(batch.said[-1].message_id)}

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langmem_nodes._analysis.redaction import clean
+from langmem_nodes._analysis.redaction import clean, redact
 from langmem_nodes._core import arguments
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo.scope import Scope
@@ -20,6 +21,9 @@ from langmem_nodes.records import Action, Kind, Receipt, digest, record_id
 
 _LONGEST_NAME = 256
 _LONGEST_ID = 4096
+_LONGEST_KEPT = 20_000
+_redacted = lru_cache(maxsize=256)(redact)
+"""Each node of a turn reads its messages, and those of the turn before."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +74,12 @@ class Reader:
         return (role, text) if text and not text.isspace() else None
 
     def _cleaned(self, text: str) -> str:
-        fits = len(text) <= self.scope.settings.limits.message_chars
-        return clean(text.strip(), self.scope.settings) if fits else text
+        settings = self.scope.settings
+        if len(text) > settings.limits.message_chars:
+            return text
+        if settings.saving.redact and len(text) <= _LONGEST_KEPT:
+            return _redacted(arguments.storable(text.strip()))
+        return clean(text.strip(), settings)
 
     def _entry(self, message: BaseMessage, content: tuple[str, str], place: object) -> Entry:
         role, text = content

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from langmem_nodes._core.candidates import Said, dump_said, load_said
 from langmem_nodes._core.steps import Steps
-from langmem_nodes._repo import erasure, privacy
+from langmem_nodes._repo import erasure, privacy, usual_reads
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._save import jobs, withheld
@@ -43,7 +43,7 @@ class Unfinished:
 
 def keep(scope: Scope, turn: Unfinished) -> None:
     """Store the user's messages as the model is shown them. Saving them, or `drop`, takes them out again."""
-    with erasure.edit(scope, erasure.epoch(scope)) as draft:
+    with scope.backend.gathering(usual_reads.to_keep_shown(scope)), erasure.edit(scope, erasure.epoch(scope)) as draft:
         private = withheld.reasons(scope, privacy.load(scope), turn.thread_id, turn.said, (), is_late=False)
         keys = privacy.keys_of(turn.thread_id, (said for said in turn.said if said.id in private))
         privacy.withhold(draft, turn.thread_id, [*turn.withheld, *keys])

@@ -1,5 +1,6 @@
 """Reading chat messages: who spoke, and where the current turn begins."""
 
+import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -29,6 +30,11 @@ def as_messages(value: Any) -> list[BaseMessage]:
     return [_without_block(message) if HAS_BLOCK in message.additional_kwargs else message for message in messages]
 
 
+def begins_with(messages: Sequence[Any], start: Sequence[BaseMessage]) -> bool:
+    """Whether a list begins with these very objects. It reads none of them, and so is quick on a long thread."""
+    return len(messages) >= len(start) and all(map(operator.is_, messages, start))
+
+
 def _as_message(message: Any) -> BaseMessage:
     try:
         return message if isinstance(message, BaseMessage) else convert_to_messages([message])[0]
@@ -54,6 +60,8 @@ def role_of(message: BaseMessage) -> str | None:
     """`"user"` or `"assistant"`; `None` for system prompts, tool results and what a summariser wrote."""
     if message.additional_kwargs.get("lc_source"):
         return None
+    if type(message) is AIMessage:  # Ten times as quick as an `isinstance` that fails.
+        return "assistant"
     if isinstance(message, HumanMessage):
         return None if isinstance(message.content, str) and _summary_heading().match(message.content) else "user"
     if isinstance(message, AIMessage):

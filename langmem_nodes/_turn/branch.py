@@ -5,8 +5,10 @@ only goes forward, no message was saved after the checkpoint that a run starts f
 """
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from langmem_nodes._analysis.redaction import clean_error
 from langmem_nodes._lifecycle import branches
@@ -50,12 +52,15 @@ def _branch(turn: Turn, scope: Scope, run: Run, admission: Admission) -> branche
     assert turn.thread_id is not None
     messages, run_messages = turn.all_messages, admission.run_messages(turn.messages_key)
     state = message_log.thread_state(scope.own, turn.thread_id)
-    present = {message.id for message in (*messages, *run_messages.first) if message.id}
     resent = {words.message_id for words in run_messages.words if words.is_message and words.message_id}
     start = turn_start(messages)
     last = None if start is None else messages[start].id
-    newest_first = (each.id for each in reversed((*run_messages.first, *messages)) if each.id)
-    lacks_newest = bool(state.get("newest")) and all(digest(id) != state["newest"] for id in newest_first)
+
+    def ids() -> Iterator[str]:
+        """Newest first, so that an ordinary turn reads only the thread's end."""
+        return (each.id for each in chain(reversed(messages), reversed(run_messages.first)) if each.id)
+
+    lacks_newest = bool(state.get("newest")) and state["newest"] not in map(digest, ids())
 
     is_updated = False
     forks: list[tuple[str, str]] = []
@@ -67,7 +72,7 @@ def _branch(turn: Turn, scope: Scope, run: Run, admission: Admission) -> branche
         before, addressed = admission.record.before, run.input.addressed
         arrived = {each.message_id: key for key, each in before.arrivals.items() if each.user == scope.owner.user}
         reworded, edited = _reworded(turn, arrived, resent, admission)
-        lacks_arrival = bool(arrived) and list(arrived)[-1] not in present
+        lacks_arrival = bool(arrived) and list(arrived)[-1] not in ids()
         may_return = bool(addressed and state.get("has_branches"))
         if not (lacks_newest or lacks_arrival or reworded or edited or may_return):
             return None
@@ -77,7 +82,7 @@ def _branch(turn: Turn, scope: Scope, run: Run, admission: Admission) -> branche
         look = partial(checkpoints.forks, run.checkpointer, turn.thread_id, addressed, run.input.started, followed)
         forks, is_updated = admission.record.ask_checkpointer(look, (forks, False)) if newest else ([], False)
         forks += [(addressed, f"{run.checkpoint}~")] if addressed and addressed < newest else []
-        edited |= present if is_updated else set()
+        edited |= set(ids()) if is_updated else set()
     answered_again = last if is_updated or not run.input.is_resume(turn.messages_key) else None
     is_new = last not in reworded and any(each.message_id == last for each in admission.arrived)
     if not (forks or edited or resent & reworded or (answered_again and not is_new)):
@@ -87,7 +92,7 @@ def _branch(turn: Turn, scope: Scope, run: Run, admission: Admission) -> branche
         thread_id=turn.thread_id,
         checkpoint=run.checkpoint,
         own=own,
-        present=present | {each.message.id for each in own if each.message.id},
+        present=set(ids()) | {each.message.id for each in own if each.message.id},
         forks=forks,
         edited=edited,
         resent=resent,

@@ -156,6 +156,8 @@ class Recall(NamedTuple):
     owner: Owner | None
     """`None` when the store could not say."""
     block: Block
+    layout: Layout | None
+    """That of the conversation with no system prompt, if recall has needed it."""
 
 
 def check_query(query: object) -> None:
@@ -196,7 +198,7 @@ def recall(
     if will_be_saved(turn) or turn.mode != "on":
         keep_shown(turn)
     messages = _shown(turn, forgotten, trim)
-    asked = query_of(turn, query, messages)
+    asked, layout = query_of(turn, query, messages), None
     if turn.mode == "off":
         context = replace(pipeline.outage_context(dict.fromkeys((WORKING, SESSION, LONG_TERM), OFF)), _lines=[])
     elif scope:
@@ -211,7 +213,7 @@ def recall(
     block = Block(context._lines, forgotten, fingerprint)
     turn.keep("block", block)
     log_notes.recalled(turn, context, began)
-    return Recall(context, turn.verified_owner, block)
+    return Recall(context, turn.verified_owner, block, layout)
 
 
 def _forgotten(turn: Turn, scope: Scope) -> list[Entry]:
@@ -221,16 +223,29 @@ def _forgotten(turn: Turn, scope: Scope) -> list[Entry]:
     return load_forgotten(scope)
 
 
+def prompt_sizes(turn: Turn, recalled: Recall, trim: bool) -> dict[str, Any]:
+    """The report of the turn's prompt, as far as it is known without the system prompt."""
+    block = recalled.block
+    if recalled.layout and not (block.fingerprint and block.fingerprint.stale):
+        with guarded(turn.components.settings, "Building the prompt"):
+            return _built(turn, recalled.layout, block).report
+    return fitted(turn, block, None, trim).report
+
+
 def fitted(turn: Turn, block: Block, system: str | SystemMessage | None, trim: bool) -> Prompt:
     settings, given = turn.components.settings, system_prompt(system)
     messages = _shown(turn, block.forgotten, trim)
     with guarded(settings, "Building the prompt"):
         count, stale = counter(turn.components.model_name), block.fingerprint.stale if block.fingerprint else 0
-        built = build(Layout(messages, system, settings, count, trim, stale), block.lines)
-        with guarded(settings, "Choosing lessons"):
-            return built if turn.mode == "off" else reminded(turn, built, block.lines)
-        return built
+        return _built(turn, Layout(messages, system, settings, count, trim, stale), block)
     return plain_prompt(messages, given, settings, trim)
+
+
+def _built(turn: Turn, layout: Layout, block: Block) -> Prompt:
+    built = build(layout, block.lines)
+    with guarded(turn.components.settings, "Choosing lessons"):
+        return built if turn.mode == "off" else reminded(turn, built, block.lines)
+    return built
 
 
 def block_for(turn: Turn, query: Query | None, *, trim: bool) -> Block:

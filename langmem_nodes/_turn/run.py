@@ -48,6 +48,8 @@ class RunInput:
         """The state that the run's first node was given, before any node had added to it."""
         self.first_contents: dict[str, Any] = {}
         """By id, the content of that state's last messages, which a node may go on to change in place."""
+        self.last_read: list[BaseMessage] = []
+        """The thread, as a node last read it."""
         self.scratch: dict[Any, tuple[int, Any]] = {}
         self.prompted_nodes: set[str] = set()
         """The nodes that have asked for a prompt."""

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
+from itertools import takewhile
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -10,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes._repo.thread_records import Arrival, Options, Thread, id_key
 from langmem_nodes._save.message_batches import Dated
 from langmem_nodes._text.content import plain_text
-from langmem_nodes._text.messages import as_messages, opens_turn, role_of, turn_start
+from langmem_nodes._text.messages import as_messages, begins_with, opens_turn, role_of, turn_start
 from langmem_nodes._turn.ownership import field
 from langmem_nodes._turn.run import RunInput, Words
 from langmem_nodes.errors import InputError
@@ -19,9 +21,15 @@ from langmem_nodes.records import digest
 _LONGEST_ID = 4096
 
 
-def messages_in(state: Any, messages_key: str) -> list[BaseMessage]:
+def messages_in(state: Any, messages_key: str, run: RunInput | None = None) -> list[BaseMessage]:
+    """With the `run`, the part of the thread that its last node has read is not looked at again."""
     held = state if isinstance(state, list) else field(state, messages_key)
-    return as_messages(held) if held else []
+    if run is None or type(held) is not list:
+        return as_messages(held) if held else []
+    read = run.last_read
+    read = read if begins_with(held, read) else []
+    run.last_read = messages = read + as_messages(held[len(read) :])
+    return messages.copy()
 
 
 def message_key(messages: Sequence[BaseMessage], index: int) -> str:
@@ -31,9 +39,18 @@ def message_key(messages: Sequence[BaseMessage], index: int) -> str:
 
 def message_id(messages: Sequence[BaseMessage], index: int) -> str:
     id = messages[index].id
-    if not id:
-        return message_key(messages, index)
+    return _short_id(id) if id else message_key(messages, index)
+
+
+def _short_id(id: str) -> str:
     return id if len(id) <= _LONGEST_ID else digest(id)
+
+
+def _message_ids(messages: Sequence[BaseMessage]) -> list[str]:
+    ids = list(map(attrgetter("id"), messages))
+    if all(ids) and max(map(len, ids), default=0) <= _LONGEST_ID:
+        return ids
+    return [message_id(messages, index) for index in range(len(messages))]
 
 
 def user_messages(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, str]]:
@@ -63,13 +80,15 @@ class RunMessages:
         self._given = run.messages(messages_key)
         self._is_resume = run.is_resume(messages_key)
         self._by_text = {each.text.strip(): each for each in self.words}
-        self._by_id = {each.message_id: each for each in self.words if each.message_id}
+        self._by_id = {_short_id(each.message_id): each for each in self.words if each.message_id}
         self._originals: dict[str, str] = {}
         self.earlier: set[str] = set()
         """The ids of the messages that the thread had before the run."""
         self.last_earlier: str | None = None
+        self._start: list[BaseMessage] = []
+        """Those of them that stand before anything that the run has brought."""
         try:
-            self.first = messages_in(run.first_state, messages_key)
+            self.first = messages_in(run.first_state, messages_key, run)
         except InputError:
             self.first = []  # The first node has a state type of its own.
         self._divide_first_state(run)
@@ -81,25 +100,28 @@ class RunMessages:
             if each.is_message and not each.message_id:
                 without_id[each.text].append(each)
         left = sum(map(len, without_id.values()))
-        for index in reversed(range(len(self.first))):
-            message, id = self.first[index], message_id(self.first, index)
-            given = self._by_id.get(message.id or "")
-            if not given and left and role_of(message) == "user":
+        ids = _message_ids(self.first)
+        for message, id in zip(reversed(self.first), reversed(ids), strict=True):
+            if not left:
+                break
+            if id not in self._by_id and role_of(message) == "user":
                 content = run.first_contents.get(id, message.content)
                 if same := without_id.get(content if isinstance(content, str) else plain_text(message)):
-                    given = same.pop()
+                    self._by_id[id] = same.pop()
                     left -= 1
-            if given:
-                self._by_id[id] = given
-                self._originals.setdefault(given.text, id)
-            else:
-                self.earlier.add(id)
-                self.last_earlier = self.last_earlier or id
+        for id in filter(self._by_id.__contains__, reversed(ids)):
+            self._originals.setdefault(self._by_id[id].text, id)
+        self.earlier = set(ids) - self._by_id.keys()
+        self.last_earlier = next(filter(self.earlier.__contains__, reversed(ids)), None)
+        self._start = self.first[: len(list(takewhile(self.earlier.__contains__, ids)))]
 
     def brought(self, messages: Sequence[BaseMessage]) -> list[Brought]:
         """Oldest first."""
         found: list[Brought] = []
-        for index in reversed([index for index, each in enumerate(messages) if each.id not in self.earlier]):
+        skipped = len(self._start) if begins_with(messages, self._start) else 0
+        for index in reversed(
+            [index for index in range(skipped, len(messages)) if messages[index].id not in self.earlier]
+        ):
             message, id = messages[index], message_id(messages, index)
             if id in self.earlier or role_of(message) != "user":
                 continue

@@ -62,7 +62,7 @@ class Turn:
     @cached_property
     def all_messages(self) -> list[BaseMessage]:
         """As the state has them, with those that `messages` leaves out."""
-        return transcript.messages_in(self.state, self.messages_key)
+        return transcript.messages_in(self.state, self.messages_key, self.run.input if self.run else None)
 
     @cached_property
     def key(self) -> str | None:

@@ -4,6 +4,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import GetOp
 from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import QdrantStore, Record, Settings
@@ -12,6 +14,7 @@ from langmem_nodes._analysis.defaults import default_comparator
 from langmem_nodes._repo.embedding_cache import forget_texts
 from langmem_nodes._save import marks, writer
 from langmem_nodes.records import Status
+from tests.support.chat import Chat
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 
@@ -41,6 +44,20 @@ def rent(number):
 def raise_rent(scope, times, start=START):
     for number in range(times):
         scope.remember(rent(number), at=start + timedelta(hours=number))
+
+
+def test_a_turns_nodes_read_items_together(plain, calls):
+    chat = Chat(plain, checkpointer=InMemorySaver())
+    chat.say("My van is blue")
+    batches = calls(QdrantStore, "batch")
+    chat.say("What colour is it?")
+    kinds = [[op.namespace[-1] for op in ops] for _, ops in batches if isinstance(ops[0], GetOp)]
+    assert [sorted({*read}) for read in kinds if "log" in read] == [
+        ["log", "private", "threads"],
+        ["log", "private", "threads"],
+        ["erasures", "forgotten", "log", "pins", "threads", "turnlog"],
+    ]
+    assert sum("private" in read for read in kinds) == sum("erasures" in read for read in kinds) == 3
 
 
 def test_a_new_value_does_not_read_the_attributes_history(plain, calls):
