@@ -72,7 +72,7 @@ def _branch(turn: Turn, scope: Scope, run: Run, admission: Admission) -> branche
         before, addressed = admission.record.before, run.input.addressed
         arrived = {each.message_id: key for key, each in before.arrivals.items() if each.user == scope.owner.user}
         reworded, edited = _reworded(turn, arrived, resent, admission)
-        lacks_arrival = bool(arrived) and list(arrived)[-1] not in ids()
+        lacks_arrival = bool(arrived) and (list(arrived)[-1] or "") not in ids()
         may_return = bool(addressed and state.get("has_branches"))
         if not (lacks_newest or lacks_arrival or reworded or edited or may_return):
             return None
