@@ -21,6 +21,7 @@ from langmem_nodes._analysis.end_dates import end_date
 from langmem_nodes._core.candidates import PLAINLY_STATED, Relation
 from langmem_nodes._core.details import is_expired
 from langmem_nodes._core.protocols import Comparison
+from langmem_nodes._text.strings import quoted_last
 from langmem_nodes._text.terms import terms
 from langmem_nodes.records import KNOWN_KINDS, Action, Change, Kind, Receipt, Record, Source, Status, record_id
 
@@ -119,7 +120,7 @@ def reconcile(
             past, subject = supersede(past, subject, _began(new, past, new.created_at), now, why)
             parts = {part.id: part for part in (past, rest) if part}
             rivals, changed = rivals | parts, changed | parts
-            action, reason = Action.SUPERSEDED, f"It replaces {old.text!r}. {why}"
+            action, reason = Action.SUPERSEDED, f"It replaces {quoted_last(old.text)} {why}"
     if ending and not twins:
         successor = rivals[ending.id]
         until = _began(successor, subject, ending.at)
