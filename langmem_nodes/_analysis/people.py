@@ -36,6 +36,7 @@ _WIDER = {
     "parent": "mother father",
     "pet": "dog cat parrot rabbit hamster horse turtle snake bird",
 }
+_FAMILY = frozenset({*_WIDER, *" ".join(_WIDER.values()).split(), "baby"})
 _CANONICAL = {word: relation for relation, words in _SAME_RELATION.items() for word in words.split()}
 
 _RELATION = r"(?!family)(?:ex-?|step-?)?(?:{kin}|bro|sis|gran|gra?nd?dad|teacher|coach|vet|accountant|lawyer|company)"
@@ -136,6 +137,13 @@ def relations_in(text: str) -> list[str]:
     """The speaker's relations that the text speaks of, named or not: "brother" for "my big bro"."""
     matches = _compiled(r"\b(?:my|our) {relation}\b").finditer(text)
     return list(dict.fromkeys(_relation(match["relation"]) for match in matches))
+
+
+def opens_with_family(text: str) -> bool:
+    """Whether the text begins with a relative or a pet of the speaker's, and not with a friend or a colleague."""
+    opening = _compiled(r"my (?:\w+ )??{relation}\b").match(text)
+    relation = _relation(opening["relation"]).rpartition(" ")[2] if opening else ""
+    return relation in _FAMILY or relation.startswith(("grand", "fianc"))
 
 
 def alias_of(name: str, other: str) -> Mention:

@@ -6,6 +6,7 @@ In doubt it stays in the project: a rule that is missing elsewhere is soon said 
 import re
 from dataclasses import replace
 
+from langmem_nodes._analysis.people import opens_with_family
 from langmem_nodes._core.profile_fields import field_of
 from langmem_nodes._repo import Owner, Scope
 from langmem_nodes.records import Kind, Record
@@ -21,11 +22,6 @@ _EVERYWHERE = re.compile(
 )
 _HOW_TO_TALK = re.compile(
     r"\b(?:answers?|repl(?:y|ies)|respon(?:d|ses?)|speak|talk|(?:call|address) me|emojis?|tone|units)\b",
-    re.IGNORECASE,
-)
-_RELATIVE = re.compile(
-    r"\bmy (?:\w+ )?(?:wife|husband|partner|spouse|(?:boy|girl)friend|fianc\w+|sons?|daughters?|kids?|child(?:ren)?|"
-    r"baby|mother|mum|mom|father|dad|parents|sisters?|brothers?|grand\w+|dogs?|cats?)\b",
     re.IGNORECASE,
 )
 _OF_THE_PERSON = re.compile(
@@ -60,4 +56,4 @@ def _is_personal(record: Record, owner: Owner) -> bool:
         return bool(_HOW_TO_TALK.search(words))
     if subject == "user" and attribute in ("like", "dislike"):
         return not _ONE_OF_THE_OPTIONS.search(words)
-    return field is not None or bool(_RELATIVE.match(record.text) or _OF_THE_PERSON.search(record.text))
+    return field is not None or opens_with_family(record.text) or bool(_OF_THE_PERSON.search(record.text))
