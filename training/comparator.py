@@ -14,7 +14,7 @@ from langmem_nodes._analysis.word_network import forward, softmax
 from training.reading_examples import examples
 from training.word_network import Batch, Example, Network, Outputs, batches_of, fit, save, vectors_of
 
-NETWORKS, PARTS = 3, 8
+NETWORKS, PARTS, EPOCHS = 3, 8, 7
 OUTPUTS = Outputs((len(ATTRIBUTES), len(EFFECTS)), len(ROLES))
 MOST_FALSE_CHANGES = (0.065, 0.05)
 """Of the held-out clauses that are read as a change with enough confidence, the share that may state none. The second
@@ -24,7 +24,7 @@ is for endings that name no value, which code cannot check against the earlier s
 def main() -> None:
     lines = examples()
     data = [Example(e.words, (ATTRIBUTES.index(e.attribute), EFFECTS.index(e.effect)), e.roles) for e in lines]
-    vectors = vectors_of(data)
+    vectors = vectors_of(example.words for example in data)
     # Names and other values are left to the embedder, or the networks would learn the fillers by heart.
     counts = Counter(plain(w) for e in data for w, role in zip(e.words, e.roles, strict=True) if role not in (1, 2))
     vocabulary = sorted(word for word, count in counts.items() if count >= 4)
@@ -35,7 +35,7 @@ def main() -> None:
         taught, kept_back = [], []
         for example, line in zip(data, lines, strict=True):
             (kept_back if line.line % PARTS == part else taught).append(example)
-        networks.append(fit(list(batches_of(taught, vectors, ids, chance)), len(ids) + 1, OUTPUTS, chance))
+        networks.append(fit(list(batches_of(taught, vectors, ids, chance)), len(ids) + 1, OUTPUTS, chance, EPOCHS))
         held_out += [_answers(networks[-1], batch) for batch in batches_of(kept_back, vectors, ids, chance)]
     save(attribute_model.MODEL, vocabulary, networks, _report(np.concatenate(held_out), len(data)))
 

@@ -7,10 +7,12 @@ import hashlib
 import random
 import re
 import tempfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -41,11 +43,14 @@ WRONG_CUTS = 0.004
 """The share of the gaps inside a statement that may be taken for a boundary."""
 ENGLISH_LOST = 0.001
 RUN_ONS = 15000
-EPOCHS = {statement_model.ENGLISH: 16, statement_model.MULTILINGUAL: 25}
+EPOCHS = {statement_model.ENGLISH: 10, statement_model.MULTILINGUAL: 25}
+WORD_EPOCHS = 5
+NETWORKS, PARTS = 3, 8
 
 _FOLDS = GroupKFold(5, shuffle=True, random_state=0)
-_ENGLISH_FOLDS = GroupKFold(4, shuffle=True, random_state=0)
-"""Fewer, since English has the most examples and two networks."""
+
+Folds = Sequence[tuple[np.ndarray, np.ndarray]]
+"""For each, the rows that are taught and those that are held out."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +60,31 @@ class Example:
     """A kind, `health`, or `none`."""
     about: str
     is_english: bool
-    group: int
-    """Spellings of one line share a group, and so a fold."""
+    group: str
+    """The line as it was written. Its spellings share a fold."""
 
     @property
     def lasts(self) -> bool:
         return self.label != "none"
+
+
+class Labels(NamedTuple):
+    names: list[str]
+    groups: list[slice]
+    """Where the kinds stand among the names, and where the people."""
+    targets: np.ndarray
+    """For each example, a one under each name that holds."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Labels":
+        kinds = sorted({f"kind:{example.label}" for example in examples if example.lasts})
+        abouts = sorted({f"about:{example.about}" for example in examples if example.lasts})
+        names = ["lasting", *kinds, *abouts]
+        targets = np.zeros((len(examples), len(names)), np.float32)
+        for row, example in zip(targets, examples, strict=True):
+            if example.lasts:
+                row[[0, names.index(f"kind:{example.label}"), names.index(f"about:{example.about}")]] = 1
+        return cls(names, [slice(1, 1 + len(kinds)), slice(1 + len(kinds), None)], targets)
 
 
 def main() -> None:
@@ -81,12 +105,14 @@ def read_examples(files: str = "*.txt") -> list[Example]:
             if heading := re.fullmatch(r"\[(\w+) ?(\w*)\]", line):
                 label, about = heading.groups()
             elif line and not line.startswith("#"):
-                examples.append(Example(line, label, about, not file.stem.startswith("languages"), len(examples)))
+                examples.append(Example(line, label, about, not file.stem.startswith("languages"), line))
     return examples
 
 
 def respelled(text: str) -> str:
     """A careful line as it is typed in haste, and the reverse, so that style says nothing of the label."""
+    if text[0].isupper() and text[-1].isalnum() and len(text) % 2:
+        return text + ".!"[len(text) % 4 // 2]  # Nor may a full stop say anything.
     if text[0].isupper():
         return re.sub(r"'(?=m\b|t\b|ve\b)", "", text.lower()).rstrip(".!。")
     text = re.sub(r"\bi\b", "I", re.sub(r"\bim\b", "I'm", re.sub(r"\b(do|ca|did|does)nt\b", r"\1n't", text)))
@@ -96,11 +122,11 @@ def respelled(text: str) -> str:
 def padded(examples: Sequence[Example]) -> Iterator[Example]:
     """Lines with words around them that say nothing, so that a warm tone is not taken for a sign of either label."""
     before, after = (part.strip().splitlines() for part in re.split(r"\[\w+]", PADDING.read_text("utf-8"))[1:])
-    chance = random.Random(0)
     for example in examples:
-        if not re.match(r"(?:I|We|My|Our|Last|Been)\b.{12,90}[.!]$", example.text):
+        if not re.match(r"(?:I|We|My|Our|Last|Been)\b.{12,90}[\w.!]$", example.text):
             continue
-        text = example.text[:-1]
+        # Seeded by the line, so that adding one leaves the others' cached vectors as they are.
+        chance, text = random.Random(example.text), example.text.rstrip(".!")
         if chance.random() < 0.3:
             text = f"{chance.choice(before)} {text if re.match(r'I[^a-z]', text) else text[0].lower() + text[1:]}"
         text = f"{text} {chance.choice(after)}".replace(" ,", ",")
@@ -108,25 +134,39 @@ def padded(examples: Sequence[Example]) -> Iterator[Example]:
 
 
 def train_english(examples: Sequence[Example]) -> None:
+    """Each word network is trained without another part of the lines. The scores on those parts set the thresholds."""
     examples = [*examples, *(replace(e, text=respelled(e.text)) for e in examples), *padded(examples)]
     heads = [_head_clause(example.text) for example in examples]
     features = [statement_model.wording_features(e.text, head) for e, head in zip(examples, heads, strict=True)]
-    vectors = _embed(LocalEmbeddings(), examples, ordered=True)
+    labels, words = Labels.of(examples), [statement_model.words_of(example.text) for example in examples]
+    by_words = word_network.vectors_of(words)
+    vectors = np.array([statement_model.clause_features(by_words[each].astype(np.float32)) for each in words])
+    parts = np.array([zlib.crc32(example.group.encode()) % PARTS for example in examples])
+    folds = [(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(NETWORKS)]
+    scores, weights = _train_network(features, vectors, labels, folds, EPOCHS[statement_model.ENGLISH])
+    scores += _train_words(words, by_words, labels, folds)
+    held_out = parts < NETWORKS
     recognised = np.array([head.kind is not None for head in heads])
-    _train_statements(statement_model.ENGLISH, examples, features, vectors, recognised)
+    thresholds = _thresholds(
+        statement_model.ENGLISH, scores[held_out], labels.targets[held_out], labels.groups, recognised[held_out]
+    )
+    _save(statement_model.ENGLISH, labels.names, thresholds, **weights)
 
 
 def train_multilingual(examples: Sequence[Example]) -> None:
     """The embedder puts a sentence and its translation close together, so the English lines teach it too."""
     examples = [*examples, *(replace(e, text=respelled(e.text)) for e in examples if not e.is_english)]
-    vectors = _embed(LocalEmbeddings(MULTILINGUAL_MODEL), examples, ordered=False)
-    _train_statements(statement_model.MULTILINGUAL, examples, [[]] * len(examples), vectors, None)
+    name, labels = statement_model.MULTILINGUAL, Labels.of(examples)
+    vectors = _embed(LocalEmbeddings(MULTILINGUAL_MODEL), examples)
+    folds = list(_FOLDS.split(vectors, groups=[example.group for example in examples]))
+    scores, weights = _train_network([[]] * len(examples), vectors, labels, folds, EPOCHS[name])
+    _save(name, labels.names, _thresholds(name, scores, labels.targets, labels.groups, None), **weights)
 
 
 def train_boundaries(examples: Sequence[Example]) -> None:
     """Lines are joined as people join them in haste. The joints are the boundaries, and no other gap is."""
     chance = random.Random(0)
-    folds = [[example.text for example in examples if example.group % 5 == fold] for fold in range(5)]
+    folds = [[example.text for example in examples[fold::5]] for fold in range(5)]
     features, begins, groups = [], [], []
     for number in range(RUN_ONS):
         sentence, joints = "", set()
@@ -163,33 +203,56 @@ def train_language(examples: Sequence[Example]) -> None:
     _save_linear(language_id.MODEL, language_id.OTHER, model.fit(inputs, other), {language_id.OTHER: threshold})
 
 
-def _train_statements(
-    name: str,
-    examples: Sequence[Example],
-    features: Sequence[Sequence[str]],
-    vectors: np.ndarray,
-    recognised: np.ndarray | None,
-) -> None:
-    """`recognised` marks the examples that the grammar would keep by itself."""
+def _train_network(
+    features: Sequence[Sequence[str]], vectors: np.ndarray, labels: Labels, folds: Folds, epochs: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The scores of the held-out examples, and the weights of a network that is trained on all of them."""
     hashed, centre = _hashed(features), vectors.mean(axis=0)
     used = np.flatnonzero(hashed.getnnz(axis=0) >= FEWEST_USES)
     inputs, vectors = (FEATURE_SCALE * hashed[:, used]).astype(np.float32), vectors - centre
-    kinds = sorted({f"kind:{example.label}" for example in examples if example.lasts})
-    abouts = sorted({f"about:{example.about}" for example in examples if example.lasts})
-    labels = ["lasting", *kinds, *abouts]
-    groups = [slice(1, 1 + len(kinds)), slice(1 + len(kinds), None)]
-    targets = np.zeros((len(examples), len(labels)), np.float32)
-    for row, example in zip(targets, examples, strict=True):
-        if example.lasts:
-            row[[0, labels.index(f"kind:{example.label}"), labels.index(f"about:{example.about}")]] = 1
-
-    scores = np.zeros_like(targets)
-    folds = _ENGLISH_FOLDS if name == statement_model.ENGLISH else _FOLDS
-    for taught, held_out in folds.split(vectors, groups=[example.group for example in examples]):
-        fitted = network.fit(inputs[taught], vectors[taught], targets[taught], groups, EPOCHS[name])
+    scores = np.zeros_like(labels.targets)
+    for taught, held_out in folds:
+        fitted = network.fit(inputs[taught], vectors[taught], labels.targets[taught], labels.groups, epochs)
         scores[held_out] = fitted.scores(inputs[held_out], vectors[held_out])
-    if name == statement_model.ENGLISH:
-        scores += _train_words(examples, targets, groups)
+    # The weights are saved for inputs that are neither scaled nor centred.
+    fitted = network.fit(inputs, vectors, labels.targets, labels.groups, epochs)
+    by_bucket = np.zeros((hashed_model.BUCKETS, network.HIDDEN))
+    by_bucket[used] = FEATURE_SCALE * fitted.feature_weights
+    final = replace(fitted, feature_weights=by_bucket, biases=fitted.biases - centre @ fitted.vector_weights)
+    return scores, vars(final)
+
+
+def _train_words(
+    words: Sequence[tuple[str, ...]], vectors: dict[tuple[str, ...], np.ndarray], labels: Labels, folds: Folds
+) -> np.ndarray:
+    """Train and save a network that reads the words in order for each fold. Returns the held-out scores."""
+    data = []
+    for each, row in zip(words, labels.targets, strict=True):
+        choices = [row[group].argmax() if row[0] else word_network.NO_ANSWER for group in labels.groups]
+        data.append(word_network.Example(each, (int(row[0]), *choices), [0] * len(each)))
+    counts = Counter(plain(word) for each in words for word in each)
+    vocabulary = sorted(word for word, count in counts.items() if count >= FEWEST_WORD_USES)
+    ids = {word: id for id, word in enumerate(vocabulary, 1)}
+    outputs = word_network.Outputs((2, *(labels.targets[:, group].shape[1] for group in labels.groups)), roles=1)
+    chance = np.random.default_rng(0)
+
+    def batches(rows: np.ndarray) -> list[word_network.Batch]:
+        return list(word_network.batches_of([data[row] for row in rows], vectors, ids, chance))
+
+    scores, networks = np.zeros_like(labels.targets), []
+    for taught, held_out in folds:
+        networks.append(word_network.fit(batches(taught), len(ids) + 1, outputs, chance, WORD_EPOCHS))
+        for batch in batches(held_out):
+            answers = forward(networks[-1], batch.vectors, batch.ids, batch.mask).labels
+            scores[held_out[batch.rows]] = statement_model.word_scores(answers)
+    word_network.save(statement_model.ENGLISH_WORDS, vocabulary, networks)
+    return scores
+
+
+def _thresholds(
+    name: str, scores: np.ndarray, targets: np.ndarray, groups: Sequence[slice], recognised: np.ndarray | None
+) -> dict[str, float]:
+    """Set them by held-out scores, and print what they keep. `recognised` marks what the grammar would keep."""
     lasts, lasting = targets[:, 0] == 1, scores[:, 0]
     thresholds = {key: np.quantile(lasting[~lasts], 1 - share) for key, share in JUNK_KEPT.items()}
     if recognised is not None:
@@ -199,41 +262,7 @@ def _train_statements(
         print(f"{name}, {key} threshold {threshold:.2f}: {kept:.1%} of lasting statements kept, {junk:.1%} of junk")
     kind, about = (np.mean(scores[lasts, group].argmax(1) == targets[lasts, group].argmax(1)) for group in groups)
     print(f"{name}: the kind is right for {kind:.1%}, and whom it is about for {about:.1%}")
-
-    # The weights are saved for inputs that are neither scaled nor centred.
-    fitted = network.fit(inputs, vectors, targets, groups, EPOCHS[name])
-    by_bucket = np.zeros((hashed_model.BUCKETS, network.HIDDEN))
-    by_bucket[used] = FEATURE_SCALE * fitted.feature_weights
-    final = replace(fitted, feature_weights=by_bucket, biases=fitted.biases - centre @ fitted.vector_weights)
-    _save(name, labels, thresholds, **vars(final))
-
-
-def _train_words(examples: Sequence[Example], targets: np.ndarray, groups: Sequence[slice]) -> np.ndarray:
-    """Train and save the network that reads the words in order. Returns its out-of-fold scores."""
-    data = []
-    for example, row in zip(examples, targets, strict=True):
-        words = statement_model.words_of(example.text)
-        choices = [row[group].argmax() if example.lasts else word_network.NO_ANSWER for group in groups]
-        data.append(word_network.Example(words, (int(example.lasts), *choices), [0] * len(words)))
-    vectors = word_network.vectors_of(data)
-    counts = Counter(plain(word) for example in data for word in example.words)
-    vocabulary = sorted(word for word, count in counts.items() if count >= FEWEST_WORD_USES)
-    ids = {word: id for id, word in enumerate(vocabulary, 1)}
-    outputs = word_network.Outputs((2, *(targets[:, group].shape[1] for group in groups)), roles=1)
-    chance = np.random.default_rng(0)
-
-    def batches(rows: Sequence[int]) -> list[word_network.Batch]:
-        return list(word_network.batches_of([data[row] for row in rows], vectors, ids, chance))
-
-    scores = np.zeros_like(targets)
-    for taught, held_out in _ENGLISH_FOLDS.split(data, groups=[example.group for example in examples]):
-        fitted = word_network.fit(batches(taught), len(ids) + 1, outputs, chance)
-        for batch in batches(held_out):
-            answers = forward(fitted, batch.vectors, batch.ids, batch.mask).labels
-            scores[held_out[batch.rows]] = statement_model.word_scores(answers)
-    fitted = word_network.fit(batches(range(len(data))), len(ids) + 1, outputs, chance)
-    word_network.save(statement_model.ENGLISH_WORDS, vocabulary, [fitted])
-    return scores
+    return thresholds
 
 
 def _head_clause(text: str) -> Clause:
@@ -241,14 +270,14 @@ def _head_clause(text: str) -> Clause:
     return next((clause for clause in parts if clause.kind), parts[0])
 
 
-def _embed(embeddings: LocalEmbeddings, examples: Sequence[Example], *, ordered: bool) -> np.ndarray:
+def _embed(embeddings: LocalEmbeddings, examples: Sequence[Example]) -> np.ndarray:
     CACHE.mkdir(exist_ok=True)
     rows = []
     for example in examples:
         file = CACHE / f"{hashlib.sha256(f'{embeddings.identity} {example.text}'.encode()).hexdigest()}.npy"
         if not file.exists():
             (encoded,) = embeddings._encode([example.text], query=True)
-            np.save(file, statement_model.vector_features(encoded, ordered=ordered))
+            np.save(file, statement_model.text_features(encoded))
         rows.append(np.load(file))
     return np.array(rows)
 
@@ -261,7 +290,7 @@ def _hashed(features: Sequence[Sequence[str]]) -> sparse.csr_matrix:
 
 
 def _out_of_fold(
-    model: LogisticRegression, inputs: sparse.csr_matrix, labels: np.ndarray, groups: Sequence[int]
+    model: LogisticRegression, inputs: sparse.csr_matrix, labels: np.ndarray, groups: Sequence[int | str]
 ) -> np.ndarray:
     return cross_val_predict(model, inputs, labels, groups=groups, cv=_FOLDS, method="decision_function")
 

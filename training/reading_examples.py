@@ -17,7 +17,7 @@ from pathlib import Path
 from langmem_nodes._analysis.attributes import ROLES, WORD
 
 DATA = Path(__file__).parent / "data" / "comparator"
-CLAUSE_FILES = ("life.txt", "tastes.txt", "chat.txt")
+CLAUSE_FILES = ("life.txt", "tastes.txt", "chat.txt", "changes.txt")
 
 _BRACKETS = {"[": "value", "<": "dropped", "{": "subject", "(": "key"}
 _SPAN = re.compile(r"\[[^]]+]|<\S[^>]*>|\{[^}]+}|\([^)]+\)")

@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from langmem_nodes._analysis import word_network as model
 from langmem_nodes._analysis.attributes import plain
 from langmem_nodes._analysis.word_network import DILATIONS, Array, softmax, times
 
-CACHE = Path(tempfile.gettempdir()) / "langmem-training" / "word-vectors"
-WIDTH, EPOCHS, BATCH = 80, 7, 64
+CACHE = Path(tempfile.gettempdir()) / "langmem-training" / "two-layers"
+WIDTH, BATCH = 80, 64
 RATE, DECAY = 0.004, 0.05
 VECTOR_DROPOUT, WORD_DROPOUT, SMOOTHING = 0.35, 0.25, 0.08
 NO_ANSWER = -1
@@ -49,10 +49,10 @@ def save(name: str, vocabulary: Sequence[str], networks: Sequence[Network], thre
     np.savez_compressed(model.WEIGHTS / f"{name}.npz", vocabulary=np.array(vocabulary), sure_from=thresholds, **stacked)
 
 
-def vectors_of(data: Sequence[Example]) -> dict[tuple[str, ...], Array]:
+def vectors_of(clauses: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], Array]:
     CACHE.mkdir(parents=True, exist_ok=True)
     found = {}
-    for words in {example.words for example in data}:
+    for words in set(clauses):
         file = CACHE / f"{hashlib.sha256(' '.join(words).encode()).hexdigest()}.npy"
         if not file.exists():
             np.save(file, model.inputs(words).astype(np.float16))
@@ -85,12 +85,12 @@ def batches_of(
         yield batch
 
 
-def fit(batches: list[Batch], words: int, outputs: Outputs, chance: np.random.Generator) -> Network:
+def fit(batches: list[Batch], words: int, outputs: Outputs, chance: np.random.Generator, epochs: int) -> Network:
     """AdamW, with a rate that falls to zero."""
     network = _untrained(batches[0].vectors.shape[2], words, outputs, chance)
     means, squares = ({name: np.zeros_like(array) for name, array in network.items()} for _ in range(2))
-    noise = (chance.random(2**21, dtype=np.float32) > VECTOR_DROPOUT) / np.float32(1 - VECTOR_DROPOUT)
-    order = np.concatenate([chance.permutation(len(batches)) for _ in range(EPOCHS)])
+    noise = (chance.random(2**23, dtype=np.float32) > VECTOR_DROPOUT) / np.float32(1 - VECTOR_DROPOUT)
+    order = np.concatenate([chance.permutation(len(batches)) for _ in range(epochs)])
     for step, number in enumerate(order, 1):
         batch = batches[number]
         at = chance.integers(len(noise) - batch.vectors.size)

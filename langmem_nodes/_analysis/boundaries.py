@@ -12,6 +12,13 @@ MODEL = "boundaries"
 _WORD = re.compile(r"[^\s,;:—–]+")
 _OPENING = re.compile(r"(?:i|we|my|our|you|it|that|they|he|she|need|looking|any|please)\b", re.IGNORECASE)
 _FULL_STOP = re.compile(r"[.!?]\W*$")
+# In "I opened a shop - cool, huh?" only the end asks. After ", right?" the writer wants the statement checked.
+_TAG = re.compile(
+    r"(?:\w+, )?(?:i|i['’]?m|i['’]?ve|we|my|been) [^?]{8,}?(?:,| [-–—]) "
+    r"(?P<tag>(?![^?]*\b(?:right|correct|or|no|not|yes|i|we|remember)\b)(?:[\w'’]+,? ){0,2}[\w'’]+)\?+",
+    re.IGNORECASE,
+)
+_LONGEST_TAGGED = 300
 _BEFORE_SPEAKER = frozenset({"0 i", "0 im", "0 ive", "0 we"})
 _DEFINITE = frozenset({"the", "every", "any", "only"})
 _MOST_WORDS = 120
@@ -29,6 +36,8 @@ def find_boundaries(sentence: str) -> list[int]:
             continue
         if model.scores(features)["begins"] >= model.thresholds["speaker" if is_before_speaker(features) else "begins"]:
             found.append(position)
+    if tag := _TAG.fullmatch(sentence[:_LONGEST_TAGGED]):
+        found = sorted({*found, tag.start("tag")})
     return found
 
 

@@ -276,6 +276,8 @@ def _other_value(old: Reading, new: Reading) -> Clash | None:
         return None
     if new.effect == "is" and new.attribute in ("job", "employer", "vehicle") and a & b:
         return None
+    if new.attribute == "home" and new.effect == "new" and not new.says("home_changes"):
+        return Clash(Relation.CONFLICT, "may give another home")
     if new.attribute in ("home", "employer") and new.chances[new.attribute] < sure_of_place(new):
         return Clash(Relation.CONFLICT, "may give another home or employer")
     return Clash(_stated(new), "gives another value", old.values if old.attribute == "property" else ())

@@ -147,6 +147,8 @@ def _read(sentence: str, piece: _Piece, rules: Grammar, before: Clause | None) -
     is_order = frame is not None and "order" in frame.adds
     if "bare" in features and "must" not in features and not is_order and rules.cue("request").search(core):
         features.add("request")
+    if not subject and "be" in features and (role := rules.cue("in_role").match(sentence, start, end)):
+        start, elided = role.end(), "I am"
     return Clause(start, end, link, subject, frozenset(features), predicate, frame, key, value, elided)
 
 

@@ -166,11 +166,26 @@ def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, bef
             found += _in_sentence(sentence, start, reader, asks=asks)
             found = _with_pronouns(found, sentence, start, earlier or before, reader)
         last = (start, end)
+    found = found or _said_in_passing(text, spans, reader)
     # "I'm thinking of getting a bike" is a musing by itself, but before a question it only sets the scene.
     found = [each for each in found if each.explicit or not (asks and _sets_scene(each))]
     # Beside a clear statement, a doubtful one is nearly always a remark on it.
     least_doubt = min((each.head.doubt for each in found if each.kind is not Kind.THOUGHT), default=0)
     return [each for each in found if each.explicit or each.head.doubt <= least_doubt]
+
+
+def _said_in_passing(text: str, spans: Sequence[tuple[int, int]], reader: Reader) -> list[_Statement]:
+    """The first statement that takes more than one clause to make, or that a request takes for granted."""
+    for start, end in spans:
+        sentence = text[start:end]
+        if (whole := reader.read_whole(sentence)) and whole.kind:
+            return [
+                _Statement(start + whole.clause.start, start + whole.clause.end, whole, whole.kind, whole.importance)
+            ]
+        is_real = not any(each.clause.features & {"unreal", "condition", "reports"} for each in reader.read(sentence))
+        if is_real and (named := grammar("en").cue("names_favourite").search(sentence)):
+            return _reworded(f"My {named['what']} is {named['value']}.", start, end, reader)
+    return []
 
 
 def _sets_scene(statement: _Statement) -> bool:
@@ -264,6 +279,8 @@ def _is_taste(reading: Reading) -> bool:
 def _belongs(statement: _Statement, reading: Reading) -> bool:
     """Whether a clause that could make a record of its own is better kept with the one before."""
     head, clause = statement.head.clause, reading.clause
+    if statement.kind is Kind.THOUGHT and reading.kind is not Kind.THOUGHT and clause.link == "comma":
+        return False  # It would wait for approval along with the musing.
     if clause.link == "because" and (_is_taste(statement.head) or "one" not in head.features | clause.features):
         return True
     if "refers_back" in clause.features or (clause.link == "because" and statement.kind is Kind.DECISION):

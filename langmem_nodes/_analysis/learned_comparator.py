@@ -5,6 +5,7 @@ they miss, and overrules them where they took a tool for a home, a club for an e
 """
 
 import logging
+import re
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -26,6 +27,7 @@ _BOTH_HOLD = Comparison(Relation.COMPATIBLE, "Both can be true.")
 _OPPOSED = (Relation.CHANGE, Relation.CONFLICT)
 _RETRY_SECONDS = 300
 _UNLIKELY = 0.2
+_INTRODUCES = re.compile(r"i(?:['’]?m| am) \w+\W*$")
 _SLOT_NAMES = {"partner": "marriage"}
 """Where stored records have another name for an attribute."""
 _PROBES = {
@@ -58,7 +60,7 @@ class LearnedComparator:
             ):
                 person = " ".join(sorted(reading.subject)) or "user"
                 return f"{person}:{_SLOT_NAMES.get(reading.attribute, reading.attribute)}"
-        if slot := _medication_slot(text, found):
+        if slot := _medication_slot(text, found) or _name_slot(text, found):
             return slot
         return slot_of(text) if _chance_of_place(text, found) >= _UNLIKELY else None
 
@@ -91,6 +93,12 @@ def _medication_slot(text: str, found: Sequence[Reading]) -> str | None:
     if taken and found and found[0].attribute == "medication" and found[0].chances["medication"] >= sure_from():
         return f"{person}:medication:{taken}"
     return None
+
+
+def _name_slot(text: str, found: Sequence[Reading]) -> str | None:
+    """The grammar knows a name by its capital, which "im ada" has not."""
+    is_name = len(found) == 1 and found[0].attribute == "name" and found[0].holds and not found[0].subject
+    return "user:name" if is_name and found[0].is_sure and text.islower() and _INTRODUCES.match(text) else None
 
 
 def _without_model(earlier: str, later: str) -> Comparison:

@@ -8,6 +8,7 @@ import logging
 import re
 import time
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from langmem_nodes._analysis import pronouns, statement_model
 from langmem_nodes._analysis.boundaries import find_boundaries
@@ -117,10 +118,29 @@ class Reader:
                 self._known[sentence] = self._read_other(sentence, has_grammar=language != OTHER)
         return self._known[sentence]
 
+    def read_whole(self, sentence: str) -> Reading | None:
+        """The clauses of a sentence as one statement, for when none is worth a record by itself.
+
+        In "Sushi, I can't get enough of it", one clause names the thing and the other says what it is to the writer.
+        """
+        parts = [reading.clause for reading in self.read(sentence)]
+        parts = list(takewhile(lambda clause: "question" not in clause.features, parts))
+        if len(parts) < 2 or self._sets_task or self._requests or not self._models:
+            return None
+        text = _without_lead_in(sentence, 0, parts[-1].end)
+        if len(text) > _SHORT_MESSAGE or language_of(mask_quotes(text)) != "en" or not _is_own(text):
+            return None
+        if any(c.features & {"unreal", "hedge", *_NEVER_LASTING} or _is_one_off(text, c) for c in parts):
+            return None
+        if _is_no_statement(text) or not any(c.features & {"other", "refers_back"} for c in parts[1:]):
+            return None
+        judgement = self._judge(self._models.english, text, next((c for c in parts if c.kind), parts[0]))
+        if not judgement or judgement.score < self._models.english.threshold("careful" if self._is_short else "strict"):
+            return None
+        return _by_model(Clause(parts[-1].end - len(text), parts[-1].end, "", "", parts[-1].features), judgement)
+
     def _read_english(self, sentence: str, clause: Clause) -> Reading:
-        opening = grammar("en").cue("lead_in").match(sentence, clause.start, clause.end)
-        words = sentence[opening.end() if opening else clause.start : clause.end].strip()
-        text = f"{clause.elided} {words}".lstrip()
+        text = f"{clause.elided} {_without_lead_in(sentence, clause.start, clause.end)}".strip()
         if _is_one_off(text, clause):
             return Reading(clause)
         # In a message of one short sentence the grammar is right about what it recognises.
@@ -154,6 +174,8 @@ class Reader:
             return "careful"
         if _is_vital(clause) or clause.kind is Kind.THOUGHT or (clause.kind and self._is_hasty):
             return "recognised"
+        if not clause.kind and self._is_unlikely(text, clause):
+            return "usual" if self._is_hasty and _is_own(text) else "sure"
         # A reason in the past tense mostly explains a passing matter: "because I missed the bus".
         if rules.cue("pronoun_object").search(masked) or {"subordinate", "past"} <= clause.features:
             return "sure"
@@ -191,22 +213,23 @@ class Reader:
         """Whether a clause that the grammar does not recognise is worth an embedding."""
         if not clause.asserted or clause.features & _NEVER_LASTING or len(text) > _LONGEST_CLAUSE:
             return False
-        if any(grammar("en").cue(name).search(mask_quotes(text)) for name in _NO_STATEMENT):
+        if _is_no_statement(text) or pronouns.opens_with_pronoun(text) or {"can", "always"} <= clause.features:
             return False
-        if pronouns.opens_with_pronoun(text) or {"can", "always"} <= clause.features:
+        if (self._sets_task or self._requests) and not clause.features.isdisjoint({"unsure", "seeks"}):
             return False
+        return _is_own(text) or not self._is_unlikely(text, clause)
+
+    def _is_unlikely(self, text: str, clause: Clause) -> bool:
+        """Whether clauses of its form are nearly all remarks, headings or steps, so that the model must be sure."""
         if clause.features & _SELDOM_LASTING and not grammar("en").cue("mine").search(text):
-            return False
-        if "unsure" in clause.features or ("seeks" in clause.features and (self._sets_task or self._asks)):
-            return False
-        if self._is_short:
             return True
-        if "bare" in clause.features and clause.link and not text.casefold().startswith(("my ", "our ")):
-            return False
-        if text.casefold().startswith("been "):
+        if "unsure" in clause.features or ("seeks" in clause.features and self._asks):
             return True
-        # "Went to Cork on Friday" leaves out its "I". In a long text, other such clauses are headings and steps.
-        return _is_own(text) or ("bare" in clause.features and bool(clause.features & {"past", "since"}))
+        if self._is_short or text.casefold().startswith(("my ", "our ", "been ")):
+            return False
+        # "Went to Cork on Friday" leaves out its "I".
+        is_terse = "bare" in clause.features and bool(clause.features & {"past", "since"})
+        return bool("bare" in clause.features and clause.link) or not (_is_own(text) or is_terse)
 
     def _read_other(self, sentence: str, *, has_grammar: bool) -> list[Reading]:
         parsed = [_by_grammar(clause) for clause in clauses(sentence)]
@@ -229,6 +252,15 @@ class Reader:
     def _judge(self, model: StatementModel, text: str, clause: Clause | None = None) -> Judgement | None:
         self._judgements_left -= 1
         return self._models.judge(model, text, clause) if self._models and self._judgements_left >= 0 else None
+
+
+def _without_lead_in(sentence: str, start: int, end: int) -> str:
+    opening = grammar("en").cue("lead_in").match(sentence, start, end)
+    return sentence[opening.end() if opening else start : end].lstrip()
+
+
+def _is_no_statement(text: str) -> bool:
+    return any(grammar("en").cue(name).search(mask_quotes(text)) for name in _NO_STATEMENT)
 
 
 def _is_own(text: str) -> bool:

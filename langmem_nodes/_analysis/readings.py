@@ -262,6 +262,8 @@ def _values(words: Sequence[Word], roles: Sequence[str], role: str, attribute: s
 def _value(words: Sequence[Word], first: int, end: int, attribute: str) -> Value | None:
     if attribute in ("own", "like") and first > 2 and end < len(words) and _is_noun(words[end]):
         end += 1  # A car seat is not a car, even where the model stopped short.
+    while end < len(words) and attribute not in PRACTICES and _is_name(words[end - 1]) and _is_name(words[end]):
+        end += 1  # Nor is Oslo Airport Oslo.
     own = [word for word in words[first:end] if word.plain not in ("called", "named")]
     terms = _terms(own)
     if attribute in PRACTICES:
@@ -288,6 +290,10 @@ def _value(words: Sequence[Word], first: int, end: int, attribute: str) -> Value
         is_several=attribute in ("own", "vehicle") and own[-1].plain.endswith("s") and not names and counts != ["1"],
         limits=_terms(words[end + 1 : end + 4]) | ({"here"} & {words[end].plain}) if is_limited else frozenset(),
     )
+
+
+def _is_name(word: Word) -> bool:
+    return bool(word.start) and word.text.istitle() and bool(terms_of(word.text)) and not word.plain.endswith("day")
 
 
 def _is_noun(word: Word) -> bool:

@@ -18,7 +18,7 @@ _LONGEST_APOLOGY = 60
 _HEDGED = 0.9
 # Only a sentence with one of these is worth an embedding. "Remove the milk" and "cancel my order" are one-off.
 _LASTING = re.compile(
-    r"\b(?:any ?more|no longer|no more|from now on|going forward|in (?:the )?future|permanently|for good|never"
+    r"\b(?:any ?more|no longer|no more|from now on|going forward|(?:in|for) (?:the )?future|permanently|for good|never"
     r"|ever again|done with|enough of|(?:i'?m|am) (?:\w+ ){0,2}(?:over|off)|stop \w+ing|favou?rites?|preferences?"
     r"|quit|left|gave up|moved me|reassigned|(?:change|update|switch|correct) my)\b",
     re.IGNORECASE,

@@ -27,6 +27,7 @@ _WORD_NETWORK_WEIGHT = 2
 _WORD = re.compile(r"\w+")
 _NAME = re.compile(r"(?<=[^,.!?] )[\"“]?(?!I\b)[A-Z]")
 _MOST_NAMES = 3
+_VECTOR_SCALE = 0.15
 # These tell how a clause was typed or where it stood, and nothing of what it says.
 _INCIDENTAL = frozenset({"uncased", "follows", "subordinate"})
 
@@ -46,7 +47,7 @@ class Judgement:
 class StatementModel:
     """A small network on the vectors of the embedder that it was trained with.
 
-    For English a second one reads the words in order. The two make different mistakes, so their scores are added.
+    For English others read the words in order. The two sorts make different mistakes, so their scores are added.
     """
 
     def __init__(self, name: str, embeddings: "LocalEmbeddings") -> None:
@@ -59,13 +60,17 @@ class StatementModel:
 
     def judge(self, text: str, clause: Clause | None = None) -> Judgement:
         """The English model also needs the grammar's reading of the text. Raises if the embedder cannot be loaded."""
-        (encoded,) = self._embeddings._encode([text], query=True)
-        features = wording_features(text, clause) if clause else []
-        scores = hashed_model.load(self._name).scores(features, vector_features(encoded, ordered=clause is not None))
-        if clause and (words := words_of(text)):
+        model = hashed_model.load(self._name)
+        if clause is None:
+            (encoded,) = self._embeddings._encode([text], query=True)
+            scores = model.scores([], text_features(encoded))
+        else:
             from langmem_nodes._analysis import word_network
 
-            added = word_scores(word_network.read(ENGLISH_WORDS, words)[0])[0].tolist()
+            words = words_of(text)
+            vectors = word_network.inputs(words)
+            scores = model.scores(wording_features(text, clause), clause_features(vectors))
+            added = word_scores(word_network.read(ENGLISH_WORDS, words, vectors)[0]).mean(axis=0).tolist()
             scores = {label: score + more for (label, score), more in zip(scores.items(), added, strict=True)}
         label = _best(scores, "kind:")
         kind = Kind.FACT if label == HEALTH else Kind(label)
@@ -73,7 +78,7 @@ class StatementModel:
 
 
 def words_of(text: str) -> tuple[str, ...]:
-    return tuple(WORD.findall(text)[:MOST_WORDS])
+    return tuple(WORD.findall(text)[:MOST_WORDS]) or (".",)
 
 
 def word_scores(outputs: "NDArray[np.float32]") -> "NDArray[np.float32]":
@@ -99,19 +104,19 @@ def wording_features(text: str, clause: Clause) -> list[str]:
     ]
 
 
-def vector_features(encoded: "Encoded", *, ordered: bool) -> "NDArray[np.float32]":
-    """The text's vector and the peaks of its tokens' vectors.
-
-    When word order is known (`ordered`), also the vectors of the tokens that show the subject, the tense and the
-    object, which the mean blurs.
-    """
+def text_features(encoded: "Encoded") -> "NDArray[np.float32]":
+    """For a text in any language: its vector, and the peaks of its tokens' vectors."""
     import numpy as np
 
     tokens = encoded.tokens if encoded.tokens is not None and len(encoded.tokens) else encoded.vector[np.newaxis]
-    parts = [3 * encoded.vector, 3 * tokens.max(axis=0)]
-    if ordered:
-        parts += [tokens[0], tokens[:2][-1], tokens[-1]]
-    return np.concatenate(parts).astype(np.float32)
+    return np.concatenate([3 * encoded.vector, 3 * tokens.max(axis=0)]).astype(np.float32)
+
+
+def clause_features(vectors: "NDArray[np.float32]") -> "NDArray[np.float32]":
+    """The mean and the peaks of the words' vectors, and the first word's, which is mostly the subject."""
+    import numpy as np
+
+    return (_VECTOR_SCALE * np.concatenate([2 * vectors.mean(axis=0), vectors.max(axis=0), vectors[0]])).astype("f4")
 
 
 def _best(scores: dict[str, float], prefix: str) -> str:

@@ -37,12 +37,12 @@ class Trained(NamedTuple):
     thresholds: list[float]
 
 
-def read(name: str, words: Sequence[str]) -> tuple[Array, Array]:
+def read(name: str, words: Sequence[str], vectors: Array) -> tuple[Array, Array]:
     """The scores of the clause and of its words, with a row for each of the networks in `weights/<name>.npz`."""
     vocabulary, networks, _ = load(name)
     ids = np.array([[vocabulary.get(plain(word), 0) for word in words]])
-    vectors, mask = inputs(words)[np.newaxis], np.ones((1, len(words), 1), dtype=np.float32)
-    passes = [forward(network, vectors, ids, mask) for network in networks]
+    mask = np.ones((1, len(words), 1), dtype=np.float32)
+    passes = [forward(network, vectors[np.newaxis], ids, mask) for network in networks]
     return np.concatenate([layers.labels for layers in passes]), np.concatenate([layers.roles for layers in passes])
 
 

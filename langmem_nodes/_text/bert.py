@@ -2,11 +2,23 @@
 
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Matrix = NDArray[np.float32]
+
+MIDDLE_LAYER = 2
+"""The third of the default model's six."""
+
+
+class States(NamedTuple):
+    """One vector for each token of a text."""
+
+    last: Matrix
+    middle: Matrix | None
+    """The last layer is trained to tell the topic. This one still shows tense, person and what refers to what."""
 
 
 class Bert:
@@ -23,20 +35,22 @@ class Bert:
         self._epsilon: float = settings["layer_norm_eps"]
         self._weights = _map_safetensors(weights)
 
-    def __call__(self, ids: NDArray[np.int64]) -> Matrix:
+    def __call__(self, ids: NDArray[np.int64]) -> States:
         states = (
             self._weights["embeddings.word_embeddings.weight"][ids]
             + self._weights["embeddings.position_embeddings.weight"][: len(ids)]
             + self._weights["embeddings.token_type_embeddings.weight"][0]
         )
-        states = self._normalize(states, "embeddings")
+        states, middle = self._normalize(states, "embeddings"), None
         for number in range(self._layers):
             layer = f"encoder.layer.{number}"
             attended = self._dense(self._attend(states, layer), f"{layer}.attention.output.dense")
             states = self._normalize(states + attended, f"{layer}.attention.output")
             hidden = _gelu(self._dense(states, f"{layer}.intermediate.dense"))
             states = self._normalize(states + self._dense(hidden, f"{layer}.output.dense"), f"{layer}.output")
-        return states
+            if number == MIDDLE_LAYER:
+                middle = states
+        return States(states, middle)
 
     def _attend(self, states: Matrix, layer: str) -> Matrix:
         def by_head(name: str) -> Matrix:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from langmem_nodes._core.deadlines import in_threads
 from langmem_nodes._core.forks import ForkSafeLock
 from langmem_nodes._text.bert import Bert
+from langmem_nodes._text.onnx_encoder import OnnxEncoder
 from langmem_nodes.errors import SetupError, UnavailableError
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -129,15 +130,18 @@ class LocalEmbeddings(Embeddings):
             with _loading:
                 if self._source not in _models:
                     files = _download(self._source) if self._on_hub else _find(Path(self._source).expanduser())
-                    _models[self._source] = _Model(*files)
+                    is_default = self._source in (DEFAULT_MODEL, os.environ.get(PATH_VARIABLE))
+                    _models[self._source] = _Model(*files, with_middle=is_default)
         return _models[self._source]
 
 
 class _Model:
-    def __init__(self, weights: Path, vocabulary: Path) -> None:
+    def __init__(self, weights: Path, vocabulary: Path, *, with_middle: bool) -> None:
         try:
             self._run = (
-                Bert(weights, weights.with_name("config.json")) if weights.name == _SAFETENSORS else _onnx(weights)
+                Bert(weights, weights.with_name("config.json"))
+                if weights.name == _SAFETENSORS
+                else OnnxEncoder(weights, with_middle=with_middle)
             )
             self._token_ids, numbers = _tokenizer(vocabulary)
         except Exception as error:
@@ -154,7 +158,7 @@ class _Model:
     def encode(self, text: str, query: bool) -> Encoded:
         clean = text[:_LONGEST_TEXT].encode(errors="replace").decode().replace("\0", " ")
         token_ids = tuple(self._token_ids(clean))
-        ids, states = np.array(token_ids, dtype=np.int64), self._states(token_ids)
+        ids, states = np.array(token_ids, dtype=np.int64), self._states(token_ids).last
         first_uses = np.sort(np.unique(ids, return_index=True)[1])
         kept = first_uses[self._is_word[ids[first_uses]]]
         if len(kept) > _MOST_TOKEN_VECTORS:
@@ -166,10 +170,16 @@ class _Model:
         return Encoded(unit(states.mean(axis=0)), rows.tobytes(), unit(states[kept]) if query else None)
 
     def word_vectors(self, words: Sequence[str]) -> NDArray[np.float32]:
-        """One row for each word of a short text: the mean of its tokens' vectors, read in context."""
+        """One row for each word of a short text: the mean of its tokens' vectors in the last and the middle layer."""
         opening, closing = self._token_ids("")
         pieces = [self._token_ids(word.encode(errors="replace").decode())[1:-1][:_LONGEST_WORD] for word in words]
-        states = self._states((opening, *(id for piece in pieces for id in piece), closing))
+        last, middle = self._states((opening, *(id for piece in pieces for id in piece), closing))
+        if middle is None or last.shape[1] != _DEFAULT_DIMS:
+            raise SetupError(
+                f"The folder in {PATH_VARIABLE} does not hold {DEFAULT_MODEL}. "
+                f"Fill it with `{_download_command(DEFAULT_MODEL)}`."
+            )
+        states = np.hstack([last, middle])
         rows, at = np.zeros((len(words), states.shape[1]), dtype=np.float32), 1
         for row, piece in zip(rows, pieces, strict=True):
             row += states[at : at + len(piece)].sum(axis=0) / max(1, len(piece))
@@ -184,26 +194,6 @@ def word_vectors(words: Sequence[str]) -> NDArray[np.float32]:
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _onnx(weights: Path) -> Callable[[NDArray[np.int64]], NDArray[np.float32]]:
-    """A function from token ids to one vector a token."""
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    # With no threads of its own, the session never spins and survives a fork.
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(str(weights), options, ["CPUExecutionProvider"])
-    inputs = [given.name for given in session.get_inputs()]
-
-    def run(ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        row = ids[np.newaxis]
-        feed = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)}
-        return np.asarray(session.run(None, {name: feed[name] for name in inputs})[0][0])
-
-    return run
 
 
 def _tokenizer(file: Path) -> tuple[Callable[[str], list[int]], dict[str, int]]:
