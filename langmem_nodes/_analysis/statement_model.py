@@ -116,7 +116,9 @@ def clause_features(vectors: "NDArray[np.float32]") -> "NDArray[np.float32]":
     """The mean and the peaks of the words' vectors, and the first word's, which is mostly the subject."""
     import numpy as np
 
-    return (_VECTOR_SCALE * np.concatenate([2 * vectors.mean(axis=0), vectors.max(axis=0), vectors[0]])).astype("f4")
+    return np.asarray(
+        _VECTOR_SCALE * np.concatenate([2 * vectors.mean(axis=0), vectors.max(axis=0), vectors[0]]), np.float32
+    )
 
 
 def _best(scores: dict[str, float], prefix: str) -> str:
