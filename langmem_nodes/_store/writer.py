@@ -177,6 +177,7 @@ class _Changes:
         self._touched: dict[int, bytes] = {}
         self._shrunk: set[int] = set()
         self._items: list[_Row] = []
+        self._changes_items = False
         self._dropped_items: list[int] = []
         self._new_entries: list[_Row] = []
         self._dropped_entries: defaultdict[str, list[_Row]] = defaultdict(list)
@@ -198,6 +199,7 @@ class _Changes:
         if put.data:
             changing = (change, self._now, put.ttl, expires_at, put.asked_paths, put.data)
             self._items.append((item, put.address, namespace, self._now, put.key, *changing))
+            self._changes_items |= old is not None
         else:
             self._dropped_items.append(item)
             self._shrunk.add(namespace)
@@ -227,7 +229,8 @@ class _Changes:
         sql.run_in("DELETE FROM langmem_items WHERE id IN ({})", self._dropped_items)
         namespaces = [(number, path, self.head) for number, path in self._touched.items()]
         sql.insert("langmem_namespaces (id, path, changed)", namespaces, updating=["changed"])
-        sql.insert(_ITEMS, self._items, updating=_CHANGING)
+        # A statement that may update takes SQLite twice as long.
+        sql.insert(_ITEMS, self._items, updating=_CHANGING if self._changes_items else ())
         sql.insert("langmem_fields (namespace, entry, item)", self._new_entries)
         sql.insert(VECTORS, self._new_vectors)
         sql.run_many("UPDATE langmem_vectors SET changed = ? WHERE item = ?", self._touched_vectors)
