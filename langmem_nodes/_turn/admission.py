@@ -3,6 +3,7 @@
 A message is a user's if it came in the input of their run. One whose speaker is unknown is saved to nobody.
 """
 
+import logging
 import threading
 import uuid
 from collections.abc import Sequence
@@ -31,7 +32,13 @@ from langmem_nodes.errors import ThreadAccessError
 if TYPE_CHECKING:
     from langmem_nodes._turn.prompts import Fingerprint
 
+logger = logging.getLogger(__name__)
+
 _WEEK = 7 * 24 * 3600
+_NOT_FOLLOWED = (
+    "Memory did not see this run begin, so it cannot tell which words are the user's, and saves none. "
+    "Import Memory before the graph runs, and use a version of langgraph that langmem-nodes requires."
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -66,6 +73,8 @@ class Admission:
 
     def __init__(self, components: Components, shared: TurnComponents, backend: Backend, run: Run) -> None:
         self._components, self._identity, self._backend, self._input = components, shared.identity, backend, run.input
+        if not run.input.is_followed:
+            logger.warning(_NOT_FOLLOWED)
         self._checkpointer = note_checkpointer(backend, run.checkpointer) if run.checkpointer else ""
         self._checkpoint, self._sharing = run.checkpoint, components.settings.shared_threads
         self.at = components.now()
@@ -103,6 +112,7 @@ class Admission:
 
     def enter(self, call: NodeCall, *, retry: bool = False) -> Owner | None:
         """The user whom the node serves; `None` if only the store could say, and it is down. Raises for a stranger."""
+        self._input.check_followed()
         is_resume = self._input.is_resume(call.messages_key)
         with self._lock:
             try:
@@ -195,6 +205,8 @@ class Admission:
             user_keys=keys,
             reported_user=reported.user if reported else None,
         )
+        if is_resume and caller.is_implied and caller.user in record.thread.users and not brings_message:
+            request = replace(request, caller=replace(caller, tenant=record.thread.tenant))
         if paused_early and not caller.user and (named := unknown[paused_early][1].user):
             request = replace(request, caller=Caller(named, record.thread.tenant))
         owner, replaces = self._resolve(call, request)

@@ -78,6 +78,14 @@ def reported_owner(saver: BaseCheckpointSaver[Any], thread_id: str) -> Owner | N
     return None
 
 
+def is_paused(saver: BaseCheckpointSaver[Any], thread_id: str) -> bool:
+    """Whether the thread waits for the answer to an `interrupt()`, which a new message would drop."""
+    with suppress(Exception):  # The run is about to meet the same error.
+        if saved := saver.get_tuple({"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}):
+            return bool(_writes(saved, "__interrupt__"))
+    return False
+
+
 def began_before(saver: BaseCheckpointSaver[Any], thread_id: str, moment: float) -> bool:
     """Whether the thread has a checkpoint from before this time. When the saver cannot say, it is taken to."""
     try:

@@ -57,10 +57,10 @@ def _check(turn: Turn) -> bool:
     if not record.thread.is_claimed and (is_resume or not record.is_read) and not run.input.sets("memory_context"):
         look = partial(checkpoints.reported_owner, run.checkpointer, run.thread_id)
         record.assume(record.ask_checkpointer(look, None))
-    if is_resume and (caller.user or caller.tenant) and not (record.is_read or record.thread.is_claimed):
+    if not (record.is_read or record.thread.is_claimed) and _may_end_anothers_pause(run, record, caller, is_resume):
         raise UnavailableError(
-            f"The thread {run.thread_id!r} cannot be resumed yet, since only the memory database can say whose it is: "
-            f"{str(record.failure).rstrip('.')}. It is still paused. Resume it when the database is back."
+            f"The thread {run.thread_id!r} cannot go on yet, since only the memory database can say whose it is: "
+            f"{str(record.failure).rstrip('.')}. It is still paused. Try again when the database is back."
         )
     brings_message = bool(caller.user) and any(each.is_message for each in run.input.words(turn.messages_key))
     request = ownership.Request(
@@ -75,6 +75,14 @@ def _check(turn: Turn) -> bool:
         if request.is_resume or not record.was_deleted(run.input.started):
             raise
     return False
+
+
+def _may_end_anothers_pause(run: Run, record: RunRecord, caller: ownership.Caller, is_resume: bool) -> bool:
+    """A resume answers the interrupt that a thread waits at, and a new message drops it."""
+    assert run.checkpointer and run.thread_id
+    if is_resume:
+        return bool(caller.user or caller.tenant) and not caller.is_implied
+    return record.ask_checkpointer(partial(checkpoints.is_paused, run.checkpointer, run.thread_id), False)
 
 
 def has_work(run: RunInput, error: BaseException | None) -> bool:

@@ -7,6 +7,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from dataclasses import field as attribute
 from typing import Any, NoReturn, TypeAlias
 from uuid import UUID
 
@@ -39,6 +40,10 @@ class Caller:
     tenant: str | None = None
     is_signed_in: bool = False
     """The server vouches for this end user, so they are no operator."""
+    is_implied: bool = attribute(default=False, compare=False)
+    """The run names nobody. The user is fixed or is the state's, and their tenant may have been left out."""
+    has_context: bool = attribute(default=False, compare=False)
+    """The run names a user, though only the state can say whether that is the one."""
 
     @property
     def owner(self) -> Owner | None:
@@ -77,16 +82,26 @@ class Identity:
                     f"Leave {name} out of the run, or out of Memory(...) to serve several."
                 )
             ids[name] = fixed or named
-        return Caller(ids["user_id"], ids["tenant_id"], is_signed_in=account is not None)
+        is_implied = bool(forgiving and run and ids["user_id"] and not ids["tenant_id"] and self._implies_user(run))
+        return Caller(ids["user_id"], ids["tenant_id"], is_signed_in=account is not None, is_implied=is_implied)
+
+    def _implies_user(self, run: Run) -> bool:
+        if _end_user(run) is not None or _named(run, None, "user_id"):
+            return False
+        if not callable(self.user_id):
+            return True
+        with suppress(_NeedsState):
+            _call(self.user_id, _NoState(), run, forgiving=True)
+            return False
+        return True
 
     def caller_at_start(self, run: Run) -> tuple[Caller, bool]:
         """As much of the caller as can be known before there is a state, and whether that is all of it."""
         with suppress(_NeedsState):
             return self.caller(_NoState(), run, forgiving=True), True
         with suppress(_NeedsState):
-            return Caller(
-                None, replace(self, user_id=lambda *_: None).caller(_NoState(), run, forgiving=True).tenant
-            ), False
+            named = replace(self, user_id=lambda *_: None).caller(_NoState(), run, forgiving=True)
+            return Caller(None, named.tenant, has_context=bool(named.user)), False
         return Caller(), False
 
 
@@ -254,7 +269,10 @@ def access_error(caller: Caller, thread_id: str | None, thread: thread_records.T
 def _check_resumer(request: Request, thread: thread_records.Thread) -> None:
     """Anyone of the thread's tenant may answer an interrupt, but an end user only where they may speak."""
     caller = request.caller
-    is_other_tenant = bool(caller.user or caller.tenant) and caller.tenant != thread.tenant
+    is_own = caller.is_implied and caller.user in thread.users
+    is_other_tenant = (
+        bool(caller.user or caller.tenant or caller.has_context) and not is_own and caller.tenant != thread.tenant
+    )
     may_speak = thread.admits(Owner(caller.tenant, caller.user), sharing=request.sharing)
     if is_other_tenant or (caller.is_signed_in and not may_speak):
         raise access_error(caller, request.thread_id, thread)

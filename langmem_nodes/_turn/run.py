@@ -4,7 +4,8 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from importlib.metadata import version
+from typing import Any, ClassVar, NamedTuple
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -17,7 +18,7 @@ from langmem_nodes._core import arguments
 from langmem_nodes._text.content import plain_text
 from langmem_nodes._text.messages import as_messages, role_of
 from langmem_nodes._turn import wiring
-from langmem_nodes.errors import InputError
+from langmem_nodes.errors import InputError, SetupError
 
 RUNNING = "__pregel_langmem_nodes"
 """The key of `Running` in a node's config. LangGraph keeps such keys out of checkpoints and streams."""
@@ -39,11 +40,18 @@ class Words(NamedTuple):
 class RunInput:
     """One run of an outermost graph. Its subgraphs and tools share it, and it is freed when the run ends."""
 
+    fault_of_unknown: ClassVar[str] = ""
+    """Why runs cannot be followed from their start, if LangGraph is not as `loops` expects."""
+
     def __init__(self, value: Any, addressed: str | None = None) -> None:
         self.value = value
         self.addressed = addressed
         """The checkpoint that the caller told the run to start from, if any."""
         self.started = time.time()
+        self.is_followed = True
+        """False if its start was missed, and so its input is not known."""
+        self.fault = ""
+        """What went wrong in following it."""
         self.first_state: Any = None
         """The state that the run's first node was given, before any node had added to it."""
         self.first_contents: dict[str, Any] = {}
@@ -58,6 +66,8 @@ class RunInput:
         """It is paused by `interrupt()`, or anywhere in a subgraph."""
         self.waits_at_saving = False
         """It is paused just before a saving node of the outermost graph."""
+        self.ended_by_saving = False
+        """Its last step had a saving node."""
         self.is_stopped = False
         """The app has ended the turn before any model was shown it, as a guardrail does."""
         self.failure_id = 0
@@ -71,6 +81,21 @@ class RunInput:
         """Each `Memory`'s `Admission` of this run."""
         self.records: dict[Any, Any] = {}
         """Each `Memory`'s `RunRecord`, as the gate has read it."""
+
+    @classmethod
+    def unknown(cls) -> "RunInput":
+        """For a run whose start was missed, as when the package was first imported by one of its nodes."""
+        run = cls({})
+        run.is_followed, run.fault = False, cls.fault_of_unknown
+        return run
+
+    def check_followed(self) -> None:
+        """Memory that cannot tell whose words a run brought would quietly save none."""
+        if self.fault:
+            raise SetupError(
+                f"Memory cannot follow this run in langgraph {version('langgraph')} ({self.fault}). "
+                "Install a version of langgraph that langmem-nodes requires: `pip check` names it."
+            )
 
     def finish(self) -> None:
         while self.at_end:
@@ -145,7 +170,7 @@ def fields_of(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, BaseModel):
-        return dict(value)
+        return dict(iter(value))  # `dict(value)` would call a field that is named "keys".
     if dataclasses.is_dataclass(value):
         return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     if isinstance(value, Sequence) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
@@ -254,6 +279,5 @@ def current_run() -> Run | None:
     except (RuntimeError, KeyError):
         return None
     running = config["configurable"].get(RUNNING)
-    # A run that began before the package was imported has no known input.
-    given = running.input if isinstance(running, Running) else RunInput({})
+    given = running.input if isinstance(running, Running) else RunInput.unknown()
     return Run(runtime, config["configurable"], given) if runtime else None

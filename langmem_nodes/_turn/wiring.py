@@ -1,11 +1,12 @@
 """Where a compiled graph uses memory: in its own nodes, its subgraphs, and the app's functions that call them."""
 
+import dis
 import sysconfig
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from inspect import getattr_static
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from langgraph.pregel import Pregel
 _DEEPEST = 8
 _INSTALLED = ("<frozen", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _PROMPT_METHODS = frozenset(("prompt", "aprompt"))
+_NO_NAMES = (frozenset[str](), frozenset[str]())
 _PARTS = ("bound", "func", "afunc", "first", "middle", "last", "steps", "runnable")
 """Where LangChain's runnables keep what they wrap."""
 
@@ -121,9 +123,9 @@ def _in_function(function: Any, depth: int, package: str, seen: dict[object, Any
     if package and _is_installed(function) and home != package:
         return
     # LangChain's own functions can hold the app's only in their closures.
-    names = set() if home.startswith(("langchain", "langgraph")) else _names(function.__code__)
+    names, global_names = _NO_NAMES if home.startswith(("langchain", "langgraph")) else _names(function.__code__)
     given += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    given += [function.__globals__[name] for name in names if name in function.__globals__]
+    given += [function.__globals__[name] for name in global_names if name in function.__globals__]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # Not assigned yet.
             given.append(cell.cell_contents)
@@ -148,8 +150,15 @@ def _is_installed(function: FunctionType) -> bool:
     return path.startswith(_INSTALLED) or str(function.__module__).startswith("langmem_nodes.")
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+@lru_cache(maxsize=1024)
+def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """All that the code names, and the globals among those: `job.agent` has nothing to do with the global `agent`."""
+    names = set(code.co_names)
+    global_names = {each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    for inner in (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)):
+        names |= inner[0]
+        global_names |= inner[1]
+    return frozenset(names), frozenset(global_names)
 
 
 def _is_memory(value: Any) -> bool:

@@ -310,3 +310,28 @@ def test_an_answer_is_saved_though_the_run_pauses_again(memory, finishes):
     if not finishes:
         memory.maintain()
     assert facts(memory) == [JAZZ, LIMA] and log(memory).count(LIMA) == 1
+
+
+@pytest.mark.parametrize("shape", ["before", "after"])
+@pytest.mark.parametrize("user_id", ["ada", lambda state, runtime: state["messages"][0].name])
+def test_a_resume_needs_no_context_though_only_the_tenant_came_from_it(make_memory, store, user_id, shape):
+    paid, memory = [], make_memory(store, settings=PATIENT, user_id=user_id)
+    graph = paying(memory, paid, shape).compile(checkpointer=InMemorySaver())
+    for input in (HumanMessage(JAZZ, name="ada"), None, HumanMessage(PEANUTS, name="ada")):
+        graph.invoke({"messages": input} if input else Command(resume="no"), on("1"), context=who(None, "acme"))
+    for context in (who("ada"), who(None, "rival")):
+        with pytest.raises(ThreadAccessError):
+            graph.invoke(Command(resume="stranger"), on("1"), context=context)
+    graph.invoke(Command(resume="yes"), on("1"))
+    assert paid == ["no", "yes"]
+    assert PEANUTS in facts(memory, tenant="acme") and facts(memory) == []
+
+
+def test_a_message_that_nothing_can_check_does_not_drop_an_interrupt(make_memory, memory, store):
+    paid, saver = [], InMemorySaver()
+    paying(memory, paid).compile(checkpointer=saver).invoke({"messages": PEANUTS}, on("1"), context=ADA)
+    graph = paying(restarted(make_memory, store), paid).compile(checkpointer=saver)
+    before = graph.get_state(on("1"))
+    with store.switch.stopped(), pytest.raises(UnavailableError, match="still paused"):
+        graph.invoke({"messages": LIMA}, on("1"), context=RIVAL)
+    assert graph.get_state(on("1")) == before
