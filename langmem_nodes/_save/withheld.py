@@ -1,12 +1,12 @@
 """Which turns are not to be saved, and keeping later replies from bringing their words in."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import Scope, privacy
-from langmem_nodes._save.marks import repeats
 from langmem_nodes._text import echoes, off_record
 from langmem_nodes._text.sentences import sentences
 from langmem_nodes.records import digest
@@ -14,7 +14,11 @@ from langmem_nodes.records import digest
 ASKED = "The user asked for the message not to be remembered."
 MODE = "Saving is off for this turn."
 _EARLIER = "It was said while saving was off."
-_MOST_STATEMENTS = 200
+_TO_THE_USER = re.compile(
+    r"\b(?:you|your|yours|yourself|du|dein\w*|dich|dir|ihnen|ihre?[mnrs]?|tu|tus|tú|usted|vous|votre|vos|tes|você|seus?"
+    r"|suas?|tu[oae]|tuoi|jij|jouw|uw|twoj\w*|twój|ты|теб[яе]|тво\w+|вы|ва[см]|ваш\w*)\b|你|您|あなた|당신",
+    re.IGNORECASE,
+)
 
 
 def reasons(
@@ -56,14 +60,16 @@ def reasons(
 
 
 def without_repeats(reply: Said, withheld: Sequence[Said]) -> Said:
-    """A reply without its sentences that tell what was withheld. The model still sees that in the thread."""
-    statements = []
+    """A reply without its sentences that may tell what was withheld. The model still sees that in the thread.
+
+    It can retell it in any words, so a sentence also goes if it speaks of the user at all.
+    """
+    private: set[str] = set()
     for said in withheld:
-        text = said.text.replace(off_record.request_in(said.text) or "\n", "\n")
-        statements += [text[start:end] for start, end in sentences(text) if not text[start:end].endswith("?")]
-    statements = statements[-_MOST_STATEMENTS:]
+        private |= echoes.roots(said.text.replace(off_record.request_in(said.text) or "\n", "\n"))
     spans = []
-    for start, end in sentences(reply.text) if statements else ():
-        if any(repeats(reply.text[start:end], statement, loosely=True) for statement in statements):
+    for start, end in sentences(reply.text) if private else ():
+        sentence = reply.text[start:end]
+        if _TO_THE_USER.search(sentence) or not private.isdisjoint(echoes.roots(sentence)):
             spans.append((start, end))
     return replace(reply, text=echoes.without(reply.text, spans).strip()) if spans else reply

@@ -156,3 +156,14 @@ def test_personal_data_that_a_guardrail_stops(memory, stored, strategy, order):
     agent.invoke({"messages": "What is my email?"}, on("2"), context=ADA)
     memory.maintain()
     assert "kit@" not in stored(memory.store) + str(model.prompts) and {OSLO, JAZZ} <= set(facts(memory))
+
+
+@pytest.mark.parametrize("secret", [SECRET, "Can I drive with epilepsy?"])
+@pytest.mark.parametrize(
+    "retold", ["Given your seizures, skip the strobes.", "Wegen deiner Anfälle lieber nicht.", "Epilepsy needs calm."]
+)
+def test_a_reply_that_retells_a_private_turn_in_other_words_is_not_logged(memory, secret, retold):
+    saver = InMemorySaver()
+    Chat(memory, checkpointer=saver).say(f"Off the record: {secret}")
+    Chat(memory, checkpointer=saver, reply=f"{retold} Try Bill Evans.").say(JAZZ)
+    assert log(memory) == [JAZZ, "Try Bill Evans."]
