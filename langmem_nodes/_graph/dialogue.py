@@ -2,20 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from langchain_core.messages import BaseMessage, HumanMessage
+
 from langmem_nodes._api.scope import MemoryScope
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._core.details import is_expired, passage_details
+from langmem_nodes._core.steps import Steps
 from langmem_nodes._graph.node import ask
 from langmem_nodes._lifecycle import forget, forget_many, requests, undo
 from langmem_nodes._lifecycle.matches import Wish, find, matching
 from langmem_nodes._repo import Section, erasure
+from langmem_nodes._save import marks, unfinished
+from langmem_nodes._save.message_batches import Dated, as_said
+from langmem_nodes._save.receipts import Saved
 from langmem_nodes._text import echoes, strings
+from langmem_nodes._text.content import words_of
 from langmem_nodes._text.messages import turn_start
-from langmem_nodes._turn.saves import withhold_request
+from langmem_nodes._text.sentences import sentences
+from langmem_nodes._turn.saves import said_in_turn, why_not_saved, withhold_request
 from langmem_nodes._turn.turn import Turn
 from langmem_nodes.errors import NotFoundError, SetupError
 from langmem_nodes.records import Kind, Record, Source, Status, digest
@@ -108,6 +117,7 @@ class Dialogue:
 
     def __init__(self, turn: Turn, call: str = "") -> None:
         self._turn, self._scope = turn, turn.scope
+        self._news: list[str] = []
         self._key = digest("manage", turn.thread_id, turn.agent)
         self._task = digest(turn.run and turn.run.configurable.get("checkpoint_ns"), call)
         asked = self._scope.own.value(Section.ASKED, self._key)
@@ -131,9 +141,9 @@ class Dialogue:
         question = {"type": "confirm_forget", "question": "\n".join(lines), "how": 'Answer "yes" or "no".'}
         if not requests.is_yes(ask(self._turn, question | {"records": [preview.to_json() for preview in previews]})):
             return self._done([], _UNCHANGED)
-        start = turn_start(self._turn.messages)
-        asked = None if start is None else self._turn.messages[start]
-        done = [forget.forget(self._scope, r.id, asked).id for r in self._records(ids) if self._as_shown(r)]
+        records = [record for record in self._records(ids) if self._as_shown(record)]
+        asked = self._keep_news(records) if records else None
+        done = [forget.forget(self._scope, record.id, asked).id for record in records]
         days = self._scope.settings.upkeep.restore_days
         reply = "Forgotten."
         if any(not id.startswith(Kind.NOTE) for id in done):
@@ -151,9 +161,11 @@ class Dialogue:
 
     def forget_about(self, about: str) -> Outcome:
         subject = f"everything about “{strings.shortened(about, _SHOWN_CHARS)}”"
-        return self._forget_all("forget_about", subject, partial(forget_many.forget_about, self._scope, about))
+        return self._forget_all("forget_about", subject, partial(forget_many.forget_about, self._scope, about), about)
 
-    def _forget_all(self, action: str, subject: str, forget_all: Callable[..., list[Record]]) -> Outcome:
+    def _forget_all(
+        self, action: str, subject: str, forget_all: Callable[..., list[Record]], about: str = ""
+    ) -> Outcome:
         """Show what would go, and forget it only on a yes."""
         start = turn_start(self._turn.messages)
         request_id = None if start is None else self._turn.messages[start].id
@@ -171,10 +183,46 @@ class Dialogue:
         if not requests.is_yes(ask(self._turn, question | {"records": list(map(brief, shown))})):
             return self._done([], _UNCHANGED)
         gone = forget_all(by_user=True)
+        if about:
+            self._keep_news([record for record in gone if record.kind is not Kind.MESSAGE], about)
         withhold_request(self._turn)
         days = self._scope.settings.upkeep.restore_days
         ids = [record.id for record in gone if record.kind is not Kind.MESSAGE]
         return self._done(ids, f'Forgotten. Say "undo" to bring it back, within {days:g} days.')
+
+    def _keep_news(self, gone: Sequence[Record], about: str = "") -> BaseMessage | None:
+        """Note what else the request tells, which would be hidden with it. Gives the part of it that may be hidden.
+
+        A request about a subject is hidden whole, and any other in the sentences that share a word with the record.
+        """
+        start = turn_start(self._turn.messages)
+        if start is None:
+            return None
+        asked = self._turn.messages[start]
+        text = words_of(asked)
+        whole = [text[first:end] for first, end in sentences(text)]
+        for told in requests.news_in(text, only_marked=bool(about)):
+            if marks.shares_terms(told, about) or any(marks.repeats(told, each.text, loosely=True) for each in gone):
+                continue
+            sentence = next(each for each in whole if told in each)
+            if not about and not requests.by_rules(sentence) and sentence.endswith(told):
+                text = text.replace(sentence, "")
+            elif about or any(marks.shares_terms(sentence, each.text) for each in gone):
+                self._news.append(told)
+        return asked.model_copy(update={"content": text})
+
+    def save_news(self) -> Steps[Saved]:
+        """After a forget, save what its request also told, as a message of its own."""
+        turn, scope = self._turn, self._scope
+        if not self._news or turn.agent not in turn.shared.saving_agents or why_not_saved(turn):
+            return Saved()
+        told = said_in_turn(turn, scope.owner.general)
+        id = turn.messages[turn_start(turn.messages) or 0].id
+        for asked in (said for said in told.said if said.role == "user" and said.message_id == id):
+            message = HumanMessage("\n".join(self._news), id=digest(id, self._news))
+            said = as_said(scope, [Dated(message, asked.at, True)], turn.thread_id)
+            return (yield from unfinished.save(scope, replace(told, said=said)))
+        return Saved()
 
     def restore(self, found: Callable[[], Sequence[Record]]) -> Outcome:
         ids = self._choose("restore", found)

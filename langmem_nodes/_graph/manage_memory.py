@@ -96,6 +96,8 @@ def _serve(turn: Turn, text: str, writer: summary_writer.Writer) -> Steps[Outcom
         request = yield from requests.by_model(text, writer)
         outcome = (yield from _do(turn, request, questions, writer, by_rules=False)) if request else {}
     outcome.pop("found", None)
+    if receipts := (yield from questions.save_news()).receipts:
+        outcome["receipts"] = [receipt.to_json() for receipt in receipts]
     return {"action": request.action, **outcome} if request else {}
 
 

@@ -191,7 +191,7 @@ def _consolidate(turn: Turn, _call: str) -> Steps[str]:
     return "\n".join(map(_told, receipts)) or "No note is important enough yet."
 
 
-def _forget(turn: Turn, call: str, *, query: str) -> str:
+def _forget(turn: Turn, call: str, *, query: str) -> Steps[str]:
     # Calls of one `ToolNode` share their answers in no fixed order, so a yes could reach the wrong question.
     last = next((message for message in reversed(turn.messages) if isinstance(message, AIMessage)), None)
     calls = [each["id"] for each in last.tool_calls if each["name"] == _FORGET] if last else []
@@ -205,6 +205,7 @@ def _forget(turn: Turn, call: str, *, query: str) -> str:
         outcome = questions.forget_about(request.about)
     else:
         outcome = questions.forget(lambda: _meant(turn, query))
+    yield from questions.save_news()
     return str(outcome["reply"])
 
 

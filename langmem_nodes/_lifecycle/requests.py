@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -27,6 +27,15 @@ _WORD = re.compile(r"[\w-]+")
 _THAT_I = re.compile(r"that \w+$")
 _CLAUSE = re.compile(r"[,;] |，| [-–—] ")
 _QUOTED = re.compile(r"\"[^\"]*\"|“[^”]*”|«[^»]*»|`[^`]*`|(?<!\w)['‘].*?['’](?!\w)")
+_KEEP = r"(?:please )?(?:remember|note|save|keep in mind)(?: that|:)?"
+_LEAD = rf"(?:(?:and|but|also|now|actually|instead|by the way|btw|because|since|{_KEEP}),? )"
+_OF_ONESELF = r"(?:i|we)\b|im\b|(?:my|our)(?: [\w'’-]+){1,3} (?:is|are|has|lives|works)\b"
+_NEWS = re.compile(rf"{_LEAD}*+(?={_OF_ONESELF})", re.IGNORECASE)
+# After a bare "and", the next clause is one more thing to forget.
+_BEFORE_NEWS = re.compile(
+    rf"(?:[,;] | [-–—] | (?=but |because |and {_KEEP}))(?={_LEAD}*+(?:{_OF_ONESELF}))", re.IGNORECASE
+)
+_IS_NEW = re.compile(rf"\b(?:now|nowadays|these days|instead|also|by the way|btw|{_KEEP})\b", re.IGNORECASE)
 
 LONGEST = 1000
 """A longer message is not taken for a request. That also bounds the time that the patterns can take."""
@@ -88,9 +97,27 @@ def _as_written(text: str) -> Request | None:
             if any(opens < start < closes for opens, closes in quoted):
                 continue
             if request := _read(text[start:end], _FORMS if start == first else _IN_A_CLAUSE):
+                if request.sure and request.action.startswith("forget"):
+                    return replace(request, about=_BEFORE_NEWS.split(request.about)[0])
                 # What is to be saved may run on for several sentences.
                 return (_read(text[start:]) if request.action == "save" else None) or request
     return None
+
+
+def news_in(text: str, *, only_marked: bool) -> list[str]:
+    """What a request to forget also tells of the user, as "Forget my address, I live in Lima now" does.
+
+    With `only_marked`, it needs a word such as "now", or it may only explain the subject that is to go.
+    """
+    found = []
+    for start, end in sentences(text) if len(text) <= LONGEST else ():
+        for part in _BEFORE_NEWS.split(text[start:end]):
+            cuts = (match.start() for match in _CLAUSE.finditer(part) if by_rules(part[match.end() :]))
+            told = part[: next(cuts, None)]
+            lead = _NEWS.match(told)
+            if lead and not by_rules(told[lead.end() :]) and (_IS_NEW.search(told) or not only_marked):
+                found.append(told[lead.end() :])
+    return found
 
 
 def by_model(text: str, writer: summary_writer.Writer) -> Steps[Request | None]:

@@ -336,3 +336,25 @@ def test_the_model_cannot_save_a_supposition_as_a_request(make_memory, scripted)
     memory = make_memory(InMemoryStore(), model=model)
     assert Agent(memory).say("What if I moved to Lima?")["reply"].startswith("Not saved")
     assert memory.user("ada").records() == []
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ("Forget my address, I live in Lima now", "I live in Lima now"),
+        ("Forget that I live in Oslo. I live in Lima now.", "I live in Lima now."),
+        ("Forget my address and remember that I live in Lima", "I live in Lima"),
+        ("Forget that I live in Oslo but I am still a vegetarian", "I am still a vegetarian"),
+        ("Forget everything about Oslo; I live in Lima now", "I live in Lima now"),
+        ("Forget my address, I never liked Oslo", None),
+        ("Forget everything about Oslo, I had a stalker there", None),
+    ],
+)
+def test_what_a_request_to_forget_also_tells_is_saved(memory, ada, message, kept):
+    ada.remember("I live in Oslo")
+    agent = Agent(memory)
+    agent.say(message)
+    assert agent.answer("yes")["ids"]
+    assert [record.text for record in ada.records()] == ([kept] if kept else [])
+    logged = [record.text.strip() for record in ada.records(kinds=["message"])]
+    assert logged == ([kept] if kept else [])
