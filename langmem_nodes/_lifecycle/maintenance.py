@@ -85,6 +85,9 @@ def _save_unfinished(run: UpkeepRun) -> Steps[None]:
         if not run.report.dry_run:
             yield from unfinished.save(scope, turn)
         run.report_done("saved", ids, "Its turn had not finished.")
+    for turn in () if run.report.dry_run else unfinished.kept(scope, for_any_agent=True):
+        if scope.now() - turn.said[0].at > timedelta(days=scope.settings.upkeep.restore_days):
+            unfinished.drop(scope, turn)
 
 
 def _promote(run: UpkeepRun) -> Steps[None]:

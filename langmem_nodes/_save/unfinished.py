@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, Self
 
 from langmem_nodes._core.candidates import Said, dump_said, load_said
@@ -29,6 +30,8 @@ class Unfinished:
     checkpoint: str = ""
     withheld: Sequence[str] = ()
     """The `privacy` keys of the turn's messages that must never be saved."""
+    for_any_agent: bool = False
+    """It is an answer that no agent of several has been shown yet. It waits for the one that goes on with its turn."""
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -58,10 +61,20 @@ def drop(scope: Scope, turn: Unfinished) -> None:
             draft.set_value(Section.SHOWN, shown_key(turn.thread_id, said, stateless=turn.stateless), None)
 
 
-def kept(scope: Scope) -> list[Unfinished]:
+def kept(scope: Scope, *, for_any_agent: bool = False) -> list[Unfinished]:
     """What the owner's unfinished turns have left, oldest first."""
     turns = [Unfinished.from_json(value) for value in scope.own.values(Section.SHOWN).values() if "said" in value]
-    return sorted(turns, key=lambda turn: turn.said[0].at)
+    return sorted((turn for turn in turns if turn.for_any_agent == for_any_agent), key=lambda turn: turn.said[0].at)
+
+
+def adopt(scope: Scope, thread_id: str | None, since: datetime) -> None:
+    """Make the scope's agent the one for whom the thread's answers were given, from that time on."""
+    common = replace(scope, owner=scope.owner.without_agent())
+    for turn in kept(common, for_any_agent=True):
+        if turn.thread_id == thread_id and turn.said[0].at >= since:
+            keep(scope, replace(turn, for_any_agent=False))
+            if common.owner != scope.owner:
+                drop(common, turn)
 
 
 def save(scope: Scope, turn: Unfinished) -> Steps[Saved]:
