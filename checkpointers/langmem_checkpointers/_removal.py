@@ -216,7 +216,7 @@ def clean_files(storage: Storage, *, scrub: bool = False) -> None:
     database = storage.shared.database
     if database.dialect != "sqlite":
         return
-    with storage.shared.write_lock:
+    with storage.shared.committer.lock:
         with storage.connect("statements") as sql:
             traces = sql.rows("SELECT thread FROM langmem_thread_traces") if scrub else ()
             pages, free = (sql.rows(f"PRAGMA {name}")[0][0] for name in ("page_count", "freelist_count"))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
 from langmem_checkpointers._codec import Codec, DamageError, digest, to_bytes
+from langmem_checkpointers._commits import Committer, PreparedWrite
 from langmem_checkpointers._thread import (
     Addition,
     CachedThread,
@@ -20,7 +19,6 @@ from langmem_checkpointers._thread import (
     ThreadCache,
     ThreadRow,
     insert_rows,
-    update_and_insert,
 )
 from langmem_nodes.errors import DamagedDataError, UnavailableError
 
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_ROWS_IN_ONE_STATEMENT = 32
 _SELECT = f"SELECT {', '.join(ThreadRow._fields)} FROM langmem_threads WHERE digest = ?"
 _INSERT = (
     "INSERT INTO langmem_threads (digest, name, stamps, head, last_item, checkpoints, writes, size, active_at) "
@@ -38,27 +35,25 @@ _INSERT = (
 
 
 class Shared:
-    """What a saver and its copies have in common. A forked child starts with its own cache and write lock."""
+    """What a saver and its copies have in common. A forked child starts with its own cache and committer."""
 
     def __init__(self, database: Database, cache_bytes: int) -> None:
         self.database = database
         self._cache_bytes = cache_bytes
-        self._by_process: dict[int, tuple[ThreadCache, AbstractContextManager[object]]] = {}
+        self._by_process: dict[int, tuple[ThreadCache, Committer]] = {}
 
     @property
     def cache(self) -> ThreadCache:
         return self._own()[0]
 
     @property
-    def write_lock(self) -> AbstractContextManager[object]:
-        """SQLite makes a waiting writer sleep and poll, so this process's writers queue here instead."""
+    def committer(self) -> Committer:
         return self._own()[1]
 
-    def _own(self) -> tuple[ThreadCache, AbstractContextManager[object]]:
+    def _own(self) -> tuple[ThreadCache, Committer]:
         pid = os.getpid()
         if pid not in self._by_process:
-            lock = threading.RLock() if self.database.dialect == "sqlite" else nullcontext()
-            self._by_process.setdefault(pid, (ThreadCache(self._cache_bytes), lock))
+            self._by_process.setdefault(pid, (ThreadCache(self._cache_bytes), Committer(self.database)))
         return self._by_process[pid]
 
 
@@ -72,7 +67,8 @@ class Storage:
 
     @contextmanager
     def connect(self, mode: Mode) -> Iterator[Sql]:
-        with self.shared.write_lock if mode == "write" else nullcontext(), self.shared.database.statements(mode) as sql:
+        lock = self.shared.committer.lock if mode == "write" else nullcontext()
+        with lock, self.shared.database.statements(mode) as sql:
             yield sql
 
     def read(self, name: str, operation: Callable[[Thread], T], *, quick: bool = False) -> T | None:
@@ -145,7 +141,7 @@ class Storage:
         try:
             for each in group:
                 each.context.run(each.operation, thread)
-            done = self._commit_if_unchanged(thread)
+            done = self.shared.committer.commit(PreparedWrite(*thread.stamp(), thread.inserts))
         except NeedsLockError:
             pass
         finally:
@@ -156,27 +152,6 @@ class Storage:
         for each in group:
             each.is_over = done
         return done
-
-    def _commit_if_unchanged(self, thread: Thread) -> bool:
-        """Store a prepared write atomically. False, with nothing done, if another write came first."""
-        update, parameters = thread.stamp()
-        rows = list(chain.from_iterable(thread.inserts.values()))
-        try:
-            if self.shared.database.dialect == "postgresql" and len(rows) <= _ROWS_IN_ONE_STATEMENT:
-                counts = tuple((table, len(added)) for table, added in thread.inserts.items())
-                with self.connect("statements") as sql:
-                    return bool(sql.run(update_and_insert(update, counts), *parameters, *chain.from_iterable(rows)))
-            with self.connect("write") as sql:
-                if updated := sql.run(update, *parameters):
-                    insert_rows(sql, thread.inserts)
-                return bool(updated)
-        except Exception as error:
-            # Each driver has a class of its own by this name.
-            key_taken = any(cls.__name__ == "IntegrityError" for cls in type(error).__mro__)
-            # A server whose default isolation is stricter than ours says this when another writer was first.
-            if key_taken or type(error.__cause__).__name__ == "SerializationFailure":
-                return False
-            raise
 
     def _change(self, name: str, cached: CachedThread, operation: Callable[[Thread], T], *, create: bool) -> T | None:
         try:

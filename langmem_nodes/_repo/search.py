@@ -132,11 +132,21 @@ def _homes(spaces: Sequence[Space], draw: Draw) -> dict[Namespace, Space]:
 
 def _hits(items: Sequence[Stored], homes: Mapping[Namespace, Space], encoded: Encoded | None) -> list[Hit]:
     hits, cached = [], parsed.get_many([(item.namespace, item.key) for item in items])
-    for item in items:
+    for item, similarity in zip(items, _similarities(items, encoded), strict=True):
         if record := _record(item, cached):
-            similarity = float(item.vector.dot(encoded.vector)) if encoded and item.vector is not None else None
             hits.append(Hit(homes[item.namespace], record, similarity, item.token_bits, item.vector))
     return hits
+
+
+def _similarities(items: Sequence[Stored], encoded: Encoded | None) -> list[float | None]:
+    """In one call, since numpy hands the GIL to another thread in each."""
+    vectors = [item.vector for item in items if item.vector is not None]
+    if not (encoded and vectors):
+        return [None] * len(items)
+    import numpy as np
+
+    cosines = iter(np.vecdot(np.array(vectors), encoded.vector).tolist())
+    return [None if item.vector is None else next(cosines) for item in items]
 
 
 def _record(item: Stored, cached: Mapping[Address, tuple[dict[str, Any], Record]]) -> Record | None:

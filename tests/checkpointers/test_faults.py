@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
-from langmem_checkpointers._storage import Storage
+from langmem_checkpointers._commits import Committer
 from langmem_nodes import QdrantStore
 from langmem_nodes.errors import DamagedDataError, UnavailableError
 from tests.checkpointers.helpers import STATES, chat, config, each_channel_and_database, numbered, said, say, sql
@@ -35,13 +35,13 @@ def test_two_savers_take_turns_on_one_thread(database, open_saver, kind):
 
 @pytest.mark.parametrize("trouble", [None, "bad value", "same task", "other writer"])
 def test_calls_that_wait_share_a_commit_and_each_gets_its_own_outcome(database, open_saver, monkeypatch, trouble):
-    saver, commits, commit = open_saver(database), [], Storage._commit_if_unchanged
+    saver, commits, commit = open_saver(database), [], Committer.commit
     say(chat(saver), "hi")
     latest = saver.get_tuple(config()).config
     if trouble == "other writer":
         open_saver(database).put_writes(latest, [("notes", "from afar")], "far")
     third = {"bad value": ("c", object()), "same task": ("a", "a" * 99)}.get(trouble, ("c", "c" * 99))
-    monkeypatch.setattr(Storage, "_commit_if_unchanged", lambda *given: commits.append(1) or commit(*given))
+    monkeypatch.setattr(Committer, "commit", lambda *given: commits.append(1) or commit(*given))
     with ThreadPoolExecutor(3) as pool, saver._shared.cache.use("t", frozenset()) as cached:
         writes = [("a", "a" * 99), ("b", "b" * 99), third]
         calls = [pool.submit(saver.put_writes, latest, [("notes", value)], task) for task, value in writes]
@@ -52,6 +52,23 @@ def test_calls_that_wait_share_a_commit_and_each_gets_its_own_outcome(database, 
     assert stored == dict(writes[: 2 if trouble == "bad value" else 3])
     assert len(list(saver.list(config()))) == 3 and not cached.waiting
     assert trouble or len(commits) == 1
+
+
+@pytest.mark.parametrize("trouble", [None, "other writer", "key taken"])
+def test_threads_that_wait_for_sqlite_share_a_commit(tmp_path, open_saver, monkeypatch, trouble):
+    saver, groups, store = open_saver(tmp_path), [], Committer._store
+    latest = {name: say(chat(saver), "hi", thread=name) and saver.get_tuple(config(name)).config for name in "abc"}
+    if trouble:
+        (open_saver(tmp_path) if trouble == "other writer" else saver).put_writes(latest["b"], [("notes", "b")], "task")
+    monkeypatch.setattr(Committer, "_store", lambda self, group: groups.append(len(group)) or store(self, group))
+    with ThreadPoolExecutor(3) as pool, saver._shared.committer.lock:
+        calls = [pool.submit(saver.put_writes, at, [("notes", name)], "task") for name, at in latest.items()]
+        eventually(lambda: len(saver._shared.committer.waiting) == 3)
+    assert [call.exception() for call in calls] == [None] * 3
+    assert groups == [3] or trouble == "key taken"
+    for name, at in latest.items():
+        assert open_saver(tmp_path).get_tuple(at).pending_writes == [("task", "notes", name)]
+        assert len(list(saver.list(config(name)))) == 3
 
 
 def test_an_idle_thread_leaves_the_cache_and_is_read_again(tmp_path, open_saver):
