@@ -6,6 +6,7 @@ user's words, and writes through `edit`, which refuses once the counter has move
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from langgraph.store.base import PutOp
 
@@ -25,7 +26,11 @@ NOBODY = Owner("", "")
 class ErasedError(RunError):
     """The user was erased after this work began. Nothing was written: report it as skipped, and do not retry."""
 
+    last_raised = 0.0
+    """When this process last met an erase, which another process may have made. In epoch seconds."""
+
     def __init__(self) -> None:
+        ErasedError.last_raised = datetime.now(UTC).timestamp()
         super().__init__("The user's memory was erased after this began, so it was not saved.")
 
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 from langmem_nodes._core.steps import Steps
@@ -64,12 +65,22 @@ def save_earlier_answers(turn: Turn) -> Steps[Saved]:
     """A turn may have paused several times. Only the last resume's answer is in this run's input."""
     saved = Saved()
     if turn.run and turn.run.input.is_resume(turn.messages_key):
+        _adopt_answers(turn)
         current = {each.message.id for each in turn.with_answers(turn.scope.owner)}
         for kept in unfinished.kept(turn.scope):
             id = kept.said[0].message_id or ""
             if kept.thread_id == turn.thread_id and id.startswith(ANSWER) and id not in current:
                 saved += yield from unfinished.save(turn.scope, kept)
     return saved
+
+
+def _adopt_answers(turn: Turn) -> None:
+    """Take the answers that this turn was given before the graph had come to any of its agents."""
+    run, admission = turn.run, turn.admission
+    if run and admission and len(turn.shared.saving_agents) > 1 and run.input.is_resume(turn.messages_key):
+        arrivals = admission.record.thread.arrivals
+        times = [datetime.fromisoformat(arrivals[key].at) for key in admission.turn & arrivals.keys()]
+        unfinished.adopt(turn.scope, turn.thread_id, min(times, default=datetime.min.replace(tzinfo=UTC)))
 
 
 def said_in_turn(turn: Turn, speaker: Owner) -> unfinished.Unfinished:
@@ -102,10 +113,10 @@ def will_be_saved(turn: Turn) -> bool:
     return bool(run.parents) or (turn.begins_turn and not isinstance(run.nodes().get(run.node), GraphNode))
 
 
-def keep_shown(turn: Turn, *, only_answers: bool = False) -> None:
+def keep_shown(turn: Turn, *, only_answers: bool = False, for_any_agent: bool = False) -> None:
     """Store the user's words before the model sees them, so that `maintain` saves them if the turn never ends."""
     owner, run = turn.enter(), turn.run
-    shown = _shown(turn, owner)
+    shown = replace(_shown(turn, owner), for_any_agent=for_any_agent)
     if only_answers:
         shown = replace(shown, said=[said for said in shown.said if (said.message_id or "").startswith(ANSWER)])
     if not ((shown.said or shown.withheld) and run and turn.record) or owner == erasure.NOBODY:
@@ -114,6 +125,8 @@ def keep_shown(turn: Turn, *, only_answers: bool = False) -> None:
         if turn.record.failure:
             raise turn.record.failure
         turn.record.write_quickly(partial(unfinished.keep, turn.scope, shown))
+        if not only_answers and len(turn.shared.saving_agents) > 1:
+            turn.record.write_quickly(partial(_adopt_answers, turn))
     except erasure.ErasedError:
         return
     except RunError:
