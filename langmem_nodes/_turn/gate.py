@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from langmem_nodes._repo import erasure
 from langmem_nodes._repo.spool import note_checkpointer
 from langmem_nodes._turn import checkpoints, ownership, saves, wiring
 from langmem_nodes._turn.run import Run, RunInput, current_run
@@ -87,7 +88,15 @@ def _may_end_anothers_pause(run: Run, record: RunRecord, caller: ownership.Calle
 
 def has_work(run: RunInput, error: BaseException | None) -> bool:
     """Whether `after` is needed. For a turn that went through the memory nodes to a model, it is not."""
-    return _is_cut_short(run, error) or any(record.may_be_erased(run.started) for record in run.records.values())
+    return _is_cut_short(run, error) or any(_may_be_erased(run, record) for record in run.records.values())
+
+
+def _may_be_erased(run: RunInput, record: RunRecord) -> bool:
+    """A save is refused after an erase in any process, so a run that ended with one need not ask the store."""
+    if record.may_be_erased(run.started) or erasure.ErasedError.last_raised >= run.started:
+        return True
+    has_checked = run.ended_by_saving and record.thread.options.mode in (None, "on")
+    return record.thread.is_claimed and not (has_checked or record.failure)
 
 
 def _is_cut_short(run: RunInput, error: BaseException | None) -> bool:
@@ -101,7 +110,7 @@ def after(uses: Sequence[wiring.Use], state: dict[str, Any], error: BaseExceptio
     if _is_cut_short(run.input, error):
         _record_arrivals(run, uses, state, error)
     for record in run.input.records.values():
-        if record.may_be_erased(run.input.started):
+        if _may_be_erased(run.input, record):
             _delete_if_erased(run, record)
     if error is None or run.input.is_stopped:
         run.input.finish()
@@ -141,9 +150,10 @@ def _record(turn: Turn, savers: Sequence[wiring.Use], error: BaseException | Non
     run, agents = turn.run.input, {use.agent for use in savers}
     if run.is_stopped and savers:
         admission.stop()
-    # Of several agents, only the graph knows which one an answer is for.
-    elif run.resume is not None and not run.waits_at_saving and len(agents) == 1:
-        saves.keep_shown(replace(turn, agent=agents.pop()), only_answers=True)
+    elif run.resume is not None and not run.waits_at_saving and agents:
+        # Of several agents, only the graph knows which one an answer is for.
+        agent = next(iter(agents)) if len(agents) == 1 else None
+        saves.keep_shown(replace(turn, agent=agent), only_answers=True, for_any_agent=len(agents) > 1)
 
 
 def _is_guardrail(uses: Sequence[wiring.Use], run: RunInput, error: BaseException) -> bool:

@@ -2,7 +2,8 @@
 
 import gc
 import weakref
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from contextvars import Context
 from functools import partial
 
 import pytest
@@ -16,6 +17,7 @@ from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
+from langmem_checkpointers import CompactSaver
 from langmem_nodes import MemoryState, SetupError, ThreadAccessError, UnavailableError, auto_save, context_assemble
 from langmem_nodes._turn.run import current_run
 from langmem_nodes.middleware import MemoryMiddleware
@@ -335,3 +337,50 @@ def test_a_message_that_nothing_can_check_does_not_drop_an_interrupt(make_memory
     with store.switch.stopped(), pytest.raises(UnavailableError, match="still paused"):
         graph.invoke({"messages": LIMA}, on("1"), context=RIVAL)
     assert graph.get_state(on("1")) == before
+
+
+@pytest.mark.parametrize("finishes", [False, True])
+def test_an_early_answer_goes_to_the_agent_that_the_turn_comes_to(memory, finishes):
+    def form(state):
+        for question in ("Where?", "Sure?"):
+            interrupt(question)
+
+    def agent(name):
+        def answer(state):
+            memory.prompt(state, agent=name)
+            if not finishes:
+                raise ModelDown
+
+        return sequence(context_assemble(memory, agent=name), answer, auto_save(memory, agent=name)).compile()
+
+    builder = StateGraph(MemoryState).add_node(form).add_edge(START, "form").add_edge("form", "trips")
+    graph = builder.add_node("trips", agent("trips")).add_node("food", agent("food")).compile(InMemorySaver())
+    for input in ({"messages": "Sign me up"}, Command(resume=LIMA)):
+        graph.invoke(input, on("1"), context=who("ada"))
+    memory.maintain()
+    with suppress(ModelDown):
+        graph.invoke(Command(resume="yes"), on("1"))
+    if not finishes:
+        memory.maintain()
+    known = {name: [each.text for each in memory.user("ada", agent=name).records()] for name in ("trips", "food")}
+    assert known == {"trips": [LIMA], "food": []}
+
+
+@pytest.mark.parametrize("ending", ["save", "pause", "fail", "off"])
+def test_a_run_deletes_its_thread_again_after_an_erase_in_another_process(make_memory, tmp_path, ending):
+    with CompactSaver(tmp_path / "shared") as saver:
+        memory, other = make_memory(tmp_path / "shared"), make_memory(tmp_path / "shared")
+        assert memory.store is not other.store
+
+        def agent(state):
+            memory.prompt(state)
+            assert Context().run(other.user("ada").erase).threads == ["1"]
+            if ending == "fail":
+                raise ModelDown
+            return {"messages": [AIMessage(interrupt("Sure?") if ending == "pause" else "Noted.")]}
+
+        graph = sequence(context_assemble(memory), agent, auto_save(memory)).compile(checkpointer=saver)
+        with suppress(ModelDown):
+            context = who("ada") | {"memory_mode": "off" if ending == "off" else "on"}
+            graph.invoke({"messages": PEANUTS}, on("1"), context=context)
+        assert list(saver.list(on("1"))) == []
