@@ -20,7 +20,7 @@ class Prediction(NamedTuple):
 
 def predict(words: Sequence[str]) -> Prediction:
     """Read the words of one clause. The result is the mean of several networks, which tempers their errors."""
-    labels, roles = word_network.read(MODEL, words, word_network.inputs(words))
+    labels, roles = word_network.read(MODEL, words, word_network.inputs(tuple(words)))
     parts = labels[:, : len(ATTRIBUTES)], labels[:, len(ATTRIBUTES) :], roles
     return Prediction(*(word_network.softmax(part).mean(axis=0) for part in parts))
 

@@ -30,11 +30,14 @@ def find_boundaries(sentence: str) -> list[int]:
     model = hashed_model.load(MODEL)
     # Someone who writes a capital and a full stop also writes the commas, and gives each statement a subject.
     is_careful = sentence[:1].isupper() and bool(_FULL_STOP.search(sentence[-8:]))
-    found = []
+    asks = bool(grammar("en").cue("question").match(sentence.replace(" u ", " you "))) and "?" not in sentence
+    found: list[int] = []
     for position, is_marked, features in gaps(sentence):
         if is_careful and not (is_marked and _OPENING.match(sentence, position)):
             continue
-        if model.scores(features)["begins"] >= model.thresholds["speaker" if is_before_speaker(features) else "begins"]:
+        # What follows a question's comma is lost unless it is cut off: "which wine, wife only drinks white".
+        is_likely = is_before_speaker(features) or (is_marked and asks and not found)
+        if model.scores(features)["begins"] >= model.thresholds["speaker" if is_likely else "begins"]:
             found.append(position)
     if tag := _TAG.fullmatch(sentence[:_LONGEST_TAGGED]):
         found = sorted({*found, tag.start("tag")})

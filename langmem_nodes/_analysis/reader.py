@@ -125,17 +125,17 @@ class Reader:
         """
         parts = [reading.clause for reading in self.read(sentence)]
         parts = list(takewhile(lambda clause: "question" not in clause.features, parts))
-        if len(parts) < 2 or self._sets_task or self._requests or not self._models:
+        if len(parts) < 2 or not self._is_short or self._sets_task or self._requests or not self._models:
             return None
         text = _without_lead_in(sentence, 0, parts[-1].end)
-        if len(text) > _SHORT_MESSAGE or language_of(mask_quotes(text)) != "en" or not _is_own(text):
+        if language_of(mask_quotes(text)) != "en" or not _is_own(text):
             return None
         if any(c.features & {"unreal", "hedge", *_NEVER_LASTING} or _is_one_off(text, c) for c in parts):
             return None
         if _is_no_statement(text) or not any(c.features & {"other", "refers_back"} for c in parts[1:]):
             return None
         judgement = self._judge(self._models.english, text, next((c for c in parts if c.kind), parts[0]))
-        if not judgement or judgement.score < self._models.english.threshold("careful" if self._is_short else "strict"):
+        if not judgement or judgement.score < self._models.english.threshold("careful"):
             return None
         return _by_model(Clause(parts[-1].end - len(text), parts[-1].end, "", "", parts[-1].features), judgement)
 
@@ -244,8 +244,9 @@ class Reader:
         if not 0 < end <= _LONGEST_CLAUSE or any(c.features & {"unreal", "condition", "reports"} for c in stated):
             return parsed
         judgement = self._judge(model, sentence[:end])
-        is_sure = end == len(sentence) and self._is_short and not self._asks
-        if not judgement or judgement.score < model.threshold("usual" if is_sure else "strict"):
+        # Beside a question, most of what is said is a reply or sets the scene.
+        standard = "sure" if self._asks or end < len(sentence) else "usual" if self._is_short else "strict"
+        if not judgement or judgement.score < model.threshold(standard):
             return parsed
         return [_by_model(Clause(0, end, "", "", frozenset()), judgement)]
 

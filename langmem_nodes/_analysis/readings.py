@@ -120,14 +120,16 @@ def readings(text: str) -> tuple[Reading, ...]:
     found: list[Reading] = []
     corrects = False
     for start, end in sentences(text):
-        before, is_unreal = None, False
+        before, is_unreal, is_sought = None, False, False
         for link, clause in cut(text[start:end]):
             if len(found) == _MOST_CLAUSES:
                 return tuple(found)
             reading = _read(_with_subject(clause, link, before), link, found[-1] if found else None)
             # A supposition reaches over the clauses that continue it.
             is_unreal = _is_unreal(reading) or (is_unreal and link not in ("but", "so"))
-            if is_unreal or _denies_change(reading):
+            # So does a wish, up to its outcome: "I applied and got the job".
+            is_sought = (_is_sought(reading) or (is_sought and link not in ("but", "so"))) and not _reports(reading)
+            if is_unreal or is_sought or _denies_change(reading):
                 reading = replace(reading, effect="none")
             elif corrects and reading.effect in ("is", "not"):
                 # After "Sorry, typo", a plain statement is a change.
@@ -314,9 +316,15 @@ def _is_unreal(reading: Reading) -> bool:
     is_meant = "longer" in lead or (reading.attribute == "property" and "should" in lead)
     if not is_meant and not listed("unreal").isdisjoint(lead):
         return True
-    if reading.attribute in _SOUGHT and not listed("wishes").isdisjoint(lead) and listed("reports").isdisjoint(lead):
-        return True
     return reading.effect in ("new", "end") and bool(reading.says("brief") or _NO_CHANGE.search(reading.text))
+
+
+def _is_sought(reading: Reading) -> bool:
+    return reading.attribute in _SOUGHT and not listed("wishes").isdisjoint(_lead(reading))
+
+
+def _reports(reading: Reading) -> bool:
+    return not listed("reports").isdisjoint(_lead(reading))
 
 
 def _denies_change(reading: Reading) -> bool:
@@ -324,6 +332,8 @@ def _denies_change(reading: Reading) -> bool:
     lead = _lead(reading)
     for n, word in enumerate(lead):
         if word in listed("negations") and not (n == 0 and word == "no"):
+            if lead[n + 1 : n + 2] in (["just"], ["only"]) and not reading.holds:
+                return True  # "I don't just like it" denies nothing.
             if reading.effect in ("new", "end") and not listed("change_verbs").isdisjoint(lead[n + 1 : n + 4]):
                 return True
             if reading.holds and reading.attribute not in ("like", "partner"):

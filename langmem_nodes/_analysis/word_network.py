@@ -5,7 +5,7 @@ weights, which `python -m training` makes.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +46,8 @@ def read(name: str, words: Sequence[str], vectors: Array) -> tuple[Array, Array]
     return np.concatenate([layers.labels for layers in passes]), np.concatenate([layers.roles for layers in passes])
 
 
-def inputs(words: Sequence[str]) -> Array:
+@lru_cache(maxsize=16)  # The comparator reads the clause that the extractor has just read.
+def inputs(words: tuple[str, ...]) -> Array:
     """For each word, its vector and its shape, which the embedder does not see."""
     shapes = [
         (n > 0 and word[0].isupper() and plain(word) not in ("i", "im", "ive"), n == 0) for n, word in enumerate(words)

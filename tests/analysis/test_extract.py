@@ -211,3 +211,19 @@ def test_every_pattern_in_a_data_file_compiles_and_has_a_use(code):
     assert all(rule.regex for rule in rules.openers + rules.subjects + rules.markers + rules.signs + rules.frames)
     assert all(map(rules.cue, data["cues"]))
     assert data["cues"].keys() <= cues("en")["rules"]["cues"].keys()
+
+
+@pytest.mark.parametrize(
+    ("text", "statements"),
+    [
+        ("As a midwife, what should I pack?", ["I am a midwife"]),
+        ("I opened a bike shop last month - exciting, huh?", ["I opened a bike shop last month"]),
+        ("Can you play my favourite album Blue Train?", ["My favourite album is Blue Train."]),
+        ("Can you find my favourite place in Leeds?", []),
+        ("dumplings, that is my comfort food", ["dumplings, that is my comfort food"]),
+        ("not really i keep pigeons", ["i keep pigeons"]),
+        ("i guess i am a bit of a geek, i love chess", ["i guess i am a bit of a geek", "i love chess"]),
+    ],
+)
+def test_a_statement_made_in_passing_is_saved_so_that_it_stands_alone(text, statements):
+    assert [candidate.text for candidate in found(text)] == statements

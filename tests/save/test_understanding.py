@@ -272,3 +272,12 @@ def test_a_schema_may_hold_a_category_word_but_no_other_name(make_memory, script
     model = scripted(memories((said, said, {"Pet": filled})))
     (receipt,) = make_memory(InMemoryStore(), model=model, schemas=[Pet]).user("ada").observe(said)
     assert receipt.record.details == ({"Pet": filled | {"size": None}} if is_kept else {})
+
+
+def test_a_name_typed_without_its_capital_is_in_the_profile(ada):
+    ada.observe("hi, im kate and i live in Oslo")
+    ada.observe("im knackered")
+    assert {record.text: record.slot for record in ada.records()} == {
+        "im kate": "user:name",
+        "i live in Oslo": "user:home",
+    }
