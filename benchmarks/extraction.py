@@ -29,7 +29,8 @@ def run(users: list[dict]) -> Iterator[tuple[Said, list[Candidate]]]:
         for n, message in enumerate(thread["messages"]):
             said = Said(id=str(n), role=message["role"], text=message["text"], at=at, speaker=message.get("name"))
             found = extractor([previous, said] if previous else [said])
-            yield said, [candidate for candidate in found if candidate.said_id == said.id]
+            # What counts only as a change is no record unless it unsettles one.
+            yield said, [each for each in found if each.said_id == said.id and not each.only_as_change]
             previous = said
 
 

@@ -11,6 +11,8 @@ MODEL = "boundaries"
 
 _WORD = re.compile(r"[^\s,;:—–]+")
 _OPENING = re.compile(r"(?:i|we|my|our|you|it|that|they|he|she|need|looking|any|please)\b", re.IGNORECASE)
+_APPOSITION = re.compile(r" [A-Z][a-z]+, (?:my|our) ")
+"""In "I asked Jo, my neighbour", the second half says who Jo is. The grammar cuts there if it has a verb."""
 _FULL_STOP = re.compile(r"[.!?]\W*$")
 # In "I opened a shop - cool, huh?" only the end asks. After ", right?" the writer wants the statement checked.
 _TAG = re.compile(
@@ -29,11 +31,13 @@ def find_boundaries(sentence: str) -> list[int]:
     """The positions in the sentence at which a statement begins, other than the first."""
     model = hashed_model.load(MODEL)
     # Someone who writes a capital and a full stop also writes the commas, and gives each statement a subject.
-    is_careful = sentence[:1].isupper() and bool(_FULL_STOP.search(sentence[-8:]))
+    is_careful = sentence[:1].isupper() and bool(_FULL_STOP.search(sentence[-8:]) or sentence.count(", ") > 1)
     asks = bool(grammar("en").cue("question").match(sentence.replace(" u ", " you "))) and "?" not in sentence
     found: list[int] = []
     for position, is_marked, features in gaps(sentence):
         if is_careful and not (is_marked and _OPENING.match(sentence, position)):
+            continue
+        if is_careful and _APPOSITION.match(sentence, sentence.rfind(" ", 0, position - 1)):
             continue
         # What follows a question's comma is lost unless it is cut off: "which wine, wife only drinks white".
         is_likely = is_before_speaker(features) or (is_marked and asks and not found)

@@ -28,6 +28,7 @@ _EXPLICIT_IMPORTANCE = 0.7
 _LONGEST_STATEMENT = 700
 _LONGEST_LEAD_IN = 40
 _MOST_SENTENCES = 3
+_SHORTEST_ADVICE = 600
 _SHORTEST_UNREADABLE = 12
 _TRAILING = " \t,;:，；：、—–-"
 # Likes, habits and their medical reasons explain each other, so they stay in one record.
@@ -89,7 +90,8 @@ def extract(said: Said, *, previous: Said | None = None, models: Models | None =
     if said.role != "user":
         return [] if said.in_character else _from_assistant(said, previous)
     spans = said_in_earnest(said)
-    reader, before = Reader(models, " ".join(said.text[a:b] for a, b in spans)), ""
+    is_advised = previous is not None and previous.role == "assistant" and len(previous.text) >= _SHORTEST_ADVICE
+    reader, before = Reader(models, " ".join(said.text[a:b] for a, b in spans), answers_advice=is_advised), ""
     if previous and (previous.role, previous.speaker) == ("user", said.speaker) and continues_own(said):
         before = pronouns.carried_over(" ".join(previous.text[a:b] for a, b in said_in_earnest(previous)))
     statements = _statements(said.text, spans, reader, before)
@@ -281,6 +283,8 @@ def _belongs(statement: _Statement, reading: Reading) -> bool:
     head, clause = statement.head.clause, reading.clause
     if statement.kind is Kind.THOUGHT and reading.kind is not Kind.THOUGHT and clause.link == "comma":
         return False  # It would wait for approval along with the musing.
+    if _wonders(clause):
+        return False
     if clause.link == "because" and (_is_taste(statement.head) or "one" not in head.features | clause.features):
         return True
     if "refers_back" in clause.features or (clause.link == "because" and statement.kind is Kind.DECISION):
@@ -304,10 +308,15 @@ def _belongs(statement: _Statement, reading: Reading) -> bool:
     return bool(same_attribute) and head.subject.casefold() == clause.subject.casefold() and clause.link != "and"
 
 
+def _wonders(clause: Clause) -> bool:
+    """Whether it is a question in the form of a statement: "I'm wondering if I should"."""
+    return {"hedge", "scene"} <= clause.features
+
+
 def _adds_to(clause: Clause, *, only_states: bool) -> bool:
     """Whether a clause that is worth no record of its own is still part of the statement before it."""
     if only_states:
-        return True
+        return not _wonders(clause)
     is_new_topic = "speaker" in clause.features and clause.link != "because"
     return clause.asserted and not is_new_topic and clause.features.isdisjoint({"seeks", "unsure", "condition"})
 

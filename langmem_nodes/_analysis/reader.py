@@ -92,7 +92,7 @@ class Models:
 class Reader:
     """Reads the sentences of one message. With no `models`, it goes by the grammar alone."""
 
-    def __init__(self, models: Models | None, message: str = "") -> None:
+    def __init__(self, models: Models | None, message: str = "", *, answers_advice: bool = False) -> None:
         self._models = models
         self._is_short = len(message) <= _SHORT_MESSAGE
         self._sentences = len(sentences(message))
@@ -100,8 +100,11 @@ class Reader:
         self._is_hasty = self._is_short and message.islower()
         self._is_foreign = self._sentences > 1 and language_of(mask_quotes(message[:_LONGEST_CLAUSE])) == OTHER
         self._requests = bool(grammar("en").cue("sets_task").search(message))
-        # Most of what a long request for work says of its writer is about that work, and ends with it.
-        self._sets_task = bool(grammar("en").cue("sets_sum").search(message)) if self._is_short else self._requests
+        # Most of what a long request for work says of its writer is about that work, and ends with it. So is most of a
+        # long answer to the assistant's advice.
+        is_work = self._requests or answers_advice
+        self._sets_task = bool(grammar("en").cue("sets_sum").search(message)) if self._is_short else is_work
+        self._answers_advice = answers_advice
         self._asks = bool(_QUESTION.search(message))
         self._known: dict[str, list[Reading]] = {}
         self._judgements_left = _MOST_JUDGEMENTS
@@ -191,7 +194,7 @@ class Reader:
         if not (self._is_short or self._sets_task):
             # Whoever writes at length has news. Of the doubtful clauses, only the best is kept in the end.
             return "usual" if leans else "lenient"
-        if leans:
+        if leans or (self._answers_advice and not clause.kind):
             return "strict"
         if clause.kind and self._is_brief:
             return "usual" if "speaker" in clause.features else "recognised"

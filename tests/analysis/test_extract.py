@@ -221,9 +221,33 @@ def test_every_pattern_in_a_data_file_compiles_and_has_a_use(code):
         ("Can you play my favourite album Blue Train?", ["My favourite album is Blue Train."]),
         ("Can you find my favourite place in Leeds?", []),
         ("dumplings, that is my comfort food", ["dumplings, that is my comfort food"]),
+        (
+            "I've never owned a dog, and I'm wondering if I should start with a puppy",
+            ["I've never owned a dog", "I'm wondering if I should start with a puppy"],
+        ),
         ("not really i keep pigeons", ["i keep pigeons"]),
         ("i guess i am a bit of a geek, i love chess", ["i guess i am a bit of a geek", "i love chess"]),
     ],
 )
 def test_a_statement_made_in_passing_is_saved_so_that_it_stands_alone(text, statements):
     assert [candidate.text for candidate in found(text)] == statements
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I hired Bronwen, my old neighbour from Cardiff who does bookkeeping.",
+        "I have a hearing on 4 May, where I'll contest the parking fine.",
+    ],
+)
+def test_what_only_describes_a_name_or_an_occasion_is_not_cut_off(text):
+    assert [candidate.text for candidate in found(text)] == [text]
+
+
+def test_a_long_answer_to_advice_keeps_its_facts_and_not_its_reactions():
+    advice = "Walk for half an hour each day, and try an audiobook on the way. " * 12
+    reply = (
+        "Thanks, that gives me plenty to go on. The daily walk and the audiobook are just the thing for me. "
+        "I'm excited to get going with this routine. By the way, my daughter is allergic to sesame."
+    )
+    assert [candidate.text for candidate in found(reply, after=advice)] == ["my daughter is allergic to sesame."]
