@@ -251,3 +251,15 @@ def test_a_long_answer_to_advice_keeps_its_facts_and_not_its_reactions():
         "I'm excited to get going with this routine. By the way, my daughter is allergic to sesame."
     )
     assert [candidate.text for candidate in found(reply, after=advice)] == ["my daughter is allergic to sesame."]
+
+
+@pytest.mark.parametrize(
+    ("text", "statements"),
+    [
+        ("Put on Nina Simone", []),
+        ("I live in Lima now, so forget my old address", ["I live in Lima now"]),
+        ("Forget that I live in Oslo but I am still a vegetarian", ["I am still a vegetarian"]),
+    ],
+)
+def test_an_order_is_no_part_of_a_record(text, statements):
+    assert [candidate.text for candidate in found(text)] == statements
