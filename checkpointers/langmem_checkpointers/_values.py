@@ -1,6 +1,7 @@
 """Values as trees of items, so that a new version of a list stores only what is new in it."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -10,6 +11,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Overwrite, Send
 from pydantic import BaseModel
 
+from langmem_checkpointers import _collector
 from langmem_checkpointers._codec import EXACT, PLAIN, SERIALIZED, branch_form, build_message, children_of
 from langmem_checkpointers._thread import LongList, Place, Thread
 
@@ -32,6 +34,7 @@ _SMALL_ELEMENT_BYTES = 64
 _DEEPEST = 8
 _BLOCK = 128
 _RECENT_BLOCKS = 2
+_MANY_ITEMS = 500
 _SHORTEST_PAGE, _LONGEST_PAGE = 4, 64
 
 
@@ -146,7 +149,8 @@ def numbers_in(nodes: Iterable[Node]) -> list[int]:
 def load(thread: Thread, nodes: list[Node]) -> list[Any]:
     """New objects for stored values. They share nothing with the cache or with each other."""
     thread.fetch(numbers_in(nodes))
-    return _build(thread, nodes)
+    with _collector.paused() if len(thread.cached.forms) > _MANY_ITEMS else nullcontext():
+        return _build(thread, nodes)
 
 
 def _build(thread: Thread, nodes: list[Any]) -> list[Any]:

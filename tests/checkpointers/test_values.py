@@ -1,5 +1,6 @@
 """What is put comes back as the serializer would give it, and is stored once."""
 
+import gc
 import json
 import os
 import pickle
@@ -248,6 +249,18 @@ def test_an_edit_that_is_made_while_a_list_is_stored_and_then_undone_does_not_st
     address = put(saver, messages)
     messages[0].content = "0"
     assert got(saver, put(saver, messages, address)) == messages
+
+
+@pytest.mark.parametrize("was_on", [True, False])
+def test_a_long_thread_is_loaded_with_few_collections_and_the_collector_is_left_as_it_was(tmp_path, open_saver, was_on):
+    put(saver := open_saver(tmp_path), [AIMessage(str(n)) for n in range(2000)])
+    try:
+        gc.enable() if was_on else gc.disable()
+        before = gc.get_stats()[0]["collections"]
+        assert len(got(saver)) == 2000
+        assert gc.get_stats()[0]["collections"] - before <= 3 and gc.isenabled() == was_on
+    finally:
+        gc.enable()
 
 
 def test_a_cached_message_is_validated_like_a_stored_one(tmp_path, open_saver):
