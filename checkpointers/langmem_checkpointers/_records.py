@@ -10,14 +10,13 @@ from langgraph.checkpoint.serde.types import _TranscriptRef
 
 from langmem_checkpointers import _values
 from langmem_checkpointers._codec import branch_form, decode_body, encode_body, pack, pack_id, unpack_id
-from langmem_checkpointers._thread import Place, Thread
+from langmem_checkpointers._thread import Thread
 from langmem_checkpointers._values import Node
 
 Channel: TypeAlias = int | str
 """A channel's position in the checkpoint's `channel_versions`, or the name of one that is not there."""
 
 INPUT = "__start__"
-_TO_NODE = "branch:to:"
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 VERSION_DIGITS = 32
 _OWN_FIELDS = {"v", "id", "ts", "channel_values", "channel_versions", "versions_seen", "updated_channels"}
@@ -85,12 +84,7 @@ def channel_names(form: bytes) -> list[str]:
 
 
 def record_checkpoint(
-    thread: Thread,
-    namespace: str,
-    parent_id: str | None,
-    checkpoint: Checkpoint,
-    metadata: Mapping[str, Any],
-    new_versions: Mapping[str, Any] | None,
+    thread: Thread, namespace: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any]
 ) -> CheckpointRecord:
     """Store a checkpoint's values, and give the record that refers to them."""
     versions, seen = checkpoint["channel_versions"], checkpoint["versions_seen"]
@@ -98,19 +92,13 @@ def record_checkpoint(
     names = [list(versions), {node: list(channels) for node, channels in seen.items()}]
     positions: dict[str, Channel] = {name: position for position, name in enumerate(versions)}
     channels, transcripts = [], []
-    # A run's last checkpoint is compared whole, since what a node has changed in place is otherwise lost with the run.
-    goes_on = any(name == INPUT or name.startswith(_TO_NODE) for name in checkpoint["channel_values"])
-    written = new_versions if goes_on and new_versions is not None else checkpoint["channel_values"]
     for name, value in checkpoint["channel_values"].items():
         if isinstance(value, _TranscriptRef):
             transcripts.append((positions.get(name, name), pack_id(value.transcript_id), value.head))
         else:
             # The input's parts are about to be written to their own channels.
             split = name == INPUT and type(value) is dict
-            at = Place(namespace, checkpoint["id"], name)
-            same_as = Place(namespace, parent_id, name) if parent_id and name not in written else None
-            node = _values.store(thread, value, split=split, at=at, same_as=same_as)
-            channels.append((positions.get(name, name), node))
+            channels.append((positions.get(name, name), _values.store(thread, value, split=split)))
     updated = checkpoint.get("updated_channels", False)
     rest = dict(metadata)
     names_thread = rest.get("thread_id") == thread.name

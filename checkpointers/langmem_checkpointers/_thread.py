@@ -40,19 +40,9 @@ class ThreadRow(NamedTuple):
     """Microseconds since 1970."""
 
 
-class Place(NamedTuple):
-    """Where a value stands."""
-
-    namespace: str
-    checkpoint_id: str
-    channel: str
-
-
 class LongList(NamedTuple):
     """A list of messages as it was last stored, in blocks."""
 
-    at: Place | None
-    length: int
     fingerprints: list[bytes | None]
     blocks: list[list[int]]
     """The item numbers of each block's messages."""

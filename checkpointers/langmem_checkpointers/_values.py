@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from langmem_checkpointers import _collector
 from langmem_checkpointers._codec import EXACT, PLAIN, SERIALIZED, branch_form, build_message, children_of
-from langmem_checkpointers._thread import LongList, Place, Thread
+from langmem_checkpointers._thread import LongList, Thread
 
 Node: TypeAlias = int | bytes
 """An item's number, or a form so short that it stands in the row itself."""
@@ -33,21 +33,15 @@ _LARGE_BYTES = 2048
 _SMALL_ELEMENT_BYTES = 64
 _DEEPEST = 8
 _BLOCK = 128
-_RECENT_BLOCKS = 2
 _MANY_ITEMS = 500
 _SHORTEST_PAGE, _LONGEST_PAGE = 4, 64
 
 
-def store(
-    thread: Thread, value: Any, *, split: bool = False, at: Place | None = None, same_as: Place | None = None
-) -> Node:
-    """Store what is new in a value. `split` takes a dict apart however small it is.
-
-    `at` is the value's place in a checkpoint. `same_as` is an earlier place, if no node has written the value since.
-    """
+def store(thread: Thread, value: Any, *, split: bool = False) -> Node:
+    """Store what is new in a value. `split` takes a dict apart however small it is."""
     if type(value) is list and value and isinstance(value[0], BaseMessage):
         # The usual case, which the rest would come to by a longer way.
-        top = _store_messages(thread, value.copy(), at, same_as)
+        top = _store_messages(thread, value.copy())
         return top if len(top) <= _SHORT_BYTES else add_branch(thread, top)
     [form] = thread.codec.quick_forms([value])
     if form and len(form) <= _SHORT_BYTES:
@@ -59,20 +53,14 @@ def store(
     return _add_leaf(thread, value, form)
 
 
-def _store_messages(thread: Thread, messages: list[Any], at: Place | None, same_as: Place | None) -> bytes:
-    """The top of the list's tree. A node may have changed any message in place, so a long list is compared by blocks.
-
-    Of one that no node has written, only the last blocks are. An older change waits for a call without `same_as`.
-    """
+def _store_messages(thread: Thread, messages: list[Any]) -> bytes:
+    """The top of the list's tree. Every message is read, as a node may have changed one, but a block at a time."""
     blocks = [messages[start : start + _BLOCK] for start in range(0, len(messages), _BLOCK)]
     if len(blocks) == 1:
         return list_form(thread, store_each(thread, messages))
-    last, fingerprints = thread.cached.long_list, []
-    if last and same_as and (last.at, last.length) == (same_as, len(messages)):
-        fingerprints = last.fingerprints[:-_RECENT_BLOCKS]
-    fingerprints += map(thread.codec.fingerprint, blocks[len(fingerprints) :])
+    last = thread.cached.long_list
+    fingerprints = list(map(thread.codec.fingerprint, blocks))
     if last and all(fingerprints) and fingerprints == last.fingerprints:
-        thread.cached.long_list = last._replace(at=at)
         return last.top
     known = dict(zip(last.fingerprints, last.blocks, strict=True)) if last else {}
     stored = []
@@ -85,7 +73,7 @@ def _store_messages(thread: Thread, messages: list[Any], at: Place | None, same_
                 fingerprints[index] = None
         stored.append(numbers)
     top = list_form(thread, list(chain.from_iterable(stored)))
-    thread.cached.long_list = LongList(at, len(messages), fingerprints, stored, top)
+    thread.cached.long_list = LongList(fingerprints, stored, top)
     return top
 
 

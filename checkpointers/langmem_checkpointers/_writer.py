@@ -74,7 +74,7 @@ def put_checkpoint(
             _check_stands_alone(thread, checkpoint, metadata)
         pointers = _put_transcripts(thread, ns, key, parent, checkpoint["channel_values"], new_versions)
         checkpoint = {**checkpoint, "channel_values": checkpoint["channel_values"] | pointers}
-    record = record_checkpoint(thread, namespace, parent_id, checkpoint, metadata, new_versions)
+    record = record_checkpoint(thread, namespace, parent_id, checkpoint, metadata)
     run = run_key(metadata["run_id"]) if metadata.get("run_id") else None
     replaced = _pop_row(thread, CHECKPOINTS, ns=ns, checkpoint_id=key)
     thread.add_row(CHECKPOINTS, ns, key, run, 1, record.body(ns, key), replacing=replaced)

@@ -213,28 +213,14 @@ def test_any_change_to_a_long_list_is_stored_though_its_version_is_the_same(tmp_
     assert got(open_saver(tmp_path), address) == messages
 
 
-def test_edits_in_place_to_a_long_thread_are_kept_and_stay_on_their_own_branch(tmp_path, open_saver, monkeypatch):
+def test_an_edit_in_place_far_back_in_a_long_thread_outlasts_a_pause(tmp_path, open_saver):
     def edit(state):
-        if state["messages"][-1].text == "edit":
-            state["messages"][0].content = "old, edited"
-            state["messages"][-2].content = "recent, edited"
+        state["messages"][0].content = "edited"
 
-    def history():
-        return [[message.text for message in state.values["messages"]] for state in graph.get_state_history(config())]
-
-    monkeypatch.setattr(_values, "_BLOCK", 4)
-    builder = StateGraph(MessagesState).add_sequence([("edit", edit), ("idle", lambda state: None)])
-    graph = builder.add_edge(START, "edit").compile(checkpointer=open_saver(tmp_path))
-    graph.invoke({"messages": numbered(20)}, config(), durability="sync")
-    before = graph.get_state(config()).config["configurable"]["checkpoint_id"]
-    say(graph, "edit")
-    last, after_edit = history()[:2]
-    assert (last[0], last[-2], after_edit[-2]) == ("old, edited", "recent, edited", "recent, edited")
-    say(graph, "fork", checkpoint_id=before)
-    assert history()[:4] == [[*numbered(20), "fork"]] * 3 + [numbered(20)]
-    graph.update_state(config(checkpoint_id=before, checkpoint_ns=""), {"messages": []}, "edit")
-    graph.invoke({"messages": []}, config(), durability="sync")
-    assert said(graph) == numbered(20)
+    builder = StateGraph(MessagesState).add_sequence([edit, echo]).add_edge(START, "edit")
+    graph = builder.compile(checkpointer=open_saver(tmp_path), interrupt_before=["echo"])
+    graph.invoke({"messages": numbered(600)}, config(), durability="sync")
+    assert said(chat(open_saver(tmp_path)))[:2] == ["edited", "m1"]
 
 
 def test_an_edit_that_is_made_while_a_list_is_stored_and_then_undone_does_not_stay(tmp_path, open_saver, monkeypatch):
