@@ -1,6 +1,6 @@
 """The default extractor: from a message to the statements in it that are worth remembering.
 
-the writer's own sentences (`prose`) → clauses, each judged (`reader`) → statements → candidates
+the writer's own sentences (`prose`) → clauses, each judged (`reader`) → statements (`standalone`) → candidates
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from langmem_nodes._analysis import pronouns
+from langmem_nodes._analysis import pronouns, standalone
 from langmem_nodes._analysis.clauses import Clause, clauses
 from langmem_nodes._analysis.grammar import Grammar, grammar
 from langmem_nodes._analysis.language_id import OTHER, language_of
@@ -168,12 +168,38 @@ def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, bef
             found += _in_sentence(sentence, start, reader, asks=asks)
             found = _with_pronouns(found, sentence, start, earlier or before, reader)
         last = (start, end)
-    found = found or _said_in_passing(text, spans, reader)
+    found = _standing_alone(found or _said_in_passing(text, spans, reader), text, spans, reader)
     # "I'm thinking of getting a bike" is a musing by itself, but before a question it only sets the scene.
-    found = [each for each in found if each.explicit or not (asks and _sets_scene(each))]
+    # A question about the listener, as in "Any plans yourself?", needs no scene.
+    is_sociable = not reader.requests and grammar("en").cue("asks_after_listener").search(text)
+    found = [each for each in found if each.explicit or is_sociable or not (asks and _sets_scene(each))]
     # Beside a clear statement, a doubtful one is nearly always a remark on it.
     least_doubt = min((each.head.doubt for each in found if each.kind is not Kind.THOUGHT), default=0)
     return [each for each in found if each.explicit or each.head.doubt <= least_doubt]
+
+
+def _standing_alone(
+    found: Sequence[_Statement], text: str, spans: Sequence[tuple[int, int]], reader: Reader
+) -> list[_Statement]:
+    """The statements that mean something without their conversation, reworded if they need it."""
+    kept: list[_Statement] = []
+    for each in found:
+        if each.explicit:
+            kept.append(each)
+            continue
+        start, before = standalone.context(text, spans, each.start, reader)
+        words = _words(each, text)
+        must_keep = reader.is_brief or each.importance >= _EXPLICIT_IMPORTANCE
+        if not (wording := standalone.repaired(words, before, must_keep=must_keep)):
+            rest = standalone.repaired(standalone.later_clause(words), "", must_keep=False)
+            kept += _reworded(rest, each.start, each.end, reader) if rest else []
+        elif wording == words:
+            kept.append(each)
+        elif before and wording.startswith(before):
+            kept.append(replace(each, wording=wording, lead_in=each.start - start))
+        else:
+            kept.append(replace(each, wording=wording))
+    return kept
 
 
 def _said_in_passing(text: str, spans: Sequence[tuple[int, int]], reader: Reader) -> list[_Statement]:
@@ -346,12 +372,17 @@ def _continues(statement: _Statement, so_far: str, sentence: str, reader: Reader
     return shares_words or offers_instead or bool(rules.cue("continues").search(sentence.replace("’", "'")))
 
 
-def _candidate(statement: _Statement, said: Said) -> Candidate:
-    quote = said.text[statement.start - statement.lead_in : statement.end].strip(_TRAILING + "?？")
-    text = statement.wording or said.text[statement.start : statement.end]
+def _words(statement: _Statement, message: str) -> str:
+    text = statement.wording or message[statement.start : statement.end]
     text = re.sub(r"\s+", " ", text.strip(_TRAILING + "?？"))
     if statement.elided and not statement.wording:
-        text = statement.elided + grammar(detect(text)).space + text
+        return statement.elided + grammar(detect(text)).space + text
+    return text
+
+
+def _candidate(statement: _Statement, said: Said) -> Candidate:
+    quote = said.text[statement.start - statement.lead_in : statement.end].strip(_TRAILING + "?？")
+    text = _words(statement, said.text)
     features = statement.head.clause.features
     ahead = statement.kind is Kind.TASK or ("past" not in features and statement.kind is Kind.EVENT)
     if ahead and statement.kind is Kind.EVENT and not statement.head.clause.kind:

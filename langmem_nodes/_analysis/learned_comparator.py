@@ -14,6 +14,7 @@ from langmem_nodes._analysis.attributes import WORD
 from langmem_nodes._analysis.claims import claims
 from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_sort, repeats, sure_of_place
 from langmem_nodes._analysis.comparator import relate, slot_of
+from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.readings import Reading, readings, sure_from
 from langmem_nodes._analysis.remainders import remainder
 from langmem_nodes._analysis.word_lists import terms_of
@@ -60,7 +61,7 @@ class LearnedComparator:
             ):
                 person = " ".join(sorted(reading.subject)) or "user"
                 return f"{person}:{_SLOT_NAMES.get(reading.attribute, reading.attribute)}"
-        if slot := _medication_slot(text, found) or _name_slot(text, found):
+        if slot := _medication_slot(text, found) or _name_slot(text, found) or _pet_slot(text):
             return slot
         return slot_of(text) if _chance_of_place(text, found) >= _UNLIKELY else None
 
@@ -99,6 +100,12 @@ def _name_slot(text: str, found: Sequence[Reading]) -> str | None:
     """The grammar knows a name by its capital, which "im ada" has not."""
     is_name = len(found) == 1 and found[0].attribute == "name" and found[0].holds and not found[0].subject
     return "user:name" if is_name and found[0].is_sure and text.islower() and _INTRODUCES.match(text) else None
+
+
+def _pet_slot(text: str) -> str | None:
+    """Whoever adopted a puppy has a dog."""
+    found = grammar("en").cue("gains_pet").match(text.replace("’", "'"))
+    return found and f"user:own:{'dog' if found['dog'] else 'cat'}"
 
 
 def _without_model(earlier: str, later: str) -> Comparison:

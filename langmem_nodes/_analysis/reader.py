@@ -38,10 +38,12 @@ _MOST_JUDGEMENTS = 48
 _NEVER_LASTING = frozenset({"condition", "reports"})
 _SELDOM_LASTING = frozenset({"other", "momentary"})
 """Its subject is a word such as "this" or "you", or something short-lived such as "my question"."""
-_NO_STATEMENT = ("reported", "code", "incomplete", "manages", "wants_help")
+_NO_STATEMENT = ("reported", "fiction", "code", "incomplete", "manages", "wants_help")
 _IN_TIME = frozenset({"past", "perfect", "future", "progressive", "dated", "bare"})
 """A clause with none of these tells of nothing that happened or was settled."""
 _QUESTION = re.compile(r"[?？؟][^\w]*$")
+_DETAIL = re.compile(r"\d|(?<=\w )(?!I\b)[\"“]?[A-Z]")
+"""A number or a name."""
 _LAST_COMMA = re.compile(r"[,，、;]|\s(?=¿)")
 
 
@@ -96,13 +98,13 @@ class Reader:
         self._models = models
         self._is_short = len(message) <= _SHORT_MESSAGE
         self._sentences = len(sentences(message))
-        self._is_brief = len(message) <= _BRIEF_MESSAGE or (self._is_short and self._sentences <= _BRIEF_SENTENCES)
+        self.is_brief = len(message) <= _BRIEF_MESSAGE or (self._is_short and self._sentences <= _BRIEF_SENTENCES)
         self._is_hasty = self._is_short and message.islower()
         self._is_foreign = self._sentences > 1 and language_of(mask_quotes(message[:_LONGEST_CLAUSE])) == OTHER
-        self._requests = bool(grammar("en").cue("sets_task").search(message))
+        self.requests = bool(grammar("en").cue("sets_task").search(message))
         # Most of what a long request for work says of its writer is about that work, and ends with it. So is most of a
         # long answer to the assistant's advice.
-        is_work = self._requests or answers_advice
+        is_work = self.requests or answers_advice
         self._sets_task = bool(grammar("en").cue("sets_sum").search(message)) if self._is_short else is_work
         self._answers_advice = answers_advice
         self._asks = bool(_QUESTION.search(message))
@@ -128,9 +130,9 @@ class Reader:
         """
         parts = [reading.clause for reading in self.read(sentence)]
         parts = list(takewhile(lambda clause: "question" not in clause.features, parts))
-        if len(parts) < 2 or not self._is_short or self._sets_task or self._requests or not self._models:
+        if len(parts) < 2 or not self._is_short or self._sets_task or self.requests or not self._models:
             return None
-        text = _without_lead_in(sentence, 0, parts[-1].end)
+        text = without_lead_in(sentence, 0, parts[-1].end)
         if language_of(mask_quotes(text)) != "en" or not _is_own(text):
             return None
         if any(c.features & {"unreal", "hedge", *_NEVER_LASTING} or _is_one_off(text, c) for c in parts):
@@ -143,7 +145,7 @@ class Reader:
         return _by_model(Clause(parts[-1].end - len(text), parts[-1].end, "", "", parts[-1].features), judgement)
 
     def _read_english(self, sentence: str, clause: Clause) -> Reading:
-        text = f"{clause.elided} {_without_lead_in(sentence, clause.start, clause.end)}".strip()
+        text = f"{clause.elided} {without_lead_in(sentence, clause.start, clause.end)}".strip()
         if _is_one_off(text, clause):
             return Reading(clause)
         # In a message of one short sentence the grammar is right about what it recognises.
@@ -156,15 +158,17 @@ class Reader:
             return _by_grammar(clause)
         if not is_trusted and judgement.score < model.threshold(self._standard(text, clause, judgement)):
             return Reading(clause)
-        if self._requests and not (clause.kind or judgement.is_health) and _is_under_way(clause):
+        if self.requests and not (clause.kind or judgement.is_health) and _is_under_way(clause):
             return Reading(clause)
         reading = _by_grammar(clause) if clause.kind else _by_model(clause, judgement)
+        if reading.kind is Kind.EVENT and grammar("en").cue("gains_pet").match(text):
+            reading = replace(reading, kind=Kind.FACT)  # From then on, they have it.
         if judgement.is_health and judgement.score >= model.threshold("usual"):
             # To the grammar, "I use a wheelchair" is a habit like any other.
             return replace(reading, importance=max(reading.importance, _HEALTH_IMPORTANCE))
         has_number = any(map(str.isdigit, clause.value))
         is_definite = _is_definite(clause) and (has_number or judgement.score >= model.threshold("usual"))
-        if self._is_brief or _is_vital(clause) or is_definite:
+        if self.is_brief or _is_vital(clause) or is_definite:
             return reading
         if judgement.score < model.threshold("careful"):
             reading = replace(reading, importance=_DOUBTFUL_IMPORTANCE)
@@ -194,11 +198,14 @@ class Reader:
         if not (self._is_short or self._sets_task):
             # Whoever writes at length has news. Of the doubtful clauses, only the best is kept in the end.
             return "usual" if leans else "lenient"
-        if leans or (self._answers_advice and not clause.kind):
+        if self._answers_advice and not clause.kind:
             return "strict"
-        if clause.kind and self._is_brief:
+        if leans:
+            has_detail = _is_own(text) and ("dated" in clause.features or bool(_DETAIL.search(text)))
+            return "careful" if has_detail else "strict"
+        if clause.kind and self.is_brief:
             return "usual" if "speaker" in clause.features else "recognised"
-        return "usual" if _is_definite(clause) else "careful"
+        return "usual" if _is_definite(clause) or _is_own(text) else "careful"
 
     def _standard_alone(self, text: str, clause: Clause) -> str:
         """For a clause that is most of what its message says. Typed in haste, it is cut and read less surely."""
@@ -208,9 +215,8 @@ class Reader:
         if not (has_subject or _is_own(text) or "habit" in clause.features):
             # "huge jazz fan" lasts, but most such scraps are search words or orders.
             return "usual" if self._is_hasty else "careful"
-        if self._asks or not clause.features.isdisjoint({"seeks", "vague"}):
-            return "usual"
-        return "usual" if "past" in clause.features and not self._is_hasty else "lenient"
+        is_for_request = self._asks and not (self._is_hasty and has_subject)
+        return "usual" if is_for_request or not clause.features.isdisjoint({"seeks", "vague"}) else "lenient"
 
     def _may_last(self, text: str, clause: Clause) -> bool:
         """Whether a clause that the grammar does not recognise is worth an embedding."""
@@ -218,7 +224,7 @@ class Reader:
             return False
         if _is_no_statement(text) or pronouns.opens_with_pronoun(text) or {"can", "always"} <= clause.features:
             return False
-        if (self._sets_task or self._requests) and not clause.features.isdisjoint({"unsure", "seeks"}):
+        if (self._sets_task or self.requests) and not clause.features.isdisjoint({"unsure", "seeks"}):
             return False
         return _is_own(text) or not self._is_unlikely(text, clause)
 
@@ -258,7 +264,7 @@ class Reader:
         return self._models.judge(model, text, clause) if self._models and self._judgements_left >= 0 else None
 
 
-def _without_lead_in(sentence: str, start: int, end: int) -> str:
+def without_lead_in(sentence: str, start: int, end: int) -> str:
     opening = grammar("en").cue("lead_in").match(sentence, start, end)
     return sentence[opening.end() if opening else start : end].lstrip()
 

@@ -17,6 +17,7 @@ from datetime import datetime, timedelta
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from langmem_nodes._analysis import musings
 from langmem_nodes._analysis.end_dates import end_date
 from langmem_nodes._core.candidates import PLAINLY_STATED, Relation
 from langmem_nodes._core.details import is_expired
@@ -64,9 +65,17 @@ def comparable(new: Record, old: Record) -> bool:
         return False
     if new.source.speaker and old.source.speaker and new.source.speaker != old.source.speaker:
         return "assistant" in (new.source.role, old.source.role) and new.kind is old.kind
+    if _turns_down(new, old):
+        return True
     if Kind.EVENT in (new.kind, old.kind):
         return old.slot == new.slot if new.kind is old.kind else new.known or old.known
     return new.kind is old.kind or {new.kind, old.kind} <= KNOWN_KINDS
+
+
+def _turns_down(new: Record, old: Record) -> bool:
+    """Whether the user decides against what they had been musing on."""
+    is_answer = old.kind is Kind.THOUGHT and new.kind is not Kind.THOUGHT and new.source.role == "user"
+    return is_answer and musings.settles(new.text, old.text)
 
 
 def _is_about_another(record: Record, other: Record) -> bool:
@@ -258,8 +267,11 @@ def _overtaken(new: Record, old: Record, relate: Relate) -> _Ending | None:
 
 
 def _ends(new: Record, old: Record, relate: Relate) -> Comparison | None:
-    held = can_conflict(old) and old.created_at <= new.created_at and _holds(old, new)
-    return _stated_change(old, new, new.source, relate) if held else None
+    if old.created_at > new.created_at or not _holds(old, new):
+        return None
+    if _turns_down(new, old) and not old.protected:
+        return Comparison(Relation.CHANGE, "It decides against the idea.")
+    return _stated_change(old, new, new.source, relate) if can_conflict(old) else None
 
 
 def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str | None:
