@@ -29,7 +29,7 @@ _NOT_FOR_REMARKS, _REMARK_TOKENS = ("answer", "nearby", "thread", "period", "pre
 """What a remark follows from was said in other words and on another day, and a remark asks for nothing."""
 _AROUND = np.array([0.8, 0.95, 0.8, 0.7])
 """What a token is worth in a message at each of `STEPS` from the text. "I made this" has its subject there."""
-_WEEK = 7 * 24 * 3600
+_DAY, _PERIOD_DAYS = 24 * 3600, 7
 _MANY_TERMS = 20
 _STEP_BACK = 0.8
 _BLIND_TRUST = 0.25
@@ -156,8 +156,8 @@ def _best_by(groups: NDArray[np.intp], values: Values) -> Values:
 def _period(places: Places, own: Values) -> Values:
     """How much else that matches was said within a week or so. People stay with a subject from thread to thread."""
     heat = np.maximum(own - own.mean() + own.std() / 2, 0) ** 2
-    times, at = np.unique(places.times, return_inverse=True)
-    nearness = np.exp(-np.abs(times[:, None] - times) / _WEEK)
+    days, at = np.unique(places.times // _DAY, return_inverse=True)
+    nearness = np.exp(-np.abs(days[:, None] - days) / _PERIOD_DAYS)
     others = np.vecdot(nearness, np.bincount(at, heat))[at] - heat
     return np.asarray(np.sqrt(np.maximum(others, 0)))
 

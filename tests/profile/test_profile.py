@@ -168,3 +168,8 @@ def test_a_model_gives_them_their_types_until_the_record_is_edited(make_memory, 
 def test_a_profile_that_is_no_model_class_is_refused(wrong):
     with pytest.raises(SetupError, match="Pass a Pydantic model class"):
         Memory(profile=wrong)
+
+
+def test_a_new_pet_joins_the_family(ada):
+    ada.observe("we adopted a greyhound last week")
+    assert [each.value for each in ada.profile().fields["family"]] == ["we adopted a greyhound last week"]
