@@ -32,6 +32,10 @@ from tests.analysis.test_extract import found
         ("Growing vegetables is really rewarding", None),
         ("I keep chasing my dreams", None),
         ("I named her Pickle", None),
+        ("I met her back in Goa", None),
+        ("how that would change my pension", None),
+        ("I bet a year ago you never saw this coming", None),
+        ("I see, Marta.", None),
         ("it won't cost me a penny", None),
     ],
 )
