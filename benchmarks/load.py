@@ -188,8 +188,8 @@ def main(arguments=None):
     print(f"Faults: {dict(faults) or 'none'}")
     head = ["Turns", "Median ms", "95th percentile ms", "Median CPU ms", *SIZES]
     print(f"\n| {' | '.join(head)} |\n|{'---|' * len(head)}")
-    size = len(samples) // 5
-    for first in range(0, 5 * size, size):
+    size = len(samples) // 10
+    for first in range(0, 10 * size, size):
         part = samples[first : first + size]
         wall, cpu = ([1e3 * seconds[clock] for seconds, _ in part] for clock in (0, 1))
         figures = statistics.median(wall), statistics.quantiles(wall, n=20)[-1], statistics.median(cpu)
