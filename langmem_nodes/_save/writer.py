@@ -8,6 +8,7 @@ from heapq import nlargest, nsmallest
 
 from langmem_nodes._analysis.differences import mentions
 from langmem_nodes._analysis.end_dates import end_date
+from langmem_nodes._analysis.musings import turned_down
 from langmem_nodes._analysis.reconciliation import Outcome, Relate, comparable, reconcile, supersede
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparator
@@ -60,6 +61,8 @@ def nominate(
         # "I got laid off" resembles no job, and a record's slot may be another comparator's, or its other clause's.
         for query in getattr(comparator, "searches", lambda _: [])(new.text)[:_MOST_SEARCHES]:
             near += similar(space, Section.KNOWN, query, limit, _ACTIVE)
+    if idea := turned_down(new.text):
+        near += similar(space, section_of(Kind.THOUGHT), idea, limit, {"kind": str(Kind.THOUGHT)})
     near = list({old.id: old for old in near}.values())
     return [old for old in opened(space, near) if comparable(new, old)]
 
