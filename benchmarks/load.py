@@ -148,7 +148,7 @@ def audit(database, options):
         for user in range(options.users):
             scope, threads = memory.user(f"u{user}"), {thread_of(user, n) for n in range(each)}
             places = {
-                "record": [source.quote for r in scope.records(status=None) for source in r.sources],
+                "record": [source.quote for r in scope.records(status=None) for source in r.sources if source.quote],
                 "logged message": [r.text for r in scope.records(kinds=["message"]) if r.source.role == "user"],
                 "checkpointed message": [
                     message.text
