@@ -10,7 +10,7 @@ from langmem_nodes._repo.search import Hit
 _COMPARED, _ROWS = 48, 12
 _OVERLAP = 0.06
 """What a candidate loses at most for being about the same as a better one."""
-_SAME_THING, _REPEAT = 0.85, 0.5
+_SAME_THING, _REPEAT = 0.85, 0.3
 """The similarity of two sayings of one thing, and what is kept of a candidate's worth from the third saying on.
 
 It only changes the order. "10 mg" and "40 mg" are as similar as that, and both are shown if there is room.
