@@ -78,7 +78,7 @@ def by_rules(text: str) -> Request | None:
     text = " ".join(text.split())
     if len(text) > LONGEST:
         return None
-    spelled = spelled_out(text)
+    spelled = spelled_out(text, capitals=True)
     request = _as_written(text)
     if spelled != text and not (request and request.sure):
         request = _as_written(spelled) or request

@@ -9,9 +9,13 @@ from langmem_nodes._text.language import LANGUAGES, cues
 _WORD = re.compile(r"(?<![^\s,])\w+(?![^\s,?!.]|\.\w| [=<>])")
 
 
-def spelled_out(text: str) -> str:
-    """The text with each such word in full. Capitals are left alone, as in "plot it in R"."""
-    return _WORD.sub(lambda word: word[0] if word[0].isupper() else _words().get(word[0].lower(), word[0]), text)
+def spelled_out(text: str, *, capitals: bool = False) -> str:
+    """The text with each such word in full. Without `capitals` those are left alone, as in "plot it in R"."""
+
+    def full(word: re.Match[str]) -> str:
+        return _words().get(word[0].lower(), word[0]) if capitals or not word[0].isupper() else word[0]
+
+    return _WORD.sub(full, text)
 
 
 @cache

@@ -150,3 +150,8 @@ def test_a_request_is_about_the_messages_own_words(text):
 def test_the_switch_and_forgetting_in_bulk(text, action):
     request = by_rules(text)
     assert (request and request.action) == action
+
+
+@pytest.mark.parametrize("typed", ["what do U know about me", "WHAT DO U KNOW ABOUT ME"])
+def test_shorthand_in_capitals_is_read_in_a_request(typed):
+    assert by_rules(typed).action == "search"
