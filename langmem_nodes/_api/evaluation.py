@@ -16,15 +16,23 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from langmem_nodes._api.memory import Memory
 from langmem_nodes._api.scope import MemoryScope
-from langmem_nodes._core import text_files
+from langmem_nodes._core import arguments, text_files
+from langmem_nodes._core.times import parse_time
 from langmem_nodes._recall.renderer import letters
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import Action, Kind, Record
 
 _QUOTED = re.compile("“(.*?)”")
+_OUTDATED = re.compile(r" \[outdated: “(.*?)”\]")
 _WORD = re.compile(r"[^\W_\u0e00-\u0eff\u3040-\u9fff]+|[^\W_]")
 """In a script without spaces, any sign may end a word."""
 _LARGEST_FILE = 100 * 2**20
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
+_FAULTS = {
+    "extra_forbidden": "there is no such key. If it is part of a text with a colon or a comma, put the text in quotes",
+    "missing": "this key is missing",
+    "model_type": "write keys and their values here",
+}
 _STEPS = ("status", "tier", "not_needed", "search", "relevance", "budget", "shown")
 
 
@@ -34,11 +42,40 @@ def _has_words(text: str) -> str:
     return text
 
 
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text
+
+
+def _time(given: object) -> datetime | None:
+    if given is None or str(given).strip() in ("", "null", "~"):
+        return None
+    try:
+        time = parse_time(str(given))
+    except ValueError as error:
+        raise ValueError(f"{arguments.show(given)} {error}") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _role(given: object) -> str:
+    return _ROLES.get(str(given).strip().lower(), str(given))
+
+
+def _message(given: object) -> object:
+    """A message may be a string, `{assistant: text}`, or in OpenAI's form with `content`."""
+    if not isinstance(given, dict):
+        return {"text": given}
+    if len(given) == 1 and (role := _role(*given)) in _ROLES:
+        return {"role": role, "text": next(iter(given.values()))}
+    return {"text" if key == "content" and "text" not in given else key: value for key, value in given.items()}
+
+
 _Words = Annotated[
     list[Annotated[str, AfterValidator(_has_words)]],
     BeforeValidator(lambda given: given if isinstance(given, list) else [given]),
 ]
-_Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+_Time = Annotated[datetime | None, BeforeValidator(_time)]
 
 
 class _Part(BaseModel):
@@ -47,25 +84,26 @@ class _Part(BaseModel):
 
 class Message(_Part):
     text: str
-    role: Annotated[Literal["user", "assistant"], BeforeValidator(lambda role: str(role).lower())] = "user"
+    role: Annotated[Literal["user", "assistant"], BeforeValidator(_role)] = "user"
     name: str | None = None
 
 
 class Thread(_Part):
-    messages: list[Annotated[Message, BeforeValidator(lambda given: {"text": given} if type(given) is str else given)]]
-    at: _Time | None = None
+    messages: list[Annotated[Message, BeforeValidator(_message)]]
+    at: _Time = None
 
 
 class Question(_Part):
-    text: str
+    text: Annotated[str, AfterValidator(_not_blank)]
     evidence: _Words = []
     forbidden: _Words = []
+    outdated: _Words = []
     kind: str = "all"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not (self.evidence or self.forbidden):
-            raise ValueError("give it `evidence`, `forbidden` or both")
+        if not (self.evidence or self.forbidden or self.outdated):
+            raise ValueError("give it `evidence`, `forbidden` or `outdated`")
         return self
 
 
@@ -80,7 +118,7 @@ class Cases(_Part):
 
     users: list[User] = Field(min_length=1)
     budget: int = Field(default=1000, gt=0)
-    now: _Time | None = None
+    now: _Time = None
     documents: dict[str, str] = {}
 
 
@@ -105,25 +143,36 @@ class Answer:
 def read(path: Path) -> Cases:
     import yaml
 
-    if path.stat().st_size > _LARGEST_FILE:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _LARGEST_FILE:
         raise InputError(f"{path} is larger than {_LARGEST_FILE // 2**20} MB. Split it by user.")
-    text = text_files.decode(path.read_bytes())
+    text = text_files.decode(data)
     if problem := text_files.undecoded(text):
         raise InputError(f"{path}, line {problem[0]}: {problem[1]} Save the file as UTF-8.")
+    is_json = path.suffix.lower() == ".json"
     try:
         # Every value is read as text, so that "no" and 007 stay what was typed.
-        is_json = path.suffix.lower() == ".json"
         if not is_json and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
             raise ValueError("aliases (*name) are not allowed, so write the value out")
-        data = json.loads(text) if is_json else yaml.load(text, yaml.BaseLoader)
+        cases = json.loads(text) if is_json else yaml.load(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fix = "Use plain spaces, and put a text that has a colon or a question mark in quotes."
+        raise InputError(f"{path} cannot be read at line {line}: {error.problem}. {fix}") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+        raise InputError(f"{path} cannot be read as {'JSON' if is_json else 'YAML'}: {error}") from None
     try:
-        return Cases.model_validate(data)
+        return Cases.model_validate(cases)
     except ValidationError as error:
-        first = error.errors()[0]
+        # A misspelled key also leaves the right one missing, and is the more useful of the two to name.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         place = " ".join(str(part + 1) if isinstance(part, int) else part for part in first["loc"]) or "the top"
-        raise InputError(f"{path}, at {place}: {first['msg']}. docs/evaluation.md has the format.") from None
+        fault = _FAULTS.get(first["type"]) or first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{path}, at {place}: {fault}. docs/evaluation.md has the format.") from None
 
 
 def evaluate(
@@ -180,12 +229,22 @@ def _answer(
     seconds, shown = time.perf_counter() - started, _QUOTED.findall(block.text)
     missing = [words for words in question.evidence if not _holds(shown, words)]
     leaked = [words for words in question.forbidden if _holds(shown, words)]
-    score = 0.0 if leaked else 1 - len(missing) / max(1, len(question.evidence))
+    stale = [words for words in question.outdated if _is_shown_as_current(block.text, words)]
+    score = 0.0 if leaked or stale else 1 - len(missing) / max(1, len(question.evidence))
     misses = [Miss(words, "It is forbidden, and is in the block.") for words in leaked]
+    misses += [Miss(words, "It is in the block, and is not marked as outdated.") for words in stale]
     for words in missing:
         holders = [record for text, record in stored if letters(words) in text and _holds([record.text], words)]
         misses.append(Miss(words, _reason(scope, question.text, budget, holders)))
     return Answer(user, question, score, block.tokens, seconds, misses)
+
+
+def _is_shown_as_current(block: str, words: str) -> bool:
+    for line in block.splitlines():
+        is_marked = "” [outdated]" in line or _holds(_OUTDATED.findall(line), words)
+        if not is_marked and _holds(_QUOTED.findall(line), words):
+            return True
+    return False
 
 
 def _holds(texts: Sequence[str], words: str) -> bool:

@@ -111,8 +111,9 @@ class Memory:
             raise SetupError(f"tool_failed is {arguments.show(tool_failed)}. Pass a function of a ToolMessage.")
         extractor, schemas = app_extractor.checked(extractor, schemas, model)
         self._parts: dict[str, Any] = {"model": model, "extractor": extractor, "comparator": comparator}
-        """What `eval` needs to make a memory like this one."""
+        """What the command needs to make a memory like this one."""
         self._parts |= {"schemas": schemas, "profile": profile}
+        self._on_change = on_change
         if profile is not None:
             to_fill = schema_to_fill(profile)
             schemas = (*schemas, to_fill) if model is not None and extractor is None else schemas

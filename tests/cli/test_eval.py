@@ -44,15 +44,33 @@ def test_only_whole_words_of_what_is_remembered_count(cli, cases):
     assert [miss["text"] for miss in cli("eval", cases, "--json").json["misses"]] == ["15", "art", "data"]
 
 
+def test_an_old_value_may_be_shown_only_with_its_mark(cli, cases):
+    cases.write_text("""
+users:
+  - threads:
+      - {at: 5 June 2025, messages: [human: I live in Oslo. Tell me about fjord saunas., ai: Try the Tern.]}
+      - {at: , messages: [{role: user, content: I moved to Lima}]}
+    questions:
+      - {text: What did I ask you about fjord saunas, evidence: Oslo, outdated: Oslo, kind: marked}
+      - {text: Where do I live, outdated: Lima, kind: current}
+""")
+    result = cli("eval", cases, "--json").json
+    assert result["kinds"] == {"marked": 100, "current": 0}
+    assert [(miss["text"], "not marked" in miss["reason"]) for miss in result["misses"]] == [("Lima", True)]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("users: [{questions: [{text: hi}]}]", "at users 1 questions 1: Value error, give it `evidence`"),
+        ("users: [{questions: [{text: hi}]}]", "at users 1 questions 1: give it `evidence`"),
         ("users: [{questions: [{text: hi, evidense: x}]}]", "evidense"),
+        ("users: [{questions: [{question: hi, evidence: x}]}]", "questions 1 question: there is no such key"),
         ("users: [{questions: [{text: hi, evidence: '?'}]}]", "no letters or digits"),
         ("now: 01/02/2024\nusers: [{questions: [{text: hi, evidence: x}]}]", "at now"),
         ("a: &a [1]\nb: *a", "aliases"),
         ("users: [", "cannot be read"),
+        ("users:\n- questions: [{text: Why?, evidence: x}]", "at line 2"),
+        ("users: [{questions: [{text: ' ', forbidden: x}]}]", "text: it is empty"),
         ("", "at the top"),
     ],
 )
