@@ -161,6 +161,9 @@ def _delete_threads(components: Components, extent: Extent, named: Sequence[str]
     for thread in threads:
         thread_records.disown(backend, thread, extent.covers, signs[thread].message_ids if thread in left else ())
     report.threads += [thread for thread in threads if thread not in left]
+    for thread in logged.keys() - {*named, *joined, *refused}:
+        if logged[thread] and not holders[thread]:  # It came from a file, and no graph has run in it since.
+            del left[thread]
     report.threads_left += sorted(left)
     for reason in dict.fromkeys(left.values()):
         report.not_reached.append(f"{list(left.values()).count(reason)} thread(s) were not deleted: {reason}")

@@ -56,10 +56,13 @@ class Extent:
         queue_index.remove(self.backend, dict.fromkeys(found))
         return counts
 
-    def threads(self) -> tuple[dict[str, str], set[str]]:
-        """The threads in which the owners had a turn, with their checkpointers' names; and those that were logged."""
+    def threads(self) -> tuple[dict[str, str], dict[str, bool]]:
+        """The threads in which the owners had a turn, with their checkpointers' names; and those that were logged.
+
+        A logged thread comes with whether it was imported from a file.
+        """
         joined: dict[str, str] = {}
-        logged: set[str] = set()
+        logged: dict[str, bool] = {}
         if self.owner and self.owner.is_part:  # A thread is the user's, not one agent's or project's.
             return joined, logged
         for owner in owners(self.backend, self.prefix):
@@ -69,7 +72,7 @@ class Extent:
                     joined[id] = value.get("checkpointer", "")
             for value in space.values(Section.THREADS).values():
                 if isinstance(id := value.get("thread_id"), str) and not value.get("stateless"):
-                    logged.add(id)
+                    logged[id] = logged.get(id, True) and bool(value.get("imported"))
         return joined, logged
 
     def has_others(self, thread: str, *, joined: bool) -> bool:
