@@ -23,7 +23,8 @@ DATABASE = "The memory database"
 STORE = "The store (its database, Qdrant or the embedder)"
 
 _WAITED_FOR = {"embedder": "The embedder", "working": "Working memory"}
-_IDLE_SECONDS = 10
+_IDLE_SECONDS = 300
+"""glibc gives a new thread another arena. The caches move there, and the old one keeps the room that they took."""
 _MOST_OVERDUE = 16
 _PROBE_SECONDS = 5
 
@@ -50,7 +51,11 @@ class _ThreadPool:
             inbox = self._idle.pop() if self._idle else None
         if inbox is None:
             inbox = SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), name="langmem-wait", daemon=True).start()
+            try:
+                threading.Thread(target=self._serve, args=(inbox,), name="langmem-wait", daemon=True).start()
+            except RuntimeError:  # No thread can be started once Python is exiting, when an app may call `close`.
+                self._run(None, contextvars.copy_context(), call, future)
+                return future
         inbox.put((contextvars.copy_context(), call, future))
         return future
 
@@ -66,7 +71,7 @@ class _ThreadPool:
                     return
 
     def _run(
-        self, inbox: SimpleQueue[Any], context: contextvars.Context, call: Callable[[], T], future: Future[T]
+        self, inbox: SimpleQueue[Any] | None, context: contextvars.Context, call: Callable[[], T], future: Future[T]
     ) -> None:
         result, failure = None, None
         try:
@@ -75,8 +80,9 @@ class _ThreadPool:
             failure = RuntimeError("StopIteration")
         except BaseException as error:
             failure = error  # type: ignore[assignment]
-        with self._lock:
-            self._idle.append(inbox)  # First, so that the caller's next call finds this thread.
+        if inbox:
+            with self._lock:
+                self._idle.append(inbox)  # First, so that the caller's next call finds this thread.
         if failure:
             future.set_exception(failure)
         else:
@@ -102,10 +108,7 @@ def in_threads(call: Callable[[_K], T], keys: Iterable[_K], threads: int) -> dic
         finally:
             waiting.clear()  # After a failure, the others stop too.
 
-    others = []
-    with suppress(RuntimeError):  # No thread can be started once Python is exiting.
-        for _ in range(threads - 1):
-            others.append(in_thread(work))
+    others = [in_thread(work) for _ in range(threads - 1)]
     work()
     for other in others:
         other.result()
@@ -141,7 +144,7 @@ class Deadlines:
             if name not in futures:
                 failures[name] = LateError(f"{subject} has not answered earlier calls yet.")
             elif not self._ends_by(name, futures[name], end):
-                failures[name] = LateError(f"{subject} gave no answer in {seconds:.3g} s (see {setting}).")
+                failures[name] = _late(subject, seconds, setting)
             elif isinstance(error := futures[name].exception(), RunError):
                 failures[name] = error
             else:
@@ -170,6 +173,16 @@ class Deadlines:
             except Exception as failure:
                 reply, error = None, failure
 
+    def has_overdue(self, name: str) -> bool:
+        return bool(self._overdue.get(name))
+
+    def give_up(self, name: str, future: Future[Any], seconds: float) -> LateError:
+        """Count a call of recall as overdue, when it was not started here."""
+        with self._lock:
+            self._overdue.setdefault(name, []).append(future)
+            self._last_started[name] = time.monotonic()
+        return _late(_WAITED_FOR.get(name, STORE), seconds, "recall.deadline_seconds")
+
     def _may_start(self, name: str) -> bool:
         with self._lock:
             self._overdue[name] = overdue = [future for future in self._overdue.get(name, ()) if not future.done()]
@@ -186,6 +199,10 @@ class Deadlines:
             elif len(self._overdue[name]) >= _MOST_OVERDUE:
                 self._overdue[name] = []  # The service is back, though the calls that it dropped may never end.
         return has_ended
+
+
+def _late(subject: str, seconds: float, setting: str) -> LateError:
+    return LateError(f"{subject} gave no answer in {seconds:.3g} s (see {setting}).")
 
 
 def _ends_within(future: Future[Any], seconds: float) -> bool:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from langmem_nodes._repo.owner import Owner, Section
 from langmem_nodes._repo.space import Draft, Space
@@ -59,20 +60,27 @@ class AccessCounts:
             self._pending = {owner: entry for owner, entry in self._pending.items() if not covers(owner)}
 
     def flush(self) -> None:
+        for write in self.writes():
+            write()
+
+    def writes(self) -> list[Callable[[], None]]:
+        """The work of `flush`, an owner at a time."""
         with self._lock:
             if self._timer:
                 self._timer.cancel()
                 atexit.unregister(self.flush)
             self._timer, owners = None, list(self._pending)
-        for owner in owners:
-            with self._writing:
-                with self._lock:
-                    space, fresh = self._pending.pop(owner, (None, {}))
-                try:
-                    if space:
-                        _write(space, fresh)
-                except RunError as error:
-                    logger.warning("Access counts for %d records were not saved: %s", len(fresh), error)
+        return [partial(self._flush_owner, owner) for owner in owners]
+
+    def _flush_owner(self, owner: Owner) -> None:
+        with self._writing:
+            with self._lock:
+                space, fresh = self._pending.pop(owner, (None, {}))
+            try:
+                if space:
+                    _write(space, fresh)
+            except RunError as error:
+                logger.warning("Access counts for %d records were not saved: %s", len(fresh), error)
 
 
 def _write(space: Space, fresh: _Counts) -> None:

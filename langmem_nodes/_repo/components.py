@@ -1,5 +1,6 @@
 """The parts that a `Memory` is made of. It builds them, and every scope carries them."""
 
+import logging
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from langgraph.store.base import BaseStore
 
 from langmem_nodes._core import arguments
-from langmem_nodes._core.deadlines import Deadlines
+from langmem_nodes._core.deadlines import DATABASE, Deadlines, LateError
 from langmem_nodes._core.protocols import Comparator, Extractor
 from langmem_nodes._core.settings import Settings
 from langmem_nodes._llm.models import ModelHealth
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from langmem_nodes._repo.redis_client import RedisClient
     from langmem_nodes._repo.scope import Scope
     from langmem_nodes._repo.turn_log import TurnLog
+
+logger = logging.getLogger(__name__)
 
 
 class BuiltinExtractor(Protocol):
@@ -92,6 +95,15 @@ class Components:
 
     def now(self) -> datetime:
         return arguments.moment(self.clock(), "The clock's time")
+
+    def write_last_counts(self) -> None:
+        """For `close`: write the turn log and the access counts, for as long as the database keeps taking them."""
+        seconds, setting = self.settings.saving.queue.close_seconds, "saving.queue.close_seconds"
+        try:
+            for write in (*self.turn_log.writes(), *self.access_counts.writes()):
+                self.deadlines.call("closing", write, seconds, who=DATABASE, setting=setting)
+        except LateError as error:
+            logger.warning("The latest access counts and entries of the turn log were not saved: %s", error)
 
     @property
     def model_name(self) -> str | None:

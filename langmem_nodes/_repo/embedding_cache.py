@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 _Cached: Any = type(lru_cache(len))
 _Entry = tuple[float, "Encoded"]
+_MOST_QUERIES = 128
+"""A query's token vectors take 1.5 KB each, so only the latest queries keep theirs."""
 
 
 def install(components: Components, store: BaseStore) -> None:
@@ -42,6 +45,9 @@ def clear_shared(components: Components) -> None:
 
 def forget_texts() -> None:
     """Empty the package's caches of parsed text, which are keyed by users' words."""
+    from langmem_nodes._text.embeddings import forget_runs
+
+    forget_runs()
     search.parsed.clear()
     for name, module in list(sys.modules.items()):
         for value in list(vars(module).values()) if name.startswith("langmem_nodes.") else ():
@@ -58,11 +64,13 @@ class EmbeddingTier:
         self._settings = components.settings.tiers
         size = self._settings.max_embeddings if self._settings.working else 0
         self._local: Cache[bytes, _Entry] = Cache(size, seconds=math.inf)
+        self._queries: Cache[bytes, _Entry] = Cache(min(size, _MOST_QUERIES), seconds=math.inf)
         self.closed = False
 
     def get_many(self, keys: Sequence[bytes]) -> dict[bytes, Encoded]:
         now = self._components.now().timestamp()
-        found = {key: encoded for key, (until, encoded) in self._local.get_many(keys).items() if until > now}
+        held = self._local.get_many(keys) | self._queries.get_many(keys)
+        found = {key: encoded for key, (until, encoded) in held.items() if until > now}
         missing = [key for key in keys if key not in found]
         if missing and (redis := self._redis()):
             with suppress(UnavailableError):
@@ -70,14 +78,15 @@ class EmbeddingTier:
                 for key, data in zip(missing, values, strict=True):
                     entry = _load(data) if data else None
                     if entry and entry[0] > now:
-                        self._local.put(key, entry)
+                        self._keep(key, *entry)
                         found[key] = entry[1]
         return found
 
     def put_many(self, entries: Mapping[bytes, Encoded]) -> None:
         seconds = round(60 * self._settings.embedding_minutes)
         until = self._components.now().timestamp() + seconds
-        self._local.put_many({key: (until, encoded) for key, encoded in entries.items()})
+        for key, encoded in entries.items():
+            self._keep(key, until, encoded)
         if entries and (redis := self._redis()):
             with suppress(UnavailableError), redis.client() as client:
                 pipeline = client.pipeline(transaction=False)
@@ -85,8 +94,15 @@ class EmbeddingTier:
                     pipeline.set(redis.key("embeddings", key.hex()), _dump(until, encoded), ex=seconds)
                 pipeline.execute()
 
+    def _keep(self, key: bytes, until: float, encoded: Encoded) -> None:
+        if encoded.tokens is not None:
+            self._queries.put(key, (until, encoded))
+            encoded = replace(encoded, tokens=None)
+        self._local.put(key, (until, encoded))
+
     def clear(self) -> None:
         self._local.clear()
+        self._queries.clear()
         if self._redis():
             with suppress(UnavailableError):
                 clear_shared(self._components)

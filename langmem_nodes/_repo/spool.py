@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _REMEMBERED = 16_384
+_REMEMBERED_THREADS = 1024
+"""A record takes up to 30 KB. In an outage, any other thread's user is taken from its checkpoint."""
 _WEEK = 7 * 24 * 3600
 _ID = (system_namespace("store"), "id")
 
@@ -136,7 +138,7 @@ class Spool:
         self.is_located = folder is not None or isinstance(backend.store, InMemoryStore)
         self._hidden = Files(folder and folder / "hidden", path)
         self.known_forgotten: Cache[Owner, dict[str, Any]] = Cache(size=_REMEMBERED, seconds=_WEEK)
-        self._threads: Cache[str, thread_records.Thread] = Cache(size=_REMEMBERED, seconds=_WEEK)
+        self._threads: Cache[str, thread_records.Thread] = Cache(size=_REMEMBERED_THREADS, seconds=_WEEK)
         self.checkpointers: weakref.WeakValueDictionary[int, BaseCheckpointSaver[Any]] = weakref.WeakValueDictionary()
         """Those that graphs have run with, so that an erase can reach their threads."""
 

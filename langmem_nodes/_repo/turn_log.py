@@ -10,9 +10,10 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from langgraph.store.base import SearchOp
@@ -162,6 +163,11 @@ class TurnLog:
 
     def flush(self, idle_seconds: float = 0) -> None:
         """Store the parts whose turns have been still for that long; by default, all."""
+        for write in self.writes(idle_seconds):
+            write()
+
+    def writes(self, idle_seconds: float = 0) -> list[Callable[[], None]]:
+        """The work of `flush`, an owner at a time. Parts whose write is not called are lost."""
         with self._lock:
             if self._timer:
                 self._timer.cancel()
@@ -174,13 +180,8 @@ class TurnLog:
                 if not parts:
                     del self._waiting[owner]
             self._start_timer()
-        for idle_parts in taken:
-            try:
-                _store([part for part in idle_parts if part.is_worth_keeping])
-            except erasure.ErasedError:
-                pass
-            except RunError as error:
-                logger.warning("%d entries of the turn log were not saved: %s", len(idle_parts), error)
+        worth_keeping = ([part for part in parts if part.is_worth_keeping] for parts in taken)
+        return [partial(_try_to_store, parts) for parts in worth_keeping if parts]
 
     def _put_back(self, owner: Owner, taken: dict[str, Part]) -> None:
         if taken:
@@ -251,9 +252,16 @@ def _not_erased(scope: Scope, parts: Sequence[Part]) -> list[Part]:
     return [part for part in parts if not erasure.erased_since(scope.backend, scope.owner, part.began)]
 
 
+def _try_to_store(parts: Sequence[Part]) -> None:
+    try:
+        _store(parts)
+    except erasure.ErasedError:
+        pass
+    except RunError as error:
+        logger.warning("%d entries of the turn log were not saved: %s", len(parts), error)
+
+
 def _store(parts: Sequence[Part]) -> None:
-    if not parts:
-        return
     scope = parts[0].scope
     epoch = erasure.stored_epoch(scope.backend, scope.owner)
     parts = _not_erased(scope, parts)

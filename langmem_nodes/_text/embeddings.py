@@ -192,6 +192,12 @@ def word_vectors(words: Sequence[str]) -> NDArray[np.float32]:
     return LocalEmbeddings()._model().word_vectors(words)
 
 
+def forget_runs() -> None:
+    """Drop the models' latest results, whose token ids spell out users' words."""
+    for model in list(_models.values()):
+        model._states.cache_clear()
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -213,6 +213,15 @@ def test_embeddings_are_cached_by_the_clock_and_shared_through_redis(make_memory
     assert first._embedding_cache.get_many([key]) == second._embedding_cache.get_many([key]) == {}
 
 
+def test_only_the_latest_queries_keep_their_token_vectors(memory):
+    (first,) = memory.store._encode(["a question"], query=True)
+    tier = memory.store._embedding_cache
+    tier.put_many({bytes([number]): first for number in range(200)})
+    held = tier.get_many([bytes([number]) for number in range(200)]).values()
+    assert [each.tokens is not None for each in held] == [False] * 72 + [True] * 128
+    assert (memory.store._encode(["a question"], query=True)[0].tokens == first.tokens).all()
+
+
 @given(st.lists(st.tuples(st.sampled_from("abcdef"), st.floats(0, 0.69), st.integers(0, 200)), max_size=30))
 def test_a_note_list_keeps_its_cap_and_never_loses_a_ripe_note(writes):
     settings, note_list, now, ripe = (
