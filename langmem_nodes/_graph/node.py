@@ -168,6 +168,8 @@ class Node(GraphNode, Runnable[Any, dict[str, Any]]):
         """The node's work. The middleware, which is no node of its graph, says whether the turn `is_saved`."""
         turn = self._memory._turn(state, agent=self.agent, messages_key=self._messages_key, recalls=self._recalls)
         turn = replace(turn, begins_turn=self._recalls and is_saved is None, is_saved=is_saved)
+        if turn.begins_turn and self._recalls_next(turn):
+            turn = replace(turn, recalls_next=True)
         turn.enter()
         began = log_notes.step_begins(turn, self._key)
         try:
@@ -181,6 +183,18 @@ class Node(GraphNode, Runnable[Any, dict[str, Any]]):
             update = {self._key: (self._failed(turn, why) if self._failed else {}) | {"error": why}}
         log_notes.step_ended(turn, self._key, began, update)
         return {key: {self.agent or "default": report} for key, report in update.items()}
+
+    def _recalls_next(self, turn: Turn) -> bool:
+        """Whether this is `context_assemble`, or stands right before one, with none of the app's code between."""
+        run = turn.run
+        if not (run and turn.components in run.input.records):  # The gate also sees to a run that stops in between.
+            return False
+        nodes = run.nodes()
+        for name, node in nodes.items() if nodes.get(run.node) is self else ():
+            is_recall = isinstance(node, Node) and node._key == "memory_context" and node._memory is self._memory
+            if is_recall and (node is self or run.node in run.leads_to(name)):
+                return True
+        return False
 
     def _in_time(self, turn: Turn) -> Steps[Update]:
         """A turn waits for a hanging store once, however many nodes it has."""

@@ -148,13 +148,10 @@ def build(layout: Layout, lines: Sequence[dict[str, Any]]) -> Prompt:
             break
         shown, reserved = fewer, wanted
     history = shown[: len(shown) - len(layout.question)]
-    if layout.in_turn:
-        head = [*system_message(layout.system, ""), *history]
-        head.append(with_block_first(layout.question[0], block))
-    else:
-        head = [*system_message(layout.system, block), *shown]
     size = layout.counter.tokens
-    total = size(head) + size(layout.steps)
+    # The tokens of the block's rows add up (see `render`), so only its last is counted again, with what follows it.
+    last_row = block.rpartition("\n")[2]
+    total = size(_head(layout, history, last_row)) - layout.count(last_row) + tokens + size(layout.steps)
     parts = {"system": size(layout.system), "memory": tokens, "history": size(history)}
     report = {
         "max_tokens": layout.max_tokens,
@@ -163,7 +160,14 @@ def build(layout: Layout, lines: Sequence[dict[str, Any]]) -> Prompt:
         "messages_left_out": layout.earlier_count - len(history),
         "items_left_out": ids_in(needed[len(kept) :]),
     }
-    return Prompt([*head, *layout.steps], block, layout.in_turn, report)
+    return Prompt([*_head(layout, history, block), *layout.steps], block, layout.in_turn, report)
+
+
+def _head(layout: Layout, history: Sequence[BaseMessage], block: str) -> list[BaseMessage]:
+    """The prompt up to the turn's question."""
+    if layout.in_turn:
+        return [*system_message(layout.system, ""), *history, with_block_first(layout.question[0], block)]
+    return [*system_message(layout.system, block), *history, *layout.question]
 
 
 _JOINT = "\n\n"

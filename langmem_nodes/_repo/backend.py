@@ -68,13 +68,17 @@ class Backend:
 
     def get(self, addresses: Sequence[Address]) -> dict[Address, dict[str, Any]]:
         """The values of those items that exist."""
+        return {address: item.value for address, item in self.items(addresses).items()}
+
+    def items(self, addresses: Sequence[Address]) -> dict[Address, Item]:
+        """Those of the items that exist, with their times."""
         gathered = gathered_reads.current(self.store)
-        values = gathered.get(addresses, self._read) if gathered else self._read(addresses)
-        return {address: value for address in addresses if (value := values[address]) is not None}
+        found = gathered.get(addresses, self._read) if gathered else self._read(addresses)
+        return {address: item for address in addresses if (item := found[address])}
 
     def _read(self, addresses: Sequence[Address]) -> gathered_reads.Values:
         items = self.batch(GetOp(namespace, key, refresh_ttl=False) for namespace, key in addresses)
-        return {address: item.value if item else None for address, item in zip(addresses, items, strict=True)}
+        return dict(zip(addresses, items, strict=True))
 
     def gathering(self, expected: Iterable[Address]) -> AbstractContextManager[None]:
         """Within the block, the first `get` also reads the `expected` items, and no item is read twice.

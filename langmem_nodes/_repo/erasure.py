@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 from langgraph.store.base import PutOp
 
 from langmem_nodes._repo.backend import Backend
-from langmem_nodes._repo.owner import Owner, system_namespace
+from langmem_nodes._repo.owner import TURNS, Owner, system_namespace
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft, Space
+from langmem_nodes._store.extras import Address
 from langmem_nodes.errors import RunError
 from langmem_nodes.records import digest
 
@@ -40,21 +41,23 @@ def keys(owner: Owner) -> tuple[str, ...]:
     return digest("tenant", owner.tenant), digest("user", owner.tenant, owner.user), *project, owner.key
 
 
+def addresses(owner: Owner) -> list[Address]:
+    """Where the counters of `keys` are."""
+    return [(EPOCHS, key) for key in keys(owner)]
+
+
 def epoch(scope: Scope) -> int:
     """How many erases had reached this scope when its turn began, or by now outside a turn."""
     return stored_epoch(scope.backend, scope.owner) if scope.epoch is None else scope.epoch
 
 
 def stored_epoch(backend: Backend, owner: Owner) -> int:
-    counters = backend.get([(EPOCHS, key) for key in keys(owner)])
-    return sum(counter["count"] for counter in counters.values())
+    return sum(counter["count"] for counter in backend.get(addresses(owner)).values())
 
 
 def erased_since(backend: Backend, owner: Owner, time: float) -> bool:
     """For work that could not read `epoch` when it began, at this time in epoch seconds."""
-    with backend.translated_errors():
-        erases = [backend.store.get(EPOCHS, key, refresh_ttl=False) for key in keys(owner)]
-    return any(erase and erase.updated_at.timestamp() >= time for erase in erases)
+    return any(erase.updated_at.timestamp() >= time for erase in backend.items(addresses(owner)).values())
 
 
 def epoch_at(backend: Backend, owner: Owner, time: float) -> int:
@@ -85,5 +88,7 @@ def _undo_if_tenant_erased(space: Space, draft: Draft, since: int) -> None:
     if stored_epoch(space.backend, space.owner) != since:
         with space.backend.lock(space.owner.root):
             for each in (*draft.others.values(), draft):
-                space.backend.write([PutOp(put.namespace, put.key, None) for put in each.puts()])
+                # A thread's record stays: the erase takes its users out, and leaves what their prompts must hide.
+                own = [put for put in each.puts() if put.namespace != TURNS]
+                space.backend.write([PutOp(put.namespace, put.key, None) for put in own])
         raise ErasedError

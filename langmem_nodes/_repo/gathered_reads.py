@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+
+from langgraph.store.base import Item
 
 from langmem_nodes._store.extras import Address
 
-Values = dict[Address, dict[str, Any] | None]
+Values = dict[Address, Item | None]
 """`None` for an item that does not exist."""
 
 

@@ -95,6 +95,11 @@ def latest(space: Space, thread_id: str) -> list[Record]:
     return whole(sorted(found, key=lambda passage: passage_details(passage)["position"]))
 
 
+def page_at(space: Space, thread_id: str, position: int) -> Address:
+    """Where the page is that lists the thread's passage of this number."""
+    return space.owner.namespace(Section.PAGES), f"{thread_key(thread_id)}-{position // PAGE_SIZE}"
+
+
 def speakers_at(space: Space) -> Address:
     """Where the names on the space's user messages are listed, under "names"."""
     return space.owner.namespace(Section.PAGES), _SPEAKERS

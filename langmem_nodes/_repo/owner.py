@@ -121,6 +121,10 @@ def system_namespace(name: str) -> Namespace:
     return (ROOT, "system", name)
 
 
+TURNS = system_namespace("turns")
+"""Where the threads' records are."""
+
+
 def owners(backend: Backend, prefix: Namespace = (ROOT,)) -> list[Owner]:
     """Every owner with something stored under the prefix, agents' and projects' parts included."""
     found: list[Owner] = []

@@ -8,12 +8,17 @@ from langgraph.store.base import PutOp
 from langmem_nodes._repo.backend import Backend
 from langmem_nodes._repo.owner import Owner, system_namespace
 from langmem_nodes._repo.space import Draft
+from langmem_nodes._store.extras import Address
 
 ENTRIES = system_namespace("queue")
 
 
+def address(owner: Owner) -> Address:
+    return ENTRIES, owner.key
+
+
 def get(backend: Backend, owner: Owner) -> dict[str, Any] | None:
-    return backend.get_one(ENTRIES, owner.key)
+    return backend.get_one(*address(owner))
 
 
 def scan(backend: Backend) -> list[dict[str, Any]]:
@@ -21,13 +26,13 @@ def scan(backend: Backend) -> list[dict[str, Any]]:
 
 
 def drafted(draft: Draft) -> dict[str, Any] | None:
-    return draft.item((ENTRIES, draft.space.owner.key))
+    return draft.item(address(draft.space.owner))
 
 
 def put(draft: Draft, entry: dict[str, Any] | None) -> None:
     """Set the entry of the draft's owner; `None` removes it."""
-    draft.set_item((ENTRIES, draft.space.owner.key), entry)
+    draft.set_item(address(draft.space.owner), entry)
 
 
 def remove(backend: Backend, owners: Iterable[Owner]) -> None:
-    backend.write([PutOp(ENTRIES, owner.key, None) for owner in owners])
+    backend.write([PutOp(*address(owner), None) for owner in owners])

@@ -1,9 +1,13 @@
 """Whose each checkpointed thread is, and who said its recent messages and when.
 
 It is kept in the store because a client can set a graph's state. It holds digests of messages, never their text.
+
+The record of a thread that is one user's alone is changed under that user's lock, so that a turn can write it together
+with their words. Any other has a lock of its own.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,11 +16,11 @@ from langgraph.store.base import Item, PutOp
 from langmem_nodes._repo import erasure
 from langmem_nodes._repo.backend import Backend
 from langmem_nodes._repo.message_log import thread_key, thread_passages
-from langmem_nodes._repo.owner import ROOT, Owner, Section, owner_of, system_namespace
-from langmem_nodes._repo.space import Space
+from langmem_nodes._repo.owner import ROOT, TURNS, Owner, Section, owner_of, system_namespace
+from langmem_nodes._repo.space import Draft, Space
+from langmem_nodes._store.extras import Address, Namespace
 from langmem_nodes.records import digest
 
-TURNS = system_namespace("turns")
 REFUSALS = system_namespace("refusals")
 JOINED = "joined"
 """The section that lists the threads in which a user has had a turn."""
@@ -123,6 +127,11 @@ class Thread:
     def is_claimed(self) -> bool:
         return bool(self.users) or self.is_shared
 
+    @property
+    def sole_user(self) -> Owner | None:
+        """The user, if the thread is one user's alone."""
+        return Owner(self.tenant, self.users[0]) if self.users and not self.is_shared else None
+
     def admits(self, owner: Owner, *, sharing: bool) -> bool:
         return not self.is_claimed or (owner.tenant == self.tenant and (sharing or owner.user in self.users))
 
@@ -177,12 +186,12 @@ class Thread:
         return replace(thread, options=Options(), old_speakers=old)
 
 
+def address(thread_id: str) -> Address:
+    return TURNS, thread_key(thread_id)
+
+
 def read(backend: Backend, thread_id: str) -> Thread:
-    with backend.translated_errors():
-        return _from_item(backend, thread_id, backend.store.get(TURNS, thread_key(thread_id), refresh_ttl=False))
-
-
-def _from_item(backend: Backend, thread_id: str, item: Item | None) -> Thread:
+    item = next(iter(backend.items([address(thread_id)]).values()), None)
     if item and "turns" in item.value:
         return _from_first_format(backend, thread_id, item)
     if not item or "arrivals" not in (value := item.value):
@@ -203,11 +212,37 @@ def _from_item(backend: Backend, thread_id: str, item: Item | None) -> Thread:
     )
 
 
-def record(backend: Backend, entry: Entry) -> Thread:
-    """Apply the entry to the stored record, and list the thread for a user who is new to it."""
-    key, owner = thread_key(entry.thread_id), entry.owner
-    with backend.lock((*TURNS, key)):
-        before, puts = read(backend, entry.thread_id), []
+@contextmanager
+def _locked(backend: Backend, thread_id: str, sole_user: Owner | None = None) -> Iterator[Thread]:
+    """The record, under its lock. Which lock that is depends on the record, so `sole_user` is a first guess."""
+    while True:
+        lock: Namespace = sole_user.root if sole_user else (*TURNS, thread_key(thread_id))
+        with backend.lock(lock):
+            thread = read(backend, thread_id)
+            if thread.sole_user == sole_user:
+                yield thread
+                return
+        sole_user = thread.sole_user
+
+
+def add_to(draft: Draft, entry: Entry) -> Thread | None:
+    """`record`, as part of a write of the user's. `None` if nothing was added, since the thread is not theirs alone."""
+    user, before = draft.space.owner.general, read(draft.space.backend, entry.thread_id)
+    if not (user == entry.owner == before.sole_user and before.latest == user.user):
+        return None
+    after = before.after(entry)
+    draft.set_item(address(entry.thread_id), _to_value(after, keep=max(_KEPT_ARRIVALS, len(entry.arrivals))))
+    return after
+
+
+def record(backend: Backend, entry: Entry, sole_user: Owner | None = None) -> Thread:
+    """Apply the entry to the stored record, and list the thread for a user who is new to it.
+
+    `sole_user` is that of the record as the caller last saw it.
+    """
+    key, owner, puts = thread_key(entry.thread_id), entry.owner, []
+    expected = erasure.addresses(owner) if owner else ()
+    with backend.gathering(expected), _locked(backend, entry.thread_id, sole_user) as before:
         if owner and (owner.tenant, owner.user) != (before.tenant, before.latest):
             if erasure.erased_since(backend, owner, entry.made):
                 entry = replace(entry, owner=None)
@@ -235,8 +270,7 @@ def take_refusals(backend: Backend, keys: Sequence[str]) -> list[str]:
 def disown(backend: Backend, thread_id: str, erased: Callable[[Owner], bool], message_ids: Iterable[str]) -> None:
     """Take erased users out of a thread's record, so that what is left of their messages is neither shown nor saved."""
     key = thread_key(thread_id)
-    with backend.lock((*TURNS, key)):
-        before = read(backend, thread_id)
+    with _locked(backend, thread_id) as before:
         after = before.without(erased)
         after = replace(after, hidden=after.hidden.union(map(id_key, message_ids)))
         if after != before:
@@ -263,9 +297,13 @@ def load_entry(value: Mapping[str, Any]) -> Entry:
 
 
 def _put(key: str, thread: Thread, *, keep: int) -> PutOp:
+    return PutOp(TURNS, key, _to_value(thread, keep=keep), index=False)
+
+
+def _to_value(thread: Thread, *, keep: int) -> dict[str, Any]:
     # A list, since PostgreSQL's JSON does not keep the order of an object's keys.
     arrivals = [[name, *arrival] for name, arrival in thread.arrivals.items()]
-    value = {
+    return {
         "tenant": thread.tenant,
         "users": list(thread.users),
         "shared": thread.is_shared,
@@ -278,7 +316,6 @@ def _put(key: str, thread: Thread, *, keep: int) -> PutOp:
         "named_at_start": thread.is_named_at_start,
         "old_speakers": thread.old_speakers,
     }
-    return PutOp(TURNS, key, value, index=False)
 
 
 def _from_first_format(backend: Backend, thread_id: str, item: Item) -> Thread:

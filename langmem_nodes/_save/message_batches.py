@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes._analysis.prose import follow_role_play
 from langmem_nodes._analysis.replies import continues_own
 from langmem_nodes._core.candidates import Said
-from langmem_nodes._repo import erasure, message_log, privacy, usual_reads
+from langmem_nodes._repo import erasure, message_log, privacy, queue_index, usual_reads
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft, Space
@@ -61,6 +61,10 @@ class Batch:
     """The id of the thread's checkpoint when they were taken. A fork from an earlier one leaves them behind."""
     withheld: Sequence[str] = ()
     """The `privacy` keys of the messages that came with these, and that must never be saved."""
+    position: int = 0
+    """How many passages the thread's log had when they were read. It tells which page to read ahead."""
+    may_have_jobs: bool = True
+    """False if the owner was then seen to have no queued saves."""
 
     @property
     def key(self) -> str:
@@ -132,10 +136,11 @@ def unsaved_in_thread(
             entries.append(replace(entry, saved=is_old or entry.said.id == state.get("last")))
             has_met_last |= entries[-1].saved
         batches = _batches(scope, thread_id, entries[::-1], epoch, state, switch, mark="last", stateless=stateless)
+        has_jobs = queue_index.get(scope.backend, scope.owner) is not None
     for index, batch in enumerate(batches):
         if batch.said:
             newest = {"checkpoint": checkpoint, "newest": digest(batch.said[-1].message_id)}
-            batches[index] = replace(batch, checkpoint=checkpoint, noted=batch.noted | newest)
+            batches[index] = replace(batch, checkpoint=checkpoint, noted=batch.noted | newest, may_have_jobs=has_jobs)
     return batches
 
 
@@ -277,6 +282,7 @@ def _batches(
             noted=part[-1].noted | ({mark: part[-1].said.id} if mark else {}),
             refused=[entry.refusal for entry in part if entry.refusal],
             stateless=stateless,
+            position=state.get("passages", 0),
         )
         batches.append(batch)
     return [*batches, *refusal]

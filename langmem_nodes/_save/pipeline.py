@@ -72,7 +72,7 @@ def save_all(
                     if not found:
                         found = yield from read(scope, batch)
                         total += Saved(usage=found.usage)
-                    if batch is batches[0] and not found.down:
+                    if batch is batches[0] and batch.may_have_jobs and not found.down:
                         total += yield from _catch_up(scope, _JOBS_PER_TURN if found.by != "rules" else 1)
                     total += yield from save(scope, batch, found)
                 except RunError as error:
@@ -252,7 +252,7 @@ def _embed(scope: Scope, records: Sequence[Record]) -> None:
 def _editing(scope: Scope, batch: Batch, records: Sequence[Record]) -> Iterator[tuple[Draft, turn_log.Write]]:
     """The batch's one write, under the user's lock."""
     ids = [said.id for said in batch.said] + [record.id for record in records]
-    expected = usual_reads.to_save(scope, batch.thread_id, ids)
+    expected = usual_reads.to_save(scope, batch.thread_id, ids, batch.position)
     with (
         scope.backend.gathering(expected),
         scope.components.turn_log.joining_write(scope) as log,

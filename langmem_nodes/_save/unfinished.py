@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from langmem_nodes._core.candidates import Said, dump_said, load_said
 from langmem_nodes._core.steps import Steps
-from langmem_nodes._repo import erasure, privacy, usual_reads
+from langmem_nodes._repo import erasure, privacy, thread_records, usual_reads
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._save import jobs, withheld
@@ -44,15 +44,20 @@ class Unfinished:
         return cls(**fields)
 
 
-def keep(scope: Scope, turn: Unfinished) -> None:
-    """Store the user's messages as the model is shown them. Saving them, or `drop`, takes them out again."""
-    with scope.backend.gathering(usual_reads.to_keep_shown(scope)), erasure.edit(scope, erasure.epoch(scope)) as draft:
+def keep(scope: Scope, turn: Unfinished, entry: thread_records.Entry | None = None) -> thread_records.Thread | None:
+    """Store the user's messages as the model is shown them. Saving them, or `drop`, takes them out again.
+
+    Gives the thread's record, if the same write could add the `entry` to it.
+    """
+    expected = usual_reads.to_keep_shown(scope, entry)
+    with scope.backend.gathering(expected), erasure.edit(scope, erasure.epoch(scope)) as draft:
         private = withheld.reasons(scope, privacy.load(scope), turn.thread_id, turn.said, (), is_late=False)
         keys = privacy.keys_of(turn.thread_id, (said for said in turn.said if said.id in private))
         privacy.withhold(draft, turn.thread_id, [*turn.withheld, *keys])
         for said in (said for said in turn.said if said.id not in private):
             key = shown_key(turn.thread_id, said, stateless=turn.stateless)
             draft.set_value(Section.SHOWN, key, replace(turn, said=[said], withheld=()).to_json())
+        return thread_records.add_to(draft, entry) if entry else None
 
 
 def drop(scope: Scope, turn: Unfinished) -> None:

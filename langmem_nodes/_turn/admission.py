@@ -66,6 +66,8 @@ class NodeCall:
     recalls: bool
     begins_turn: bool
     """It is one of the nodes that stand before the agent."""
+    recalls_next: bool
+    """It goes on to recall, or the node right after it does. That ends with `Admission.store_waiting`."""
 
 
 class Admission:
@@ -82,11 +84,10 @@ class Admission:
         self._lock = threading.RLock()
         self._run_messages: dict[str, RunMessages] = {}
         self._owners: dict[Caller, Owner | None] = {}
-        self._epochs: dict[Owner, int] = {}
         thread_id, at_gate = run.thread_id if run.resumable else None, run.input.records.get(components)
         if not (at_gate and at_gate.thread_id == thread_id and at_gate.store is backend.store):
             at_gate = None
-        self.record: RunRecord = at_gate or RunRecord(components, shared, backend, thread_id)
+        self.record: RunRecord = at_gate or RunRecord(components, shared, backend, thread_id, run.input.started)
         self._others: frozenset[str] = frozenset()
         self._taken_up: set[str] = set()
         self.turn: set[str] = set()
@@ -135,9 +136,22 @@ class Admission:
                 self._write(self._entry(owner, arrivals, is_branch=caller != main))
             if not self._input.is_stopped:
                 self._take_up(self._owners[caller])
-            if self.record.failure and self._components.settings.strict:
-                raise self.record.failure
+            if not call.recalls_next:
+                self.store_waiting()
+            self._raise_if_strict()
             return self._owners[caller]
+
+    def store_waiting(self) -> None:
+        """Store whose turn it is, if no write of the user's words has taken that along. Raises for a stranger."""
+        with self._lock:
+            if entry := self.record.waiting:
+                self.record.store_waiting()
+                self._check_admitted(entry)
+                self._raise_if_strict()
+
+    def _raise_if_strict(self) -> None:
+        if self.record.failure and self._components.settings.strict:
+            raise self.record.failure
 
     def scope(self, owner: Owner, *, recalls: bool) -> Scope:
         """The owner's scope, which refuses to write if they are erased after the run began."""
@@ -145,10 +159,8 @@ class Admission:
             if not self.record.is_read:
                 assert self.record.failure
                 raise self.record.failure
-            if owner not in self._epochs:
-                read = partial(erasure.epoch_at, self._backend, owner, self._input.started)
-                self._epochs[owner] = self.record.ask(read, recalls=recalls)
-            return Scope(self._components, self._backend, owner, self._epochs[owner], self.timezone)
+            epoch = self.record.epoch(owner, recalls=recalls)
+            return Scope(self._components, self._backend, owner, epoch, self.timezone)
 
     @property
     def timezone(self) -> tzinfo | None:
@@ -230,7 +242,8 @@ class Admission:
             entry = replace(entry, retried=sorted(self.turn - arrivals.keys()))
         if not (is_resume or is_branch) and record.caller_at_start:
             entry = replace(entry, is_named_at_start=record.caller_at_start == caller)
-        self._write(replace(entry, leftovers=tuple(leftovers), options=None if is_branch else self.options))
+        entry = replace(entry, leftovers=tuple(leftovers), options=None if is_branch else self.options)
+        self._write(entry, may_wait=call.recalls_next and not is_resume)
         return owner
 
     def _resumed_options(self, user_keys: Sequence[str]) -> Options:
@@ -247,7 +260,7 @@ class Admission:
             return ownership.resolve_owner(request, thread), None
         except ThreadAccessError as error:
             is_new = not (request.is_resume or self.run_messages(call.messages_key).earlier)
-            if request.caller.owner and is_new and self.record.was_deleted(self._input.started):
+            if request.caller.owner and is_new and self.record.was_deleted():
                 return request.caller.owner, thread.written_at
             self._refuse(call, error, request.caller)
 
@@ -365,12 +378,16 @@ class Admission:
             checkpoint=self._checkpoint,
         )
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: Entry, *, may_wait: bool = False) -> None:
         assert entry.owner
         if self.record.thread_id is None:  # With no thread to guard, a job may serve any tenant's users in one run.
             self.record.write(replace(entry, owner=Owner(None, entry.owner.user), is_branch=True))
             return
-        self.record.write(entry)
+        self.record.write(entry, may_wait=may_wait)
+        self._check_admitted(entry)
+
+    def _check_admitted(self, entry: Entry) -> None:
+        assert entry.owner
         if not self.record.thread.admits(entry.owner, sharing=entry.sharing or entry.is_branch):
             caller = Caller(entry.owner.user, entry.owner.tenant)
             raise ownership.access_error(caller, self.record.thread_id, self.record.thread)

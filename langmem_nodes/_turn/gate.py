@@ -44,7 +44,8 @@ def _check(turn: Turn) -> bool:
     except SetupError:
         return False  # The store may be a subgraph's. If there is none, the node says so.
     note_checkpointer(backend, run.checkpointer)
-    record = run.input.records[turn.components] = RunRecord(turn.components, turn.shared, backend, run.thread_id)
+    record = RunRecord(turn.components, turn.shared, backend, run.thread_id, run.input.started)
+    run.input.records[turn.components] = record
     try:
         caller, is_whole = turn.identity.caller_at_start(run)
     except UsageError:
@@ -73,7 +74,7 @@ def _check(turn: Turn) -> bool:
     try:
         return ownership.check_start(request, record.thread, is_whole=is_whole)
     except ThreadAccessError:
-        if request.is_resume or not record.was_deleted(run.input.started):
+        if request.is_resume or not record.was_deleted():
             raise
     return False
 
@@ -88,12 +89,12 @@ def _may_end_anothers_pause(run: Run, record: RunRecord, caller: ownership.Calle
 
 def has_work(run: RunInput, error: BaseException | None) -> bool:
     """Whether `after` is needed. For a turn that went through the memory nodes to a model, it is not."""
-    return _is_cut_short(run, error) or any(_may_be_erased(run, record) for record in run.records.values())
+    return _is_cut_short(run, error) or any(each.waiting or _may_be_erased(run, each) for each in run.records.values())
 
 
 def _may_be_erased(run: RunInput, record: RunRecord) -> bool:
     """A save is refused after an erase in any process, so a run that ended with one need not ask the store."""
-    if record.may_be_erased(run.started) or erasure.ErasedError.last_raised >= run.started:
+    if record.may_be_erased() or erasure.ErasedError.last_raised >= run.started:
         return True
     has_checked = run.ended_by_saving and record.thread.options.mode in (None, "on")
     return record.thread.is_claimed and not (has_checked or record.failure)
@@ -110,6 +111,7 @@ def after(uses: Sequence[wiring.Use], state: dict[str, Any], error: BaseExceptio
     if _is_cut_short(run.input, error):
         _record_arrivals(run, uses, state, error)
     for record in run.input.records.values():
+        record.store_waiting()
         if _may_be_erased(run.input, record):
             _delete_if_erased(run, record)
     if error is None or run.input.is_stopped:

@@ -60,13 +60,13 @@ class HeldSaves:
         values = [files.get(name) for name in files.names() if key in name]
         return sorted((thread_records.load_entry(value) for value in values if value), key=lambda entry: entry.made)
 
-    def record(self, backend: Backend, entry: thread_records.Entry) -> thread_records.Thread:
+    def record(self, backend: Backend, entry: thread_records.Entry, sole_user: Owner | None) -> thread_records.Thread:
         """Add an entry to its thread's record, after those that have been waiting."""
         spool = spool_of(backend)
         for waiting in self.entries(backend, entry.thread_id):
             thread_records.record(backend, waiting)
             spool.entries.remove(_entry_name(waiting))
-        thread = thread_records.record(backend, entry)
+        thread = thread_records.record(backend, entry, sole_user)
         spool.note_thread(entry.thread_id, thread)
         return thread
 

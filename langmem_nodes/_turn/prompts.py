@@ -9,6 +9,7 @@ then picks the lines that the model saw before. It has only digests, so it may b
 import logging
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -37,7 +38,7 @@ from langmem_nodes._recall.history import (
 )
 from langmem_nodes._recall.prompt import Layout, Prompt, build, system_prompt
 from langmem_nodes._recall.results import LONG_TERM, OFF, SESSION, WORKING, Context
-from langmem_nodes._repo import Owner, Scope
+from langmem_nodes._repo import Owner, Scope, usual_reads
 from langmem_nodes._repo.forgotten import Entry, last_known
 from langmem_nodes._repo.forgotten import load as load_forgotten
 from langmem_nodes._text.content import plain_text
@@ -127,7 +128,9 @@ def _narrowed(context: Context, wanted: Sequence[str]) -> Context:
 
 
 def _line_digest(line: Mapping[str, Any]) -> str:
-    return _short({name: value for name, value in line.items() if name != "ids"})
+    """A checksum is enough to tell a block's lines apart, and a turn needs a hundred."""
+    shown = f"{line['section']} {line.get('group')} {line.get('order')} {line.get('bold')} {line['text']}"
+    return f"{zlib.crc32(shown.encode(errors='surrogatepass')):08x}"
 
 
 def _parents(turn: Turn) -> tuple[str, ...]:
@@ -181,9 +184,23 @@ def recall(
     turn: Turn, query: Query | None, *, trim: bool = True, advised: bool = False, by_node: bool = True
 ) -> Recall:
     """The turn's block, which is also kept for `prompt`. With `advised`, lessons are chosen if none were yet."""
+    owner, began = turn.enter(), time.monotonic()
+    scope = turn.offline_scope(owner)
+    try:
+        with scope.backend.gathering(usual_reads.to_recall(scope, turn.thread_id)):
+            recalled = _recall(turn, query, trim, advised, by_node)
+    finally:
+        if will_be_saved(turn) or turn.mode != "on":
+            keep_shown(turn)
+        if turn.admission:
+            turn.admission.store_waiting()
+    turn.keep("block", recalled.block)
+    log_notes.recalled(turn, recalled.context, began)
+    return recalled
+
+
+def _recall(turn: Turn, query: Query | None, trim: bool, advised: bool, by_node: bool) -> Recall:
     components, settings = turn.components, turn.components.settings
-    turn.enter()
-    began = time.monotonic()
     nobody = turn.offline_scope(None)
     forgotten: list[Entry] | None = None
     try:
@@ -195,8 +212,6 @@ def recall(
         scope, down = None, {LONG_TERM: outages.reported(nobody, LONG_TERM, error)}
         with guarded(settings, "Reading what was forgotten"):
             forgotten = last_known(turn.offline_scope(turn.enter()))
-    if will_be_saved(turn) or turn.mode != "on":
-        keep_shown(turn)
     messages = _shown(turn, forgotten, trim)
     asked, layout = query_of(turn, query, messages), None
     if turn.mode == "off":
@@ -210,10 +225,7 @@ def recall(
     else:
         context = pipeline.outage_context(down)
     context, fingerprint = _steady_block(turn, context, asked.text, forgotten, by_node=by_node)
-    block = Block(context._lines, forgotten, fingerprint)
-    turn.keep("block", block)
-    log_notes.recalled(turn, context, began)
-    return Recall(context, turn.verified_owner, block, layout)
+    return Recall(context, turn.verified_owner, Block(context._lines, forgotten, fingerprint), layout)
 
 
 def _forgotten(turn: Turn, scope: Scope) -> list[Entry]:

@@ -124,7 +124,7 @@ def keep_shown(turn: Turn, *, only_answers: bool = False, for_any_agent: bool = 
     try:
         if turn.record.failure:
             raise turn.record.failure
-        turn.record.write_quickly(partial(unfinished.keep, turn.scope, shown))
+        turn.record.write_with(partial(unfinished.keep, turn.scope, shown))
         if not only_answers and len(turn.shared.saving_agents) > 1:
             turn.record.write_quickly(partial(_adopt_answers, turn))
     except erasure.ErasedError:

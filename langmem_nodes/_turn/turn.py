@@ -47,6 +47,8 @@ class Turn:
     """Whether the caller searches, and so waits for the embedder and the index to load."""
     begins_turn: bool = False
     """Whether the caller is one of the nodes that stand before the agent."""
+    recalls_next: bool = False
+    """Whether the caller goes on to recall, or the node right after it does."""
     is_saved: bool | None = None
     """Whether the turn will be saved, if the caller knows that without a look at the graph."""
     _memo: _Memo = dataclasses.field(default_factory=_Memo, init=False)
@@ -282,4 +284,6 @@ class Turn:
         return start if turn_start(self.all_messages[:start]) is not None else 0
 
     def _call(self, run: Run) -> NodeCall:
-        return NodeCall(run, self.state, self.all_messages, self.messages_key, self.recalls, self.begins_turn)
+        return NodeCall(
+            run, self.state, self.all_messages, self.messages_key, self.recalls, self.begins_turn, self.recalls_next
+        )

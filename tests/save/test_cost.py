@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.store.base import GetOp
+from langgraph.store.base import GetOp, PutOp
 from langgraph.store.memory import InMemoryStore
 
-from langmem_nodes import QdrantStore, Record, Settings
+from langmem_nodes import LocalEmbeddings, QdrantStore, Record, Settings
 from langmem_nodes._analysis import claims, comparator
 from langmem_nodes._analysis.defaults import default_comparator
 from langmem_nodes._repo.embedding_cache import forget_texts
@@ -46,18 +46,22 @@ def raise_rent(scope, times, start=START):
         scope.remember(rent(number), at=start + timedelta(hours=number))
 
 
-def test_a_turns_nodes_read_items_together(plain, calls):
+def test_a_turns_nodes_read_and_write_items_together(plain, calls):
     chat = Chat(plain, checkpointer=InMemorySaver())
     chat.say("My van is blue")
     batches = calls(QdrantStore, "batch")
     chat.say("What colour is it?")
-    kinds = [[op.namespace[-1] for op in ops] for _, ops in batches if isinstance(ops[0], GetOp)]
-    assert [sorted({*read}) for read in kinds if "log" in read] == [
-        ["log", "private", "threads"],
-        ["log", "private", "threads"],
-        ["erasures", "forgotten", "log", "pins", "threads", "turnlog"],
+    kinds = [{op.namespace[-1] for op in ops} for _, ops in batches if isinstance(ops[0], GetOp)]
+    assert [sorted(read) for read in kinds if read != {"pages"}] == [
+        ["erasures", "turns"],
+        ["forgotten", "pages", "pins", "threads"],
+        ["erasures", "private", "turns"],
+        ["log", "private", "queue", "threads"],
+        ["log", "private", "queue", "threads"],
+        ["erasures", "forgotten", "log", "pages", "pins", "threads", "turnlog"],
     ]
-    assert sum("private" in read for read in kinds) == sum("erasures" in read for read in kinds) == 3
+    writes = [{op.namespace[-1] for op in ops} for _, ops in batches if isinstance(ops[0], PutOp)]
+    assert writes == [{"shown", "turns"}, {"log", "pages", "shown", "threads", "turnlog"}]
 
 
 def test_a_new_value_does_not_read_the_attributes_history(plain, calls):
@@ -145,7 +149,7 @@ def test_a_statements_words_are_read_once_however_many_it_meets(calls):
 
 def test_erasing_a_user_empties_the_caches_of_their_words(plain):
     plain.user("ada").observe([rent(1), rent(2)])
-    caches = [comparator.relate, comparator._amounts, claims.spelled]
+    caches = [comparator.relate, comparator._amounts, claims.spelled, LocalEmbeddings()._model()._states]
     assert all(cache.cache_info().currsize for cache in caches)
     plain.user("ada").erase()
     assert not any(cache.cache_info().currsize for cache in caches)

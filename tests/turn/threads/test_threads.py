@@ -32,16 +32,6 @@ class ListState(TypedDict):
 
 
 @pytest.fixture
-def store():
-    return RemoteStore()
-
-
-@pytest.fixture
-def memory(make_memory, store):
-    return make_memory(store, settings=PATIENT)
-
-
-@pytest.fixture
 def group(make_memory, store):
     return make_memory(store, settings=GROUP)
 

@@ -26,16 +26,6 @@ SHELLFISH, JAZZ = "I'm allergic to shellfish.", "I like jazz"
 KEY = "sk-proj-" + "a1B2c3D4" * 6
 
 
-@pytest.fixture
-def store():
-    return RemoteStore()
-
-
-@pytest.fixture
-def memory(make_memory, store):
-    return make_memory(store, settings=PATIENT)
-
-
 @pytest.mark.parametrize(("then", "saver"), [("pause", InMemorySaver), ("fail", InMemorySaver), ("fail", None)])
 def test_maintain_saves_what_the_model_was_shown(make_memory, memory, store, clock, then, saver):
     said_at = clock.now

@@ -21,25 +21,15 @@ from langmem_checkpointers import CompactSaver
 from langmem_nodes import MemoryState, SetupError, ThreadAccessError, UnavailableError, auto_save, context_assemble
 from langmem_nodes._turn.run import current_run
 from langmem_nodes.middleware import MemoryMiddleware
-from tests.faults.rig import PATIENT, RemoteStore
+from tests.faults.rig import PATIENT
 from tests.support.model_script import ScriptedModel
 from tests.test_middleware import Model
 from tests.turn.rig import Bot, ModelDown, facts, log, on, who
-from tests.turn.test_threads import JAZZ, LIMA, PEANUTS, restarted
-from tests.turn.test_unfinished import sequence
 from tests.turn.test_whose_memory import account
+from tests.turn.threads.test_threads import JAZZ, LIMA, PEANUTS, restarted
+from tests.turn.threads.test_unfinished import sequence
 
 ADA, RIVAL = who("ada", "acme"), who("bo", "rival")
-
-
-@pytest.fixture
-def store():
-    return RemoteStore()
-
-
-@pytest.fixture
-def memory(make_memory, store):
-    return make_memory(store, settings=PATIENT)
 
 
 class Steps:
