@@ -7,6 +7,7 @@ from time import monotonic
 from typing import TypeVar
 
 from langmem_nodes._core.deadlines import in_thread
+from langmem_nodes._core.relay import Step, Timed, relay
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes.errors import RunError
 
@@ -22,6 +23,22 @@ def call_tiers(
     seconds = scope.settings.recall.deadline_seconds if seconds is None else seconds
     results, failures = scope.components.deadlines.run_with_deadline(calls, seconds)
     return results, {name: reported(scope, name, error) for name, error in failures.items()}
+
+
+def ask_tiers(
+    scope: Scope, calls: Mapping[str, Callable[[], T]], seconds: float
+) -> Timed[tuple[dict[str, T], dict[str, str]]]:
+    """`call_tiers` as one step of a generator for `run_steps`. A step has at least a tenth of the deadline."""
+    results, failures = yield Step(calls, max(seconds, _shortest(scope)))
+    return results, {name: reported(scope, name, error) for name, error in failures.items()}
+
+
+def run_steps(scope: Scope, steps: Timed[T]) -> T:
+    return relay(steps, scope.components.deadlines, _shortest(scope))
+
+
+def _shortest(scope: Scope) -> float:
+    return scope.settings.recall.deadline_seconds / 10
 
 
 def reported(scope: Scope, name: str, error: RunError) -> str:
