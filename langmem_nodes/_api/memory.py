@@ -292,8 +292,7 @@ class Memory:
             steps.callback(components.embeddings.close)
             if components.listener:
                 steps.callback(components.listener.flush)
-            steps.callback(components.access_counts.flush)
-            steps.callback(components.turn_log.flush)
+            steps.callback(components.write_last_counts)
             steps.callback(components.workers.close)
             steps.callback(self._turns.held.close)
 
