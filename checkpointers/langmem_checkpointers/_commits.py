@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from langmem_checkpointers._thread import Row, insert_rows, update_and_insert
+from langmem_checkpointers._tables import Row, insert_rows, update_and_insert
 from langmem_nodes.errors import UnavailableError
 
 if TYPE_CHECKING:
@@ -68,8 +68,12 @@ class Committer:
     def _store_alone(self, write: PreparedWrite) -> None:
         rows = list(chain.from_iterable(write.inserts.values()))
         try:
-            if self._database.dialect == "postgresql" and len(rows) <= _ROWS_IN_ONE_STATEMENT:
-                counts = tuple((table, len(added)) for table, added in write.inserts.items())
+            if not rows:
+                with self._database.statements("statements") as sql, sql.committing():
+                    count = sql.run(write.update, *write.parameters)
+                write.is_stored = bool(count)
+            elif self._database.dialect == "postgresql" and len(rows) <= _ROWS_IN_ONE_STATEMENT:
+                counts = tuple((table, len(added)) for table, added in write.inserts.items() if added)
                 with self._database.statements("statements") as sql:
                     statement = update_and_insert(write.update, counts)
                     write.is_stored = bool(sql.run(statement, *write.parameters, *chain.from_iterable(rows)))

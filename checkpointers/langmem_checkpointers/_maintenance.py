@@ -19,7 +19,8 @@ from langmem_checkpointers._codec import DamageError, namespace_key, to_text
 from langmem_checkpointers._reader import address
 from langmem_checkpointers._removal import Key, Outline
 from langmem_checkpointers._storage import Storage, claim_thread
-from langmem_checkpointers._thread import CHECKPOINTS, COLUMNS, ITEMS, ITEMS_PER_THREAD, TRANSCRIPTS, WRITES, Thread
+from langmem_checkpointers._tables import CHECKPOINTS, COLUMNS, ITEMS, TRANSCRIPTS, WRITES
+from langmem_checkpointers._thread import ITEMS_PER_THREAD, Thread
 from langmem_checkpointers._writer import EPOCH, MICROSECOND, microseconds, run_key
 from langmem_nodes.errors import DamagedDataError, InputError
 

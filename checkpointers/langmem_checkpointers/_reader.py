@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -13,12 +14,15 @@ from langmem_checkpointers import _records, _values
 from langmem_checkpointers._codec import DamageError, checkpoint_key, namespace_key, to_bytes, to_text
 from langmem_checkpointers._records import CheckpointRecord, Write
 from langmem_checkpointers._storage import Storage
-from langmem_checkpointers._thread import CHECKPOINTS, WRITES, Thread
+from langmem_checkpointers._tables import CHECKPOINTS, WRITES, RecentRows, Row
+from langmem_checkpointers._thread import Thread
 
+_AMONG = "WHERE thread = ? AND ns = ? AND checkpoint_id IN ({0})"
 _WITH_WRITES = (
-    f"SELECT c.checkpoint_id, c.body, w.task, w.body FROM {CHECKPOINTS} c LEFT JOIN {WRITES} w "
-    "ON w.thread = c.thread AND w.ns = c.ns AND w.checkpoint_id = c.checkpoint_id WHERE c.thread = ? AND c.ns = ?"
+    f"SELECT checkpoint_id, task, body FROM {WRITES} {_AMONG} "
+    f"UNION ALL SELECT checkpoint_id, NULL, body FROM {CHECKPOINTS} {_AMONG}"
 )
+_WITH_RECENT = "SELECT id, name, recent FROM langmem_threads WHERE id > ? AND LENGTH(recent) > 0 ORDER BY id LIMIT 500"
 _ANCESTORS_AT_ONCE = 128
 _LISTED_AT_ONCE = 16
 
@@ -34,21 +38,46 @@ class Stored(NamedTuple):
         return [*self.record.nodes(), *(write.node for write in self.writes)]
 
 
+class _Selection(NamedTuple):
+    """Some of the listed checkpoints, newest first. `None` sets no condition."""
+
+    ns: bytes | None = None
+    key: bytes | None = None
+    before: bytes | None = None
+    limit: int | None = None
+
+    def clauses(self) -> tuple[str, list[bytes]]:
+        """The end of a query of the checkpoints `c`, and its parameters."""
+        conditions = {"c.ns = ?": self.ns, "c.checkpoint_id = ?": self.key, "c.checkpoint_id < ?": self.before}
+        given = {condition: value for condition, value in conditions.items() if value is not None}
+        limit = f" LIMIT {int(self.limit)}" if self.limit else ""
+        return f"{' AND '.join(['c.listed = 1', *given])} ORDER BY c.checkpoint_id DESC{limit}", list(given.values())
+
+    def among(self, rows: Sequence[Row]) -> list[tuple[bytes, bytes]]:
+        """The namespaces and ids of those of some recent rows that it selects."""
+        keys = [row[1:3] for row in rows if self.ns in (None, row[1]) and self.key in (None, row[2])]
+        return [(ns, key) for ns, key in keys if self.before is None or key < self.before]
+
+    def cut(self, keys: list[Any]) -> list[Any]:
+        """The first of some rows that end with a checkpoint's id."""
+        return sorted(keys, key=itemgetter(-1), reverse=True)[: self.limit]
+
+
 def address(thread_id: Any, namespace: str, checkpoint_id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
 
 
 def find(thread: Thread, ns: bytes, checkpoint_id: bytes | None) -> Stored | None:
     """The checkpoint with this id, or the namespace's newest."""
-    head = thread.row.head if checkpoint_id is None and not ns else None
-    if checkpoint_id or head:
-        found = _read(thread, ns, "c.checkpoint_id = ?", checkpoint_id or head)
-    elif ns:
-        newest = f"SELECT checkpoint_id FROM {CHECKPOINTS} WHERE thread = ? AND ns = ? AND listed = 1"
-        found = _read(thread, ns, f"c.checkpoint_id = ({newest} ORDER BY 1 DESC LIMIT 1)", thread.row.id, ns)
-    else:
+    key = checkpoint_id
+    if key is None and not ns:
+        key = thread.row.head
+    elif key is None and (newest := _keys(thread, _Selection(ns, limit=1))):
+        key = newest[0][1]
+    if not key:
         return None
-    if head and not found:
+    found = _read(thread, ns, [key])
+    if not (found or checkpoint_id):
         raise DamageError("its newest checkpoint is missing")
     return next(iter(found.values()), None)
 
@@ -71,27 +100,21 @@ def list_tuples(
     """The checkpoints that a config's `given` keys select, newest first. No lock is held between results."""
     if limit is not None and limit <= 0:
         return
-    conditions = {
-        "c.ns = ?": None if given.get("checkpoint_ns") is None else namespace_key(given["checkpoint_ns"]),
-        "c.checkpoint_id = ?": checkpoint_key(given["checkpoint_id"]) if given.get("checkpoint_id") else None,
-        "c.checkpoint_id < ?": to_bytes(str(before)) if before else None,
-    }
-    where = "".join(f" AND {condition}" for condition, value in conditions.items() if value is not None)
-    parameters = [value for value in conditions.values() if value is not None]
-    order = " ORDER BY c.checkpoint_id DESC" + (f" LIMIT {int(limit)}" if limit and not wanted else "")
+    selection = _Selection(
+        None if given.get("checkpoint_ns") is None else namespace_key(given["checkpoint_ns"]),
+        checkpoint_key(given["checkpoint_id"]) if given.get("checkpoint_id") else None,
+        to_bytes(str(before)) if before else None,
+        None if wanted else limit,
+    )
 
-    def keys_in(thread: Thread) -> list[tuple[Any, ...]]:
+    def keys_in(thread: Thread) -> list[tuple[str, bytes, bytes]]:
         thread.check_counts()
-        query = f"SELECT c.ns, c.checkpoint_id FROM {CHECKPOINTS} c WHERE c.thread = ? AND c.listed = 1{where}{order}"
-        return [(thread.name, *row) for row in thread.sql.rows(query, thread.row.id, *parameters)]
+        return [(thread.name, *key) for key in _keys(thread, selection)]
 
     if given.get("thread_id") is not None:
         keys = storage.read(str(given["thread_id"]), keys_in) or []
     else:
-        with storage.connect("statements") as sql:
-            tables = f"{CHECKPOINTS} c JOIN langmem_threads t ON t.id = c.thread"
-            query = f"SELECT t.name, c.ns, c.checkpoint_id FROM {tables} WHERE c.listed = 1{where}{order}"
-            keys = [(to_text(owner), *key) for owner, *key in sql.rows(query, *parameters)]
+        keys = _keys_of_all(storage, selection)
     count = 0
     for (owner, ns), group in groupby(keys, key=lambda key: key[:2]):
         ids = [key[2] for key in group]
@@ -140,6 +163,28 @@ def delta_history(
     return histories
 
 
+def _keys(thread: Thread, selection: _Selection) -> list[tuple[bytes, bytes]]:
+    clauses, parameters = selection.clauses()
+    query = f"SELECT c.ns, c.checkpoint_id FROM {CHECKPOINTS} c WHERE c.thread = ? AND {clauses}"
+    stored = thread.sql.rows(query, thread.row.id, *parameters)
+    return selection.cut([*stored, *selection.among(thread.recent.of(CHECKPOINTS))])
+
+
+def _keys_of_all(storage: Storage, selection: _Selection) -> list[tuple[str, bytes, bytes]]:
+    clauses, parameters = selection.clauses()
+    tables = f"{CHECKPOINTS} c JOIN langmem_threads t ON t.id = c.thread"
+    with storage.connect("snapshot") as sql:
+        rows = sql.rows(f"SELECT t.name, c.ns, c.checkpoint_id FROM {tables} WHERE {clauses}", *parameters)
+        keys = [(to_text(name), ns, key) for name, ns, key in rows]
+        last = 0
+        while threads := sql.rows(_WITH_RECENT, last):
+            for number, name, recent in threads:
+                with storage.naming_damage(owner := to_text(name)):
+                    keys += [(owner, *key) for key in selection.among(RecentRows.read(number, recent).of(CHECKPOINTS))]
+            last = threads[-1][0]
+    return selection.cut(keys)
+
+
 def _ancestors(thread: Thread, ns: bytes, checkpoint_id: str | None) -> Iterator[Stored]:
     page: dict[str, Stored] = {}
     visited = set()
@@ -147,25 +192,34 @@ def _ancestors(thread: Thread, ns: bytes, checkpoint_id: str | None) -> Iterator
         visited.add(checkpoint_id)
         if checkpoint_id not in page:
             key = to_bytes(checkpoint_id)
-            older = f"SELECT checkpoint_id FROM {CHECKPOINTS} WHERE thread = ? AND ns = ? AND checkpoint_id <= ?"
+            older = f"SELECT checkpoint_id FROM {CHECKPOINTS} WHERE thread = ? AND ns = ? AND checkpoint_id < ?"
             ids = thread.sql.rows(f"{older} ORDER BY 1 DESC LIMIT {_ANCESTORS_AT_ONCE}", thread.row.id, ns, key)
-            if not ids or ids[0][0] != key:
+            recent = [row[2] for row in thread.recent.of(CHECKPOINTS) if row[2] < key]
+            page = _read(thread, ns, [key, *recent, *(row[0] for row in ids)])
+            if checkpoint_id not in page:
                 return
-            page = _read(thread, ns, "c.checkpoint_id BETWEEN ? AND ?", ids[-1][0], key)
         yield page[checkpoint_id]
         checkpoint_id = page[checkpoint_id].record.parent_id
 
 
-def _read(thread: Thread, ns: bytes, condition: str, *parameters: object) -> dict[str, Stored]:
-    records = {}
+def _read(thread: Thread, ns: bytes, keys: Sequence[bytes]) -> dict[str, Stored]:
+    """Those of the checkpoints that exist."""
+    bodies = {row[2]: row[-1] for row in thread.recent.of(CHECKPOINTS) if row[1] == ns and row[2] in keys}
+    tasks = {row[2:4]: row[-1] for row in thread.recent.of(WRITES) if row[1] == ns}
+    query = _WITH_WRITES.format(",".join("?" * len(keys)))
+    for key, task, body in thread.sql.rows(query, *(thread.row.id, ns, *keys) * 2):
+        if task is None:
+            bodies[key] = body
+        else:
+            tasks[key, task] = body
     writes: dict[bytes, list[Write]] = defaultdict(list)
-    rows = thread.sql.rows(f"{_WITH_WRITES} AND {condition}", thread.row.id, ns, *parameters)
-    for key, body, task, task_body in rows:
-        if key not in records:
-            records[key] = CheckpointRecord.read(ns, key, body)
-        if task is not None:
-            writes[key] += _records.read_writes(ns, key, task, task_body)
-    return {to_text(key): Stored(to_text(key), record, sorted(writes[key])) for key, record in records.items()}
+    for (key, task), body in tasks.items():
+        if key in bodies:
+            writes[key] += _records.read_writes(ns, key, task, body)
+    found = {}
+    for key, body in bodies.items():
+        found[to_text(key)] = Stored(to_text(key), CheckpointRecord.read(ns, key, body), sorted(writes[key]))
+    return found
 
 
 def _load(thread: Thread, ns: bytes, stored: Stored) -> CheckpointTuple:
@@ -182,7 +236,7 @@ def _load(thread: Thread, ns: bytes, stored: Stored) -> CheckpointTuple:
 
 
 def _load_matches(thread: Thread, ns: bytes, ids: list[bytes], wanted: Mapping[str, Any]) -> list[CheckpointTuple]:
-    found = _read(thread, ns, f"c.checkpoint_id IN ({', '.join('?' * len(ids))})", *ids)
+    found = _read(thread, ns, ids)
     matches = []
     for stored in sorted(found.values(), key=lambda stored: stored.id, reverse=True):
         if not wanted or _matches(_records.load_metadata(thread, stored.record), wanted):

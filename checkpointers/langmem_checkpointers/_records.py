@@ -84,7 +84,12 @@ def channel_names(form: bytes) -> list[str]:
 
 
 def record_checkpoint(
-    thread: Thread, namespace: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any]
+    thread: Thread,
+    namespace: str,
+    parent_id: str | None,
+    checkpoint: Checkpoint,
+    metadata: Mapping[str, Any],
+    new_versions: Mapping[str, Any] | None,
 ) -> CheckpointRecord:
     """Store a checkpoint's values, and give the record that refers to them."""
     versions, seen = checkpoint["channel_versions"], checkpoint["versions_seen"]
@@ -98,7 +103,8 @@ def record_checkpoint(
         else:
             # The input's parts are about to be written to their own channels.
             split = name == INPUT and type(value) is dict
-            channels.append((positions.get(name, name), _values.store(thread, value, split=split)))
+            node = _values.store(thread, value, split=split, is_written=new_versions is None or name in new_versions)
+            channels.append((positions.get(name, name), node))
     updated = checkpoint.get("updated_channels", False)
     rest = dict(metadata)
     names_thread = rest.get("thread_id") == thread.name

@@ -9,7 +9,8 @@ from langmem_checkpointers import _values
 from langmem_checkpointers._codec import children_of, namespace_key, short_key, to_bytes, to_text, unpack_id
 from langmem_checkpointers._records import DELTA_COUNTERS, CheckpointRecord, Write, channel_names, read_writes
 from langmem_checkpointers._storage import Storage, find_thread, thread_key
-from langmem_checkpointers._thread import CHECKPOINTS, ITEMS, ITEMS_PER_THREAD, TRANSCRIPTS, WRITES, Thread, insert_rows
+from langmem_checkpointers._tables import CHECKPOINTS, ITEMS, TRANSCRIPTS, WRITES, insert_rows
+from langmem_checkpointers._thread import ITEMS_PER_THREAD, Thread
 from langmem_checkpointers._writer import TranscriptRecord, microseconds
 from langmem_nodes.errors import UnavailableError
 

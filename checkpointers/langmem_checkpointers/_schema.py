@@ -57,4 +57,10 @@ def _create_tables(connection: sa.Connection) -> None:
     metadata.create_all(connection)
 
 
-MIGRATIONS = [_create_tables]
+def _add_recent_rows(connection: sa.Connection) -> None:
+    if "recent" not in {column["name"] for column in sa.inspect(connection).get_columns("langmem_threads")}:
+        kind = sa.LargeBinary().compile(connection.dialect)
+        connection.exec_driver_sql(f"ALTER TABLE langmem_threads ADD COLUMN recent {kind}")
+
+
+MIGRATIONS = [_create_tables, _add_recent_rows]

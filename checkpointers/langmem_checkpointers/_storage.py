@@ -11,15 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from langmem_checkpointers._codec import Codec, DamageError, digest, to_bytes
 from langmem_checkpointers._commits import Committer, PreparedWrite
-from langmem_checkpointers._thread import (
-    Addition,
-    CachedThread,
-    NeedsLockError,
-    Thread,
-    ThreadCache,
-    ThreadRow,
-    insert_rows,
-)
+from langmem_checkpointers._tables import insert_rows
+from langmem_checkpointers._thread import Addition, CachedThread, NeedsLockError, Thread, ThreadCache, ThreadRow
 from langmem_nodes.errors import DamagedDataError, UnavailableError
 
 if TYPE_CHECKING:
@@ -108,12 +101,16 @@ class Storage:
             return self._change(name, CachedThread(), operation, create=False)
 
     @contextmanager
-    def _cached(self, name: str, addition: Addition | None = None) -> Iterator[CachedThread]:
+    def naming_damage(self, name: str) -> Iterator[None]:
         try:
-            with self.shared.cache.use(name, self.allowlist, addition) as cached:
-                yield cached
+            yield
         except (DamageError, DamagedDataError) as error:
             raise DamagedDataError(f"Thread {name!r} in {self.shared.database} cannot be read: {error}") from error
+
+    @contextmanager
+    def _cached(self, name: str, addition: Addition | None = None) -> Iterator[CachedThread]:
+        with self.naming_damage(name), self.shared.cache.use(name, self.allowlist, addition) as cached:
+            yield cached
 
     def _read(self, name: str, cached: CachedThread, operation: Callable[[Thread], T], mode: Mode) -> T | None:
         with self.connect(mode) as sql:
@@ -141,12 +138,15 @@ class Storage:
         try:
             for each in group:
                 each.context.run(each.operation, thread)
+            if not (self.shared.database.dialect == "sqlite" and thread.keep_in_row()):
+                for table, rows in thread.take_recent().items():
+                    thread.inserts[table][:0] = rows
             done = self.shared.committer.commit(PreparedWrite(*thread.stamp(), thread.inserts))
         except NeedsLockError:
             pass
         finally:
             if done:
-                cached.row = thread.row
+                thread.mark_stored()
             else:
                 thread.abandon()
         for each in group:
@@ -161,6 +161,7 @@ class Storage:
                 if row is None:
                     return None
                 thread = Thread(name, row, cached, self.codec, sql)
+                insert_rows(sql, thread.take_recent())
                 result = operation(thread)
                 if thread.changed:
                     update, parameters = thread.stamp()
@@ -169,7 +170,7 @@ class Storage:
         except BaseException:
             cached.clear()
             raise
-        cached.row = thread.row
+        thread.mark_stored()
         return result
 
 
@@ -181,10 +182,10 @@ def find_thread(sql: Sql, name: str, *, lock: bool = False) -> ThreadRow | None:
     rows = sql.rows(_SELECT + (" FOR UPDATE" if lock and sql.dialect != "sqlite" else ""), thread_key(name))
     if not rows:
         return None
-    number, stamps, head, *counts = rows[0]
-    if not (isinstance(stamps, bytes) and isinstance(head, bytes)):
-        return ThreadRow(number, b"", b"\xff", *counts)  # No checkpoint has this id, so reading reports the damage.
-    return ThreadRow(number, stamps, head, *counts)
+    row = ThreadRow(*rows[0][:-1], rows[0][-1] or b"")
+    if not (isinstance(row.stamps, bytes) and isinstance(row.head, bytes)):
+        return row._replace(stamps=b"", head=b"\xff")  # No checkpoint has this id, so reading reports the damage.
+    return row
 
 
 def claim_thread(sql: Sql, name: str) -> ThreadRow:

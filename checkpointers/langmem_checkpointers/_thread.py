@@ -4,14 +4,15 @@ import os
 import threading
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langmem_checkpointers._codec import Codec, DamageError, children_of, decode_body, encode_body, is_branch
+from langmem_checkpointers._tables import CHECKPOINTS, COLUMNS, ITEMS, WRITES, RecentRows, Row
 
 if TYPE_CHECKING:
     from langmem_nodes._sql import Sql
@@ -38,14 +39,22 @@ class ThreadRow(NamedTuple):
     size: int
     active_at: int
     """Microseconds since 1970."""
+    recent: bytes
+    """The thread's newest rows, until there are enough to move to their tables: see `Thread.keep_in_row`."""
+
+
+class Block(NamedTuple):
+    """Some messages of a long list, as they were stored."""
+
+    fingerprint: bytes | None
+    json_fingerprint: bytes | None
+    numbers: list[int]
 
 
 class LongList(NamedTuple):
-    """A list of messages as it was last stored, in blocks."""
+    """A list of messages as it was last stored."""
 
-    fingerprints: list[bytes | None]
-    blocks: list[list[int]]
-    """The item numbers of each block's messages."""
+    blocks: list[Block]
     top: bytes
 
 
@@ -70,6 +79,10 @@ class CachedThread:
         self.checkpoints: list[bytes] = []
         """Recent checkpoints that are known to exist, and whose items are cached."""
         self.long_list: LongList | None = None
+        self.recent = (b"", RecentRows())
+        """The thread's `recent` column as this process last wrote it, and the rows in that."""
+        self.run: bytes | None = None
+        """A run of which a checkpoint is known to be in the table."""
         self.waiting: list[Addition] = []
         self.size = self.counted_size = 0
         self.used_at = 0.0
@@ -88,7 +101,8 @@ class CachedThread:
         self.forms.clear()
         self.numbers.clear()
         self.checkpoints.clear()
-        self.long_list = None
+        self.long_list = self.run = None
+        self.recent = (b"", RecentRows())
         self.size = 0
 
     def add(self, number: int, form: bytes, key: bytes) -> None:
@@ -142,7 +156,7 @@ class ThreadCache:
                 cached.waiting.remove(addition)
             with self._lock:
                 if self._threads.get(key) is cached:
-                    size = cached.size + _THREAD_BYTES
+                    size = cached.size + _THREAD_BYTES + 2 * len(cached.recent[0])
                     self.size += size - cached.counted_size
                     cached.counted_size = size
                     if size > self._limit:
@@ -161,23 +175,9 @@ class ThreadCache:
         self.size -= self._threads.pop(key).counted_size
 
 
-Row: TypeAlias = tuple[Any, ...]
-
-CHECKPOINTS = "langmem_checkpoints"
-WRITES = "langmem_checkpoint_writes"
-ITEMS = "langmem_checkpoint_items"
-TRANSCRIPTS = "langmem_transcripts"
-COLUMNS = {
-    CHECKPOINTS: ("thread", "ns", "checkpoint_id", "run", "listed", "body"),
-    WRITES: ("thread", "ns", "checkpoint_id", "task", "body"),
-    ITEMS: ("id", "body"),
-    TRANSCRIPTS: ("thread", "ns", "transcript", "body"),
-}
-_POSTGRES_INTEGERS = {"thread": "int", "listed": "int", "id": "bigint"}
-"""Every other column is a `bytea`."""
-
 ITEMS_PER_THREAD = 2**32
 _KEPT_STAMPS = 64
+_MOST_GUARDS = 16
 _ITEMS_AT_ONCE = 2000
 _COUNTS = (
     f"SELECT (SELECT COUNT(*) FROM {CHECKPOINTS} WHERE thread = ?), (SELECT COUNT(*) FROM {WRITES} WHERE thread = ?)"
@@ -186,6 +186,8 @@ _UPDATE = (
     f"UPDATE langmem_threads SET {', '.join(f'{column} = ?' for column in ThreadRow._fields[1:])} "
     "WHERE id = ? AND stamps = ?"
 )
+_ABSENT = " AND NOT EXISTS (SELECT 1 FROM {} WHERE thread = ? AND ns = ? AND checkpoint_id = ?{})"
+_NEW_CHECKPOINT, _NEW_TASK = _ABSENT.format(CHECKPOINTS, ""), _ABSENT.format(WRITES, " AND task = ?")
 
 
 class NeedsLockError(Exception):
@@ -209,6 +211,7 @@ class Thread:
         self._before = row
         self._added: list[tuple[int, bytes]] = []
         self._stamps = row.stamps
+        self._guards: list[tuple[str, Row]] = []
 
     @property
     def sql(self) -> "Sql":
@@ -219,6 +222,11 @@ class Thread:
     @property
     def changed(self) -> bool:
         return self.row != self._before or bool(self.inserts) or not self._stamps
+
+    @cached_property
+    def recent(self) -> RecentRows:
+        known, rows = self.cached.recent
+        return rows if known == self.row.recent else RecentRows.read(self.row.id, self.row.recent)
 
     @property
     def item_range(self) -> tuple[int, int]:
@@ -277,7 +285,10 @@ class Thread:
 
     def read_items(self, numbers: Collection[int]) -> Iterator[tuple[int, bytes]]:
         first = self.item_range[0]
-        ids = [first + number for number in sorted(numbers)]
+        recent = {item - first: body for item, body in self.recent.of(ITEMS) if item - first in numbers}
+        for number, body in recent.items():
+            yield number, decode_body(body, number.to_bytes(4))
+        ids = [first + number for number in sorted(numbers) if number not in recent]
         for start in range(0, len(ids), _ITEMS_AT_ONCE):
             batch = ids[start : start + _ITEMS_AT_ONCE]
             rows = self.sql.rows_in(f"SELECT id, body FROM {ITEMS} WHERE id IN ({{}})", batch)
@@ -289,6 +300,8 @@ class Thread:
     def check_counts(self) -> None:
         """Notice rows that have vanished, before their absence is taken for a shorter history."""
         [(checkpoints, writes)] = self.sql.rows(_COUNTS, self.row.id, self.row.id)
+        checkpoints += len(self.recent.of(CHECKPOINTS))
+        writes += len(self.recent.of(WRITES))
         if (checkpoints, writes) != (self._before.checkpoints, self._before.writes):
             raise DamageError(
                 f"it has {checkpoints} checkpoints and {writes} sets of writes, "
@@ -299,11 +312,48 @@ class Thread:
         """Make every process drop what it has cached, because rows are being removed."""
         self._stamps = b""
 
+    def keep_in_row(self) -> bool:
+        """Put the queued rows in the thread's own row, so that one statement stores the whole write.
+
+        False, with nothing done, if they do not fit or are needed in the tables.
+        """
+        checkpoints, writes = self.inserts.get(CHECKPOINTS, []), self.inserts.get(WRITES, [])
+        guards = [(_NEW_CHECKPOINT, row[:3]) for row in checkpoints] + [(_NEW_TASK, row[:4]) for row in writes]
+        # `delete_for_runs` finds a run's threads in the table, so the first checkpoint of each run goes there.
+        if len(guards) > _MOST_GUARDS or any(row[3] not in (None, self.cached.run) for row in checkpoints):
+            return False
+        recent = self.recent.plus(self.inserts)
+        if (column := recent.column(self.row.id)) is None:
+            return False
+        # No primary key guards these rows. So a key that is taken is looked for here, and in the tables by the update.
+        if len(recent.keys) < len(self.recent.keys) + len(guards):
+            raise NeedsLockError
+        self.row, self.recent, self._guards = self.row._replace(recent=column), recent, guards
+        self.inserts.clear()
+        return True
+
+    def take_recent(self) -> dict[str, list[Row]]:
+        """Take the recent rows out of the thread's row. The caller inserts them in the same transaction."""
+        taken = {table: self.recent.of(table) for table in COLUMNS}
+        self.row, self.recent = self.row._replace(recent=b""), RecentRows()
+        return taken
+
     def stamp(self) -> tuple[str, Row]:
         """The statement that records this write, and that matches no row if another came first."""
         stamps = os.urandom(STAMP_BYTES) + self._stamps[: STAMP_BYTES * (_KEPT_STAMPS - 1)]
-        self.row = self.row._replace(stamps=stamps)
-        return _UPDATE, (*self.row[1:], self.row.id, self._before.stamps)
+        # At a fixed length, they leave the recent rows behind them where they are.
+        self.row = self.row._replace(stamps=stamps.ljust(STAMP_BYTES * _KEPT_STAMPS) if self.row.recent else stamps)
+        statement, parameters = _UPDATE, (*self.row[1:], self.row.id, self._before.stamps)
+        for condition, key in self._guards:
+            statement += condition
+            parameters += key
+        return statement, parameters
+
+    def mark_stored(self) -> None:
+        """Tell the cache that this write was committed."""
+        self.cached.row, self.cached.recent = self.row, (self.row.recent, self.recent)
+        if checkpoints := self.inserts.get(CHECKPOINTS):
+            self.cached.run = checkpoints[-1][3]
 
     def abandon(self) -> None:
         """Forget the items of a write that was not committed."""
@@ -311,19 +361,3 @@ class Thread:
             self.cached.remove(number, key)
         self.cached.checkpoints.clear()
         self.cached.long_list = None
-
-
-def insert_rows(sql: "Sql", tables: Mapping[str, Sequence[Row]]) -> None:
-    for table, rows in tables.items():
-        sql.insert(f"{table} ({', '.join(COLUMNS[table])})", rows)
-
-
-@lru_cache(maxsize=256)
-def update_and_insert(update: str, row_counts: tuple[tuple[str, int], ...]) -> str:
-    """One PostgreSQL statement that runs `update` and, only if that matches a row, inserts into each table."""
-    steps = [f"updated AS ({update} RETURNING 1)"]
-    for table, count in row_counts:
-        row = ", ".join(f"?::{_POSTGRES_INTEGERS.get(column, 'bytea')}" for column in COLUMNS[table])
-        source = f"SELECT new_rows.* FROM updated, (VALUES {', '.join([f'({row})'] * count)}) AS new_rows"
-        steps.append(f"into_{table} AS (INSERT INTO {table} ({', '.join(COLUMNS[table])}) {source})")
-    return f"WITH {', '.join(steps)} SELECT 1 FROM updated"

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from langmem_checkpointers import _collector
 from langmem_checkpointers._codec import EXACT, PLAIN, SERIALIZED, branch_form, build_message, children_of
-from langmem_checkpointers._thread import LongList, Thread
+from langmem_checkpointers._thread import Block, LongList, Thread
 
 Node: TypeAlias = int | bytes
 """An item's number, or a form so short that it stands in the row itself."""
@@ -37,11 +37,14 @@ _MANY_ITEMS = 500
 _SHORTEST_PAGE, _LONGEST_PAGE = 4, 64
 
 
-def store(thread: Thread, value: Any, *, split: bool = False) -> Node:
-    """Store what is new in a value. `split` takes a dict apart however small it is."""
+def store(thread: Thread, value: Any, *, split: bool = False, is_written: bool = True) -> Node:
+    """Store what is new in a value.
+
+    `split` takes a dict apart however small it is. Without `is_written`, the value's channel has kept its version.
+    """
     if type(value) is list and value and isinstance(value[0], BaseMessage):
         # The usual case, which the rest would come to by a longer way.
-        top = _store_messages(thread, value.copy())
+        top = _store_messages(thread, value.copy(), is_written)
         return top if len(top) <= _SHORT_BYTES else add_branch(thread, top)
     [form] = thread.codec.quick_forms([value])
     if form and len(form) <= _SHORT_BYTES:
@@ -53,28 +56,38 @@ def store(thread: Thread, value: Any, *, split: bool = False) -> Node:
     return _add_leaf(thread, value, form)
 
 
-def _store_messages(thread: Thread, messages: list[Any]) -> bytes:
-    """The top of the list's tree. Every message is read, as a node may have changed one, but a block at a time."""
-    blocks = [messages[start : start + _BLOCK] for start in range(0, len(messages), _BLOCK)]
-    if len(blocks) == 1:
+def _store_messages(thread: Thread, messages: list[Any], is_written: bool) -> bytes:
+    """The top of the list's tree.
+
+    Every message is read, a block at a time, even if no node wrote to the channel: one may have edited a message in
+    place, and `SqliteSaver` keeps such an edit.
+    """
+    parts = [messages[start : start + _BLOCK] for start in range(0, len(messages), _BLOCK)]
+    if len(parts) == 1:
         return list_form(thread, store_each(thread, messages))
-    last = thread.cached.long_list
-    fingerprints = list(map(thread.codec.fingerprint, blocks))
-    if last and all(fingerprints) and fingerprints == last.fingerprints:
-        return last.top
-    known = dict(zip(last.fingerprints, last.blocks, strict=True)) if last else {}
-    stored = []
-    for index, block in enumerate(blocks):
-        numbers = known.get(fingerprints[index]) if fingerprints[index] else None
-        if numbers is None:
-            numbers = store_each(thread, block)
-            # The next step is running already, and may have changed a message since its block was fingerprinted.
-            if thread.codec.fingerprint(block) != fingerprints[index]:
-                fingerprints[index] = None
-        stored.append(numbers)
-    top = list_form(thread, list(chain.from_iterable(stored)))
-    thread.cached.long_list = LongList(fingerprints, stored, top)
-    return top
+    codec, last = thread.codec, thread.cached.long_list or LongList([], b"")
+    if not is_written and len(parts) == len(last.blocks):
+        expected = [block.json_fingerprint for block in last.blocks]
+        if all(expected) and expected == list(map(codec.json_fingerprint, parts)):
+            return last.top
+    known = {block.fingerprint: block for block in last.blocks if block.fingerprint}
+    blocks = []
+    for part in parts:
+        fingerprint = codec.fingerprint(part)
+        blocks.append(known[fingerprint] if fingerprint in known else _store_block(thread, part, fingerprint))
+    if blocks != last.blocks:
+        last = LongList(blocks, list_form(thread, list(chain.from_iterable(block.numbers for block in blocks))))
+    thread.cached.long_list = last
+    return last.top
+
+
+def _store_block(thread: Thread, messages: list[Any], fingerprint: bytes | None) -> Block:
+    json_fingerprint = fingerprint and thread.codec.json_fingerprint(messages)
+    numbers = store_each(thread, messages)
+    # The next step is running already, and may have changed a message meanwhile.
+    if fingerprint and thread.codec.fingerprint(messages) == fingerprint:
+        return Block(fingerprint, json_fingerprint, numbers)
+    return Block(None, None, numbers)
 
 
 def store_each(thread: Thread, values: list[Any], depth: int = 0) -> list[int]:

@@ -34,7 +34,8 @@ from langmem_checkpointers._records import (
     record_checkpoint,
     writes_body,
 )
-from langmem_checkpointers._thread import CHECKPOINTS, TRANSCRIPTS, WRITES, Thread
+from langmem_checkpointers._tables import CHECKPOINTS, TRANSCRIPTS, WRITES
+from langmem_checkpointers._thread import Thread
 from langmem_nodes.errors import InputError, RunError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -74,7 +75,7 @@ def put_checkpoint(
             _check_stands_alone(thread, checkpoint, metadata)
         pointers = _put_transcripts(thread, ns, key, parent, checkpoint["channel_values"], new_versions)
         checkpoint = {**checkpoint, "channel_values": checkpoint["channel_values"] | pointers}
-    record = record_checkpoint(thread, namespace, parent_id, checkpoint, metadata)
+    record = record_checkpoint(thread, namespace, parent_id, checkpoint, metadata, new_versions)
     run = run_key(metadata["run_id"]) if metadata.get("run_id") else None
     replaced = _pop_row(thread, CHECKPOINTS, ns=ns, checkpoint_id=key)
     thread.add_row(CHECKPOINTS, ns, key, run, 1, record.body(ns, key), replacing=replaced)

@@ -70,6 +70,11 @@ def numbered(count, prefix="m"):
 
 
 def sql(saver, statement, *parameters):
+    """Run a statement, once every recent row is in its table."""
+    with saver._storage.connect("statements") as connection:
+        names = connection.rows("SELECT name FROM langmem_threads WHERE LENGTH(recent) > 0")
+    for (name,) in names:
+        saver._storage.change(name.decode(), lambda thread: None)
     with saver._storage.connect("write") as connection:
         if statement.startswith("SELECT"):
             return list(connection.rows(statement, *parameters))

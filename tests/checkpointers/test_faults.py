@@ -60,12 +60,15 @@ def test_threads_that_wait_for_sqlite_share_a_commit(tmp_path, open_saver, monke
     latest = {name: say(chat(saver), "hi", thread=name) and saver.get_tuple(config(name)).config for name in "abc"}
     if trouble:
         (open_saver(tmp_path) if trouble == "other writer" else saver).put_writes(latest["b"], [("notes", "b")], "task")
+    if trouble == "key taken":  # In the table, where only the database can notice it.
+        sql(saver, "SELECT 1")
+        saver.get_tuple(latest["b"])
     monkeypatch.setattr(Committer, "_store", lambda self, group: groups.append(len(group)) or store(self, group))
     with ThreadPoolExecutor(3) as pool, saver._shared.committer.lock:
         calls = [pool.submit(saver.put_writes, at, [("notes", name)], "task") for name, at in latest.items()]
         eventually(lambda: len(saver._shared.committer.waiting) == 3)
     assert [call.exception() for call in calls] == [None] * 3
-    assert groups == [3] or trouble == "key taken"
+    assert groups == [3]
     for name, at in latest.items():
         assert open_saver(tmp_path).get_tuple(at).pending_writes == [("task", "notes", name)]
         assert len(list(saver.list(config(name)))) == 3

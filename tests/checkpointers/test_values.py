@@ -192,6 +192,8 @@ CHANGES = {
     "equal": lambda messages, n: messages[n].response_metadata.update(flag=random.choice([1, True, 1.0])),
     "extra": lambda messages, n: setattr(messages[n], "mood", n),
     "object": lambda messages, n: messages[n].additional_kwargs.update(day=date(2020, 1, 1 + n % 28)),
+    "class": lambda messages, n: messages.__setitem__(n, AIMessage(messages[n].content, id=messages[n].id)),
+    "bytes": lambda messages, n: messages[n].additional_kwargs.update(raw=bytes([n])),
     "insert": lambda messages, n: messages.insert(n, AIMessage("new")),
     "remove": lambda messages, n: messages.pop(n),
     "append": lambda messages, n: messages.append(HumanMessage("more")),
