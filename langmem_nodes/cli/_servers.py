@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import webbrowser
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from importlib.util import find_spec
 from urllib.parse import quote
@@ -18,6 +19,7 @@ from langmem_nodes.errors import SetupError, UsageError
 
 _HIGHEST_PORT = 65535
 _SECONDS_TO_STOP = 5
+_SECONDS_TO_START = 3
 
 
 def serve(session: Session) -> None:
@@ -37,6 +39,7 @@ def serve(session: Session) -> None:
         token = os.environ.get("LANGMEM_TOKEN") or secrets.token_urlsafe(24)
     with _listening(options.host, options.port) as listener:
         app = create_app(_memory(session), token=token)
+        session.need_embedder()
         address, port = listener.getsockname()[:2]
         host = f"[{address}]" if ":" in address else address
         if ipaddress.ip_address(address).is_loopback:
@@ -70,14 +73,34 @@ def mcp(session: Session) -> None:
     if not options.user:
         raise UsageError("Say whose memory to serve, with --user or LANGMEM_USER.")
     scope = _memory(session).user(options.user, tenant=options.tenant, agent=options.agent, project=options.project)
+    _prepare_in_background(session)
     server_for(scope).run("stdio")
+
+
+def _prepare_in_background(session: Session) -> None:
+    """A client gives up on a server that is slow to greet it, and the first start downloads the embedder.
+
+    A fault that shows at once, such as the wrong embedder, still stops the command. A later one fails each tool call.
+    """
+    prepared: Future[None] = Future()
+
+    def prepare() -> None:
+        try:
+            session.need_embedder()
+        except Exception as error:
+            prepared.set_exception(error)
+        else:
+            prepared.set_result(None)
+
+    threading.Thread(target=prepare, daemon=True).start()
+    if wait([prepared], _SECONDS_TO_START).done:
+        prepared.result()
 
 
 def _memory(session: Session) -> Memory:
     """With --app it is the app's own, so that its model, extractor and profile apply."""
     # A server that is started in the wrong folder would look like a memory that has lost everything.
     session.may_create = session.options.database is not None
-    session.need_embedder()
     return session.app if session.app and session.app._given else session.memory
 
 

@@ -43,6 +43,23 @@ async def test_the_command_serves_one_user_over_stdio(tmp_path):
         assert [record.text for record in memory.user("ada", tenant="acme").records()] == ["I moved to Cusco"]
 
 
+async def test_the_command_greets_its_client_while_the_embedder_is_still_loading(tmp_path):
+    (tmp_path / "slow.py").write_text("""
+import os, time
+
+def embed(texts):
+    while not os.path.exists("loaded"):
+        time.sleep(0.05)
+    return [[len(text), 1.0] for text in texts]
+""")
+    arguments = ["-m", "langmem_nodes.cli", "mcp", "-d", "new", "-u", "ada", "--embedder", "slow:embed"]
+    server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ), cwd=tmp_path)
+    async with Client(server) as client:
+        assert (await client.list_tools()).tools
+        (tmp_path / "loaded").touch()
+        assert (await call(client, "remember", text="I keep bees")).startswith("saved")
+
+
 async def test_a_model_reaches_no_other_user_and_no_record_of_the_apps(memory, ada):
     theirs = memory.user("bob").remember("I keep wasps").record.id
     shared = memory.shared().remember("We ship by rail").record.id
