@@ -78,6 +78,7 @@ def _save_thread(scope: Scope, thread: Sequence[tuple[int, Message, datetime]]) 
         by_id[id] = (index, message, at)
         chat.append((HumanMessage if message.role == "user" else AIMessage)(message.text, id=id, name=message.speaker))
     thread_id = thread[0][1].thread_id or _unnamed(scope, chat, chains[1:])
+    is_new = not message_log.thread_state(scope.own, thread_id)
     waiting = {index for index, _, _ in thread}
     for batch in message_batches.unsaved(scope, chat, thread_id):
         said = [replace(one, at=by_id[one.message_id or ""][2]) for one in batch.said]
@@ -100,6 +101,8 @@ def _save_thread(scope: Scope, thread: Sequence[tuple[int, Message, datetime]]) 
             passages = message_log.parts_of(draft, cleared)
             labelled = [replace(part, metadata=origins[message_log.message_id(part)][1].metadata) for part in passages]
             draft.put(*(part for part in labelled if part.metadata))
+            if is_new and passages:  # So that `erase` does not expect to find the thread in a checkpointer.
+                message_log.append(draft, thread_id, [], imported=True)
         for logged in message_log.whole(labelled):
             index = origins[logged.id][0]
             waiting.discard(index)

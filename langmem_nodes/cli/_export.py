@@ -16,11 +16,15 @@ from langmem_nodes.cli._output import counted, dumps, safe
 from langmem_nodes.cli._session import Session, describe
 from langmem_nodes.errors import InputError, NotFoundError, UsageError
 
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
 
 def export(session: Session) -> None:
     options, out = session.options, session.out
     if options.all and (session.typed.user or options.shared or options.agent or options.project):
         raise UsageError("--all takes no --user, --shared, --agent or --project.")
+    if not options.format and str(options.output).lower().endswith(_WORKBOOKS):
+        raise UsageError(f"Cannot write a workbook to {options.output}. Name a .csv file, which spreadsheets open.")
     if options.all:
         owners = list(dict.fromkeys(owner.general for owner in session.owners(all_tenants=True)))
     else:
@@ -43,6 +47,8 @@ def export(session: Session) -> None:
         count = _write(file, lines, as_csv)
     out.json({"file": str(path), "lines": count})
     out.say(f"Wrote {counted(count, 'row' if as_csv else 'line')} to {path}.")
+    if not as_csv and path.suffix.lower() == ".json" and not out.as_json:
+        out.note("It is JSON Lines: read each line as JSON, and not the whole file.")
 
 
 def _lines(session: Session, owners: Sequence[Owner]) -> Iterator[dict[str, Any]]:

@@ -134,7 +134,8 @@ class _Report:
         receipts = [receipt for _, receipt in sorted(self._all, key=lambda numbered: numbered[0])]
         out.json({"counts": dict(sorted(counts.items())), "receipts": receipts, "dry_run": self._dry_run})
         for reason, count in self._failures.items():
-            out.problem(one_line(self._first_failures[reason]) + (f" ({count:,} fail so.)" if count > 1 else ""))
+            others = f" The same goes for {count - 1:,} more." if count > 1 else ""
+            out.problem(one_line(self._first_failures[reason]) + others)
         if unshown := counts[Action.FAILED] - self._failures.total():
             out.note(f"And {unshown:,} more; --json lists them all.")
         if self._dry_run and self._records:
@@ -143,7 +144,9 @@ class _Report:
             if self._records[_SHOWN_RECORDS:]:
                 out.note(f"These are the first {_SHOWN_RECORDS}; --json lists them all.")
         if owners := list(dict.fromkeys(owner.general for owner in self._backlog.owners)):
-            whose = counted(len(owners), "scope") if owners[1:] else describe(self._named or owners[0])
+            users = sum(owner.user is not None for owner in owners)
+            whose = counted(users, "user") + (" and what they share" if users < len(owners) else "")
+            whose = whose if owners[1:] else describe(self._named or owners[0])
             out.say(f"For {whose}: {', '.join(f'{counts[action]:,} {action}' for action in Action if counts[action])}.")
         elif not counts:
             out.problem("There was nothing in it to import.")

@@ -13,6 +13,7 @@ from langmem_nodes.errors import NotFoundError, UsageError
 from langmem_nodes.records import Kind, Record, Source, Status
 
 TABLE_ROWS = 100
+_FACTORS = ("decay", "importance")
 
 
 def list_records(session: Session) -> None:
@@ -20,6 +21,11 @@ def list_records(session: Session) -> None:
     status = None if options.status == "any" else options.status
     records = session.admin.scope(owner).records(kinds=options.kind, status=status)
     records = [record for record in records if set(options.tag) <= set(record.tags)]
+    passages = sum(record.kind is Kind.KNOWLEDGE for record in records)
+    if passages and owner.user is not None and not (options.kind or options.tag or out.as_json):
+        # One handbook would push all that is known of the user off the screen.
+        records = [record for record in records if record.kind is not Kind.KNOWLEDGE]
+        out.note(f"Left out: {counted(passages, 'passage')} of documents. See them with --kind knowledge.")
     shown = records[-(options.limit or (len(records) if out.as_json else TABLE_ROWS)) :]
     out.json([record.to_json() for record in shown])
     if shown:
@@ -57,14 +63,20 @@ def search(session: Session) -> None:
     if found:
         rows = []
         for item in found:
-            signals = sorted(item.why.items(), key=lambda signal: -abs(signal[1]))
-            why = ", ".join(f"{name} {value:.2f}" for name, value in signals if round(value, 2))
             text = _label(item.record, *([] if item.relevant else ["weak match"]))
-            text = f"{text}  [{why}]" if options.why else text
+            text = f"{text}  [{_why(item)}]" if options.why else text
             rows.append((item.record.id, f"{item.score:.2f}", when(item.record.created_at)[:10], text))
         out.table(("ID", "Score", "Said", "Text"), rows)
     elif not out.as_json:
         out.note("Nothing was found.")
+
+
+def _why(item: Recalled) -> str:
+    """The signals that add up to the relevance, largest first, and then what it is multiplied by."""
+    signals = {name: value for name, value in item.why.items() if name not in ("relevance", *_FACTORS)}
+    added = [f"{name} {signals[name]:.3f}" for name in sorted(signals, key=lambda name: -abs(signals[name]))]
+    factors = [f"× {item.why[name]:.2f} for {name}" for name in _FACTORS if round(item.why.get(name, 1), 2) != 1]
+    return ", ".join([*(signal for signal in added if not signal.endswith("0.000")), *factors])
 
 
 def context(session: Session) -> None:
@@ -345,5 +357,8 @@ def erase(session: Session) -> None:
     out.json({**report.to_json(), "owner": (named or Owner(options.tenant)).to_json()})
     amount = f"{counted(report.records, 'record')}, {counted(report.messages, 'message')}"
     out.say(f"Erased {amount} and {counted(len(report.threads), 'thread')}.")
-    for place in report.not_reached:
-        out.problem(f"Not reached: {place}")
+    if report.threads_left:
+        left = one_line(", ".join(report.threads_left))
+        out.note(f"Threads left: {left}. To delete one, erase again with --app and --thread ID.")
+    if not report.complete:
+        out.problem("Some data may remain, as the warnings above say.")

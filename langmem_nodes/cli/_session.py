@@ -117,11 +117,18 @@ class Session:
 
     @cached_property
     def memory(self) -> Memory:
-        """The command's own `Memory`, even with --app, so that the app's queue is left to the app and its model."""
+        """The command's own `Memory`. With --app it has the app's parts, but not its model or its extractor.
+
+        So a command never calls a model unasked, and the app's queue is left to the app.
+        """
         settings = self.settings.model_copy(update={"save": "inline"})
         store = self.store
         saver = self.saver if self.options.command == "erase" else None
-        return self._opened.enter_context(Memory(store, settings=settings, model=self.model, checkpointer=saver))
+        parts: dict[str, Any] = {"model": self.model, "checkpointer": saver}
+        if self.app:
+            parts |= {name: self.app._parts[name] for name in ("comparator", "profile")}
+            parts["on_change"] = self.app._on_change
+        return self._opened.enter_context(Memory(store, settings=settings, **parts))
 
     @cached_property
     def admin(self) -> Admin:

@@ -56,6 +56,8 @@ def test_help_imports_nothing_heavy():
         ("list --settings gone.toml", "gone.toml"),
         ("list --app nowhere:memory", "Cannot load nowhere:memory"),
         ("import gone.jsonl", "Cannot read gone.jsonl"),
+        ("eval gone.yaml", "Cannot read gone.yaml"),
+        ("export -o ada.XLSX", "Name a .csv file"),
     ],
 )
 def test_misuse_is_exit_code_2_with_the_fix(cli, line, message):
@@ -160,7 +162,7 @@ def test_a_whole_database_moves_through_a_file(cli, filled, memory):
     assert cli("export", "--all", "-o", "all.jsonl").code == 0
     assert cli("export", "--all", "-o", "all.jsonl").code == 2
     assert cli("export", "-u", "adda", "-o", "all.jsonl", "-y").code == 3
-    assert "3 scopes" in cli("import", "all.jsonl", "-d", "copy").out
+    assert "2 users and what they share" in cli("import", "all.jsonl", "-d", "copy").out
     assert cli("export", "--all", "-d", "copy").out == Path("all.jsonl").read_text(encoding="utf-8")
     assert list(cli("import", "all.jsonl", "-d", "copy", "--json").json["counts"]) == ["skipped"]
 
@@ -263,6 +265,54 @@ def test_the_apps_own_memory(cli, tmp_path):
     assert texts(cli("search", "van", "--app", "my_app:memory", "--json").json) == ["The van is blue"]
     assert cli("doctor", "--app", "my_app.py:memory").code == 0
     assert not (tmp_path / "memory").exists()
+
+
+def test_a_command_uses_the_apps_comparator_and_tells_its_listener(cli):
+    Path("labelled_app.py").write_text("""
+from langmem_nodes import Comparison, Memory, Relation
+
+class ByLabel:
+    def slot(self, text):
+        return text.partition(":")[0]
+
+    def compare(self, earlier, later):
+        return Comparison(Relation.CHANGE, "They have one label.")
+
+heard = []
+memory = Memory("app", comparator=ByLabel(), on_change=lambda event: heard.append(event.action))
+""")
+    Path("plans.csv").write_text("text,date\nplan: free,2024-01-01\nplan: pro,2024-02-01\n")
+    app = ("--app", "labelled_app:memory", "--user", "ada")
+    assert cli("import", "plans.csv", *app).code == 0
+    assert texts(cli("list", "--json", *app).json) == ["plan: pro"]
+    assert cli("erase", "--yes", *app).code == 0
+    assert sys.modules["labelled_app"].heard[-1] == "erased"
+
+
+def test_documents_do_not_bury_a_users_records(cli, ada):
+    ada.remember("I keep bees")
+    Path("rules.md").write_text("Hives stand ten metres from the path.")
+    cli("ingest", "rules.md")
+    listed = cli("list", "--user", "ada")
+    assert "bees" in listed.out and "Hives" not in listed.out and "1 passage" in listed.err
+    assert "Hives" in cli("list", "--user", "ada", "--kind", "knowledge").out
+    assert "Hives" in cli("list", "--shared").out
+
+
+def test_why_tells_what_is_added_from_what_multiplies(cli, ada):
+    ada.remember("I keep bees", priority="high")
+    why = cli("search", "bees", "--why").out.rpartition("[")[2]
+    assert "keywords 0." in why and why.endswith("× 1.10 for importance]\n") and "relevance" not in why
+
+
+def test_imported_chats_are_erased_whole_and_a_thread_that_may_be_elsewhere_is_named(cli, ada):
+    chat = {"id": "from-a-file", "messages": [{"role": "user", "content": "I keep bees"}]}
+    ada.import_records([chat])
+    assert cli("erase", "--user", "ada", "--yes", "--json").json["complete"]
+    ada.observe("I keep goats", thread_id="elsewhere")
+    ada.import_records([chat, chat | {"id": "elsewhere"}])
+    code, _, err = cli("erase", "--user", "ada", "--yes")
+    assert code == 1 and "Threads left: elsewhere." in err and err.count("was not found") == 1
 
 
 def test_doctor_before_there_is_a_memory(cli, monkeypatch, tmp_path):
