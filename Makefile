@@ -13,8 +13,8 @@ inspect: $(VENV)/.has-server
 test: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
-# The logic and one pass through each main path, with no database server, browser or second process.
-QUICK := tests/core tests/text tests/llm tests/analysis tests/recall tests/profile tests/graph tests/released \
+# The logic and one pass through each main path, with no database server or browser. Keep it under 170 s of CPU time.
+QUICK := tests/core tests/text tests/analysis tests/recall tests/profile tests/graph tests/released \
 	tests/save/test_changes.py tests/store/test_contract.py tests/checkpointers/test_conformance.py tests/test_docstrings.py
 
 test-quick: $(VENV)/.has-dev
