@@ -63,6 +63,12 @@ def test_each_step_of_the_tutorial_prints_what_it_shows(tmp_path):
     assert commands
 
 
+def test_the_evaluation_pages_file_passes(cli, tmp_path):
+    page = (ROOT / "docs" / "evaluation.md").read_text(encoding="utf-8")
+    (tmp_path / "cases.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1], encoding="utf-8")
+    assert cli("eval", "cases.yaml", "--json").json["score"] == 100
+
+
 def test_the_api_page_lists_every_export():
     import langmem_checkpointers
     import langmem_nodes
