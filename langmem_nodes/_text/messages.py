@@ -1,6 +1,5 @@
 """Reading chat messages: who spoke, and where the current turn begins."""
 
-import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -28,11 +27,6 @@ def as_messages(value: Any) -> list[BaseMessage]:
     if not all(issubclass(kind, BaseMessage) for kind in set(map(type, messages))):
         messages = list(map(_as_message, messages))
     return [_without_block(message) if HAS_BLOCK in message.additional_kwargs else message for message in messages]
-
-
-def begins_with(messages: Sequence[Any], start: Sequence[BaseMessage]) -> bool:
-    """Whether a list begins with these very objects. It reads none of them, and so is quick on a long thread."""
-    return len(messages) >= len(start) and all(map(operator.is_, messages, start))
 
 
 def _as_message(message: Any) -> BaseMessage:

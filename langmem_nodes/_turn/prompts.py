@@ -280,7 +280,7 @@ def _shown(turn: Turn, forgotten: list[Entry] | None, trim: bool) -> list[BaseMe
     if forgotten is None:
         return turn.recent_messages
     messages, settings = turn.messages, turn.components.settings
-    if forgotten and trim:
+    if trim:
         with guarded(settings, "Finding the end of the thread"):
             return _masked_end(messages, forgotten, settings, counter(turn.components.model_name))
     return masked(without_tagged_reasoning(messages), forgotten, settings)
@@ -289,7 +289,7 @@ def _shown(turn: Turn, forgotten: list[Entry] | None, trim: bool) -> list[BaseMe
 def _masked_end(
     messages: Sequence[BaseMessage], forgotten: Sequence[Entry], settings: Settings, count: Counter
 ) -> list[BaseMessage]:
-    """Mask only as much of a long thread as a prompt has room for. Stand-ins keep the places of the rest."""
+    """Read only as much of a long thread as a prompt has room for. Stand-ins keep the places of the rest."""
     room = int(settings.max_tokens * settings.recall.history_share)
     cut = len(last_blocks(messages, count, room)[0])
     while True:

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes._repo.thread_records import Arrival, Options, Thread, id_key
 from langmem_nodes._save.message_batches import Dated
 from langmem_nodes._text.content import plain_text
-from langmem_nodes._text.messages import as_messages, begins_with, opens_turn, role_of, turn_start
+from langmem_nodes._text.messages import as_messages, opens_turn, role_of, turn_start
 from langmem_nodes._turn.ownership import field
 from langmem_nodes._turn.run import RunInput, Words
 from langmem_nodes.errors import InputError
@@ -21,15 +21,27 @@ from langmem_nodes.records import digest
 _LONGEST_ID = 4096
 
 
-def messages_in(state: Any, messages_key: str, run: RunInput | None = None) -> list[BaseMessage]:
-    """With the `run`, the part of the thread that its last node has read is not looked at again."""
+def messages_in(state: Any, messages_key: str, run: RunInput | None = None) -> Sequence[BaseMessage]:
+    """With the `run`, the part of the thread that its last node has read is not looked at again.
+
+    Nodes share the result: even copying a long thread takes time, as it touches each message.
+    """
     held = state if isinstance(state, list) else field(state, messages_key)
     if run is None or type(held) is not list:
         return as_messages(held) if held else []
-    read = run.last_read
-    read = read if begins_with(held, read) else []
-    run.last_read = messages = read + as_messages(held[len(read) :])
-    return messages.copy()
+    read = run.last_read if _begins_with(held, run.last_read) else []
+    run.last_read = read = read + as_messages(held[len(read) :]) if len(held) > len(read) else read
+    return read
+
+
+def _begins_with(messages: Sequence[Any], start: list[BaseMessage]) -> bool:
+    """Whether a list begins with these messages. A list's `==` does not touch those that are the same objects."""
+    if not start or len(messages) < len(start) or messages[len(start) - 1] is not start[-1]:
+        return not start
+    try:
+        return start == (messages if len(messages) == len(start) else messages[: len(start)])
+    except (ValueError, RecursionError):  # A message was replaced, and has an artifact that cannot be compared.
+        return False
 
 
 def message_key(messages: Sequence[BaseMessage], index: int) -> str:
@@ -87,6 +99,8 @@ class RunMessages:
         self.last_earlier: str | None = None
         self._start: list[BaseMessage] = []
         """Those of them that stand before anything that the run has brought."""
+        self._has_start: Sequence[BaseMessage] = ()
+        """The last messages that were seen to begin with those."""
         try:
             self.first = messages_in(run.first_state, messages_key, run)
         except InputError:
@@ -113,12 +127,14 @@ class RunMessages:
             self._originals.setdefault(self._by_id[id].text, id)
         self.earlier = set(ids) - self._by_id.keys()
         self.last_earlier = next(filter(self.earlier.__contains__, reversed(ids)), None)
-        self._start = self.first[: len(list(takewhile(self.earlier.__contains__, ids)))]
+        self._start = list(self.first[: len(list(takewhile(self.earlier.__contains__, ids)))])
 
     def brought(self, messages: Sequence[BaseMessage]) -> list[Brought]:
         """Oldest first."""
         found: list[Brought] = []
-        skipped = len(self._start) if begins_with(messages, self._start) else 0
+        skipped = 0
+        if messages is self._has_start or _begins_with(messages, self._start):
+            skipped, self._has_start = len(self._start), messages
         for index in reversed(
             [index for index in range(skipped, len(messages)) if messages[index].id not in self.earlier]
         ):
@@ -166,10 +182,10 @@ class RunMessages:
         return keys
 
 
-def visible(messages: Sequence[BaseMessage], hidden: Collection[str]) -> list[BaseMessage]:
+def visible(messages: Sequence[BaseMessage], hidden: Collection[str]) -> Sequence[BaseMessage]:
     """Without the hidden messages, and without what was answered to them."""
     if not hidden:
-        return list(messages)
+        return messages
     shown, is_in_hidden_turn = [], False
     for index, message in enumerate(messages):
         is_hidden = _is_hidden(messages, index, hidden)

@@ -1,7 +1,7 @@
 """The current turn, as one node sees it."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,7 +28,7 @@ class _Memo:
     owner: Owner | None = None
     has_entered: bool = False
     has_asked_store: bool = False
-    messages: list[BaseMessage] | None = None
+    messages: Sequence[BaseMessage] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class Turn:
         return not (self.run and self.run.resumable)
 
     @cached_property
-    def all_messages(self) -> list[BaseMessage]:
+    def all_messages(self) -> Sequence[BaseMessage]:
         """As the state has them, with those that `messages` leaves out."""
         return transcript.messages_in(self.state, self.messages_key, self.run.input if self.run else None)
 
@@ -159,7 +159,7 @@ class Turn:
         return owner if admission is None or admission.record.is_verified or not self._recent_start() else None
 
     @property
-    def messages(self) -> list[BaseMessage]:
+    def messages(self) -> Sequence[BaseMessage]:
         """The conversation as the user's prompt may show it."""
         if self._memo.messages is None:
             owner, admission, messages = self.enter(), self._memo.admission, self.all_messages

@@ -2,7 +2,8 @@
 
 import random
 
-from langchain_core.messages import AIMessage, HumanMessage
+import numpy as np
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from langmem_nodes._text.messages import BLOCK_END, BLOCK_START, HAS_BLOCK
 from langmem_nodes._turn import transcript
@@ -17,6 +18,16 @@ def thread(turns):
         for n in range(turns)
         for kind in (HumanMessage, AIMessage)
     ]
+
+
+def test_a_replaced_message_need_not_be_comparable():
+    def result():
+        return ToolMessage("Done", tool_call_id="1", artifact=np.zeros(3))
+
+    messages, run = [result(), *thread(1)], RunInput({})
+    transcript.messages_in(messages, "messages", run)
+    messages[0] = result()
+    assert transcript.messages_in(messages, "messages", run)[0] is messages[0]
 
 
 def test_each_node_gets_what_a_fresh_reading_of_its_state_would_give():
@@ -39,4 +50,3 @@ def test_each_node_gets_what_a_fresh_reading_of_its_state_would_give():
             read = transcript.messages_in({"messages": messages}, "messages", run)
             assert read == transcript.messages_in({"messages": messages}, "messages")
             assert len(known.brought(read)) == sum(message.text == ASKED for message in read)
-            read.clear()
