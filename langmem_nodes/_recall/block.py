@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
 
-from langmem_nodes._core.details import passage_details
+from langmem_nodes._core.details import Mark, passage_details
 from langmem_nodes._recall import renderer
 from langmem_nodes._recall.renderer import Line, letters
 from langmem_nodes._recall.results import Recalled
@@ -173,8 +173,10 @@ class Block:
         shown.sort(key=lambda record: not record.known)
         if self._can_merge(message, shown):
             return self._merge(message, shown, [quotes[record.id] for record in shown if record.known], limit)
-        repeated = [quotes[record.id] for record in shown]
-        if says_only(message, repeated):
+        # What is left of a changed statement quotes all of it, but does not say the part that changed.
+        ended = [mark["quote"] for mark in _marks(message, "outdated") if mark["record"] not in quotes]
+        repeated = [quotes[record.id] for record in shown if not any(words in quotes[record.id] for words in ended)]
+        if not ended and says_only(message, repeated):
             return self._attach(message.id, self.key_of[shown[0].id], limit)
         # A sentence with a clause cut out of it cannot be read.
         rest = _replace_quotes(message.text, [quote for quote in repeated if _is_sentence(quote, message.text)])
@@ -240,6 +242,16 @@ def _said(record: Record) -> tuple[str, ...]:
     """A critical or disputed record adds something to its message, so it is shown even beside it."""
     quote = record.source.quote
     return renderer.said(record, quote) if quote and not (record.critical or record.disputes) else ()
+
+
+def _marks(message: Record, state: str) -> list[Mark]:
+    return [mark for mark in passage_details(message).get("marks", ()) if mark["state"] == state]
+
+
+def is_wholly(message: Record, state: str) -> bool:
+    """Whether the message says nothing besides its sentences that are marked with this state."""
+    quotes = [mark["quote"] for mark in _marks(message, state)] if "marks" in message.details else []
+    return bool(quotes) and says_only(message, quotes)
 
 
 def says_only(message: Record, quotes: Iterable[str]) -> bool:

@@ -47,6 +47,13 @@ _OWN = re.compile(
 """The first person, other than the "I" of "How do I boil an egg?", which stands for anyone."""
 _FEELING = re.compile(r"\b(?:feel(?:s|ing)?|felt|myself|(?:makes?|made|making|gets?|got|drives?|to) me)\b", re.I)
 """A statement may be about the speaker with no "I" in it: "Feeling low again today"."""
+_KNOWN_ALREADY = re.compile(
+    r"\b(?:again|as (?:usual|before)|the (?:usual|other day)|last time|from (?:earlier|yesterday|last \w+))\b"
+    r"|^\W*(?:(?:is|are|did|does|was|about|so|and) )?(?:that|those) (?!is\b|was\b|are\b|were\b)\w"
+    r"|^[^?]*\bstill\b[^?]*$",
+    re.I,
+)
+"""Words that take it for granted that the listener has heard of the thing: "That query is slow again"."""
 _TOLD_ANOTHER = re.compile(r"(?<!what )\b(?:i|we) (?:told|said to|talked to|mentioned to) (?!you\b)", re.I)
 _LEAD_IN = re.compile(
     r"\bi(?:['’]?m| am| was)? (?:just )?(?:curious|wonder(?:ing)?)\b|\bi (?:have|got) a (?:quick )?question\b", re.I
@@ -80,7 +87,9 @@ def need_in_words(query: Query, speakers: Sequence[str] = ()) -> Need:
         return Need.SMALL_TALK
     if (_OWN if detect(asked) == "en" else FIRST_PERSON).search(asked):
         return Need.REMARK if tells else Need.PERSONAL
-    return Need.REMARK if tells and _FEELING.search(asked) else Need.GENERAL
+    if tells and _FEELING.search(asked):
+        return Need.REMARK
+    return Need.PERSONAL if _KNOWN_ALREADY.search(asked) else Need.GENERAL
 
 
 def need_in_meaning(

@@ -4,10 +4,9 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from langmem_nodes._core.details import passage_details
 from langmem_nodes._core.settings.root import RecallSettings
 from langmem_nodes._recall import renderer
-from langmem_nodes._recall.block import Block, Tally, group_by_message, says_only
+from langmem_nodes._recall.block import Block, Tally, group_by_message, is_wholly
 from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
 from langmem_nodes._recall.renderer import Line
 from langmem_nodes._recall.results import Recalled
@@ -107,7 +106,7 @@ def _relevant(ranked: Sequence[Recalled], request: bool) -> list[Recalled]:
     least = _FAR_BEHIND * max((item.score for item in ranked if item.relevant), default=0)
     close = [item for item in ranked if item.relevant and item.score >= least]
     # A musing must not shape a reply before it is approved, but users may ask what they said.
-    return [item for item in close if not _only_muses(item.record)] if request else close
+    return [item for item in close if not is_wholly(item.record, "pending")] if request else close
 
 
 def choose_within_budget(
@@ -159,8 +158,3 @@ def choose_within_budget(
     if occasion.all_known and not is_impersonal and block.has_room_for(priorities.known, budget - block.tally.used):
         block.fill(priorities.known, budget)
     block.add_lessons(priorities.lessons, budget, int(settings.lesson_share * budget))
-
-
-def _only_muses(record: Record) -> bool:
-    musings = [mark["quote"] for mark in passage_details(record).get("marks", ()) if mark["state"] == "pending"]
-    return bool(musings) and says_only(record, musings)

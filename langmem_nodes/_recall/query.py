@@ -61,6 +61,11 @@ _ASKS_FOR_END = re.compile(
     re.I,
 )
 
+_THE_SEASON = re.compile(
+    r"\b(?:in|over|during|at|on) the(?= (?:spring|summer|autumn|fall|winter|weekend)\b(?! (?:of|before|after|\d)))",
+    re.I,
+)
+
 FRAMING = re.compile(
     r"\b(?:(?:can|could|would|do) you(?: please)?|please|(?:remind|tell|give|show) me(?: of| about)?|walk me through"
     r"|(?:in|across|throughout|during|from|based on|back to|on) (?:all )?(?:our|my|the) (?:\w+ )?"
@@ -210,12 +215,14 @@ class Query:
         return dict.fromkeys(every, _BORROWED_WEIGHT) | dict.fromkeys(own, 1.0)
 
     @cached_property
-    def _has_date(self) -> bool:
-        return bool(date_spans(self.asked))
+    def _dated(self) -> str:
+        """The words asked, if they have a date. In a question about the past, "in the summer" is the last one."""
+        text = _THE_SEASON.sub("last", self.asked) if self.looks_back else self.asked
+        return text if date_spans(text) else ""
 
     def periods(self, now: datetime) -> list[tuple[datetime, datetime]]:
         """When the things asked about may have been said: people tell of a day during the days after it."""
-        past = [date for date in find_dates(self.asked, now)[:3] if date.start <= now] if self._has_date else []
+        past = [date for date in find_dates(self._dated, now)[:3] if date.start <= now] if self._dated else []
         return [(date.start, date.end + min(_TOLD_WITHIN, (now - date.start) / 4)) for date in past]
 
 

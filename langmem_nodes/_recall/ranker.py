@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._core.settings.root import RecallSettings
+from langmem_nodes._recall.block import is_wholly
 from langmem_nodes._recall.matching import Values
 from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
 from langmem_nodes._recall.results import Recalled
@@ -26,6 +27,8 @@ _NEAR_MISS = 0.6
 """Once something is plainly relevant, others need only this share of the thresholds."""
 _OWN_PAST, _NEAR_MISS_PAST = 0.75, 0.25
 """The shares that the best match and the others need in a question that only memory can answer."""
+_NEAR_MISS_FEW = 0.5
+"""What the others need in a short history, where the worst candidates are as unlike the question as any text."""
 _GENERAL = 1.7
 """The share of both thresholds, on average, that the best excerpt needs in a question that anyone might ask."""
 _FAMILIAR, _FAMILIAR_TERMS = 1.3, 0.7
@@ -142,8 +145,9 @@ def _relevant(
         return np.ones(len(hits), dtype=bool), strength, np.zeros(len(hits))
     is_open = evidence.own_past or probe.need is Need.REMARK
     best, near = (_OWN_PAST, _NEAR_MISS_PAST) if is_open else (1, _NEAR_MISS)
+    near = _NEAR_MISS_FEW if probe.whole_log and evidence.own_past else near
     needed = np.full(len(hits), near if strength.max() >= best else best, dtype=float)
-    needed[evidence.slight] = best
+    needed[evidence.slight | [is_wholly(hit.record, "outdated") for hit in hits]] = 1
     # "What did we discuss on Monday?" is about that day's messages; "What's the weather today?" is not.
     dated = evidence.signals.get("date", np.zeros(len(hits))) > 0
     dated &= (~evidence.slight & (query.looks_back or evidence.own_past)) | (strength >= _NEAR_MISS)

@@ -92,9 +92,10 @@ class _Retrieval:
 
         # Search again for what the first hits point to.
         if found.hits and query.text:
+            searcher = replace(searcher, probe=found.probe)
             again = [] if was_scanned else [draw for draw in chain(*draws.values()) if "importance" not in draw.filter]
             name, expand = SESSION if SESSION in by_tier else EMBEDDER, partial(searcher.expand, found.hits, again)
-            found.hits, found.probe = (yield from self._try(name, expand)) or (found.hits, probe)
+            found.hits, found.probe = (yield from self._try(name, expand)) or (found.hits, found.probe)
 
         # Add what the block has whatever the searches found.
         if probe.need and pinned and LONG_TERM in by_tier and (pinned.has_any or scope.components.profile):
@@ -136,6 +137,8 @@ class _Retrieval:
             for draw, hits in zip(draws[tier], by_tier.get(tier, ()), strict=False):
                 by_id.update({hit.record.id: hit for hit in hits})
                 found.all_known &= draw.section is not Section.KNOWN or len(hits) < draw.limit
+                if draw.section is Section.LOG and draw.filter == {"role": "user"} and len(hits) < draw.limit:
+                    found.probe = replace(probe, whole_log=probe.encoded is not None)
         for hit in by_id.values():
             if self._wanted.has_expired(hit.record, self._now):
                 expired.append(hit.record)

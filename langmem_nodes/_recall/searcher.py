@@ -89,6 +89,8 @@ class Searcher:
         probe = replace(probe, namesakes=linked.namesakes)
         if probe.need is Need.PERSONAL and draws and FIRST_PERSON.search(probe.query.asked):
             hits, probe = self._with_next_step(hits, probe)
+        if probe.query.looks_back and draws:
+            hits, probe = self._with_replaced(hits, probe)
         if probe.encoded and any(hit.record.kind is Kind.KNOWLEDGE for hit in hits) and probe.query.question:
             hits = self._with_question(hits, probe.query.question, draws)
         if probe.query.end and draws:
@@ -124,6 +126,15 @@ class Searcher:
                 follows[hit.record.id] = before[0]
                 more.append(hit)
         return _merged(more, hits), replace(probe, follows=follows)
+
+    def _with_replaced(self, hits: list[Hit], probe: Probe) -> tuple[list[Hit], Probe]:
+        """Add the messages that the closest facts outdated: "I moved to Lima" does not say from where."""
+        replaced = {id: hit for hit in links.closest_facts(hits) for id in hit.record.supersedes}
+        old = search.by_id([(hit.space, id) for id, hit in replaced.items()], None)
+        said = {(hit.space, id): replaced[hit.record.id].record.id for hit in old if (id := hit.record.source.log_id)}
+        more = [hit for hit in search.by_id(list(said), probe.encoded) if self.wanted.accepts(hit.record, self.now)]
+        follows = {id: fact for (_, id), fact in said.items()}
+        return _merged(more, hits) if more else hits, replace(probe, follows={**probe.follows, **follows})
 
     def _with_end(self, hits: list[Hit], probe: Probe, draws: Sequence[Draw]) -> list[Hit]:
         """Of hundreds of runs a search finds any thirty, so it goes on past the last of those, or the first."""

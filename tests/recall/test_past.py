@@ -1,0 +1,58 @@
+"""Questions about how things were, and words that point back to an earlier talk."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from langmem_nodes._recall.need import Need, need_in_words
+from langmem_nodes._recall.query import Query
+
+
+def marked_outdated(text):
+    return [row for row in text.splitlines() if "[outdated" in row]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "asked", "old"),
+    [
+        ("I live in Oslo. My boat is the Tern.", "I moved to Lima", "Where did I live before?", "Oslo"),
+        ("I live in Turku with my friend Aino", "I moved to Ghent", "where did i use to live", "Turku"),
+        ("I work at Norvale", "I now work at Brightwell", "What did I do before Brightwell?", "Norvale"),
+    ],
+)
+def test_a_question_about_the_past_gets_what_a_change_replaced(ada, before, after, asked, old):
+    ada.observe(before, thread_id="one")
+    ada.observe(after, thread_id="two")
+    text = ada.context(asked).text
+    assert [row for row in text.splitlines() if old in row] == marked_outdated(text) != []
+
+
+def test_a_short_history_is_not_used_as_padding(ada):
+    unrelated = ["I take 20mg of citalopram", "my phone bill is 30 euros", "what is a monad", "the tulips are out!"]
+    for number, said in enumerate([*unrelated, "I now take 40mg of citalopram", "saw the new Dune film on friday"]):
+        ada.observe(said, thread_id=str(number))
+    text = ada.context("which films have I seen").text
+    assert "Dune" in text
+    assert not marked_outdated(text)
+    assert "monad" not in text
+
+
+@pytest.mark.parametrize(
+    "said", ["that build is failing again", "Printer still jams", "is that script ready", "the usual order please"]
+)
+def test_words_that_point_back_to_an_earlier_talk_need_memory(said):
+    assert need_in_words(Query(said)) is Need.PERSONAL
+
+
+@pytest.mark.parametrize("said", ["Thanks again!", "Is Pluto still a planet?", "That is a long river"])
+def test_other_uses_of_those_words_do_not(said):
+    assert need_in_words(Query(said)) in (Need.SMALL_TALK, Need.GENERAL)
+
+
+@pytest.mark.parametrize(
+    ("asked", "months"),
+    [("What did I do over the summer?", [(2025, 6)]), ("What should I plant in the summer?", [])],
+)
+def test_the_summer_is_the_last_one_in_a_question_about_the_past(asked, months):
+    periods = Query(asked).periods(datetime(2025, 12, 20, tzinfo=UTC))
+    assert [(start.year, start.month) for start, _ in periods] == months
