@@ -21,6 +21,7 @@ RUNS = {
     "upkeep": "-m benchmarks.upkeep",
     "lessons": "-m benchmarks.lessons",
     "inspector": "-m benchmarks.inspector",
+    "import": "-m benchmarks.large_import",
     "bad-input": "-m benchmarks.bad_input",
 }
 

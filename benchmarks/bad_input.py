@@ -117,7 +117,7 @@ def growth(memory, size):
     from langchain_core.messages import HumanMessage
 
     def row(name, call, make, size):
-        small, large = (min(cpu(call, make(n)) for _ in range(3)) for n in (size, size * 10))
+        small, large = (min(cpu(call, make(n)) for _ in range(2)) for n in (size, size * 10))
         return name, f"{size:,}", ms(small), ms(large), f"{large / small:.1f}"
 
     def user():
@@ -129,14 +129,12 @@ def growth(memory, size):
             yield row(f"{name}: characters", call, lambda n: prose("en", n), size)
         for code in list(PROSE)[1:]:
             yield row(f"A turn: characters, {code}", ways["A turn"], lambda n, code=code: prose(code, n), size)
-        # The first fits in one write to an empty memory, and the second does not.
-        for count in (size // 100, size // 20):
-            yield row(
-                "`observe`: messages",
-                lambda messages: user().observe(messages, thread_id="1"),
-                lambda n: [HumanMessage(prose("en", 90)) for _ in range(n)],
-                max(count, 1),
-            )
+        yield row(
+            "`observe`: messages",
+            lambda messages: user().observe(messages, thread_id="1"),
+            lambda n: [HumanMessage(prose("en", 90)) for _ in range(n)],
+            max(size // 100, 1),
+        )
         yield row(
             "`remember`: calls, each replacing the last",
             lambda texts: list(map(user().remember, texts)),

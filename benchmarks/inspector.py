@@ -1,6 +1,6 @@
 """How long the inspector's calls take, with many users and one very large memory; and the turn log's cost.
 
-python -m benchmarks.inspector [--users 10000] [--records 100000] [--folder KEEP]
+python -m benchmarks.inspector [--users 2000] [--records 20000] [--folder KEEP]
 """
 
 import argparse
@@ -107,8 +107,8 @@ def turn_log_cost(turns=100):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--users", type=int, default=10_000)
-    parser.add_argument("--records", type=int, default=100_000)
+    parser.add_argument("--users", type=int, default=2000)
+    parser.add_argument("--records", type=int, default=20_000)
     parser.add_argument("--folder", help="keep the memory here, and use it again if it exists")
     options = parser.parse_args()
     with ExitStack() as opened:

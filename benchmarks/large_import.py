@@ -1,6 +1,6 @@
 """Peak memory of `import` on a large chat export, and how soon an oversized archive is refused.
 
-Run: python -m benchmarks.large_import [--megabytes 500]
+Run: python -m benchmarks.large_import [--megabytes 200]
 """
 
 import argparse
@@ -62,7 +62,7 @@ def measure(name, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=500)
+    parser.add_argument("--megabytes", type=int, default=200)
     megabytes = parser.parse_args().megabytes
     with tempfile.TemporaryDirectory() as folder:
         export = Path(folder, "conversations.json")

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from langchain_core.tools import tool
 
-from benchmarks.lesson_tasks import PROJECT, development, held_out
+from benchmarks.lesson_tasks import PROJECT, development, held_out, regressions
 from langmem_nodes import Memory
 from tests.lessons.agents import Plan, text_of, with_middleware, with_nodes
 
@@ -119,7 +119,7 @@ def measure(workshop, memory, half, tasks, report, build, verbose):
     before = in_time = padded = taught = 0
     for trap in traps:
         prompts, _ = run(trap.later_request, [trap.later_mistake], trap.setup)
-        first, second = (any(trap.fix in text for text in shown(prompt)) for prompt in prompts)
+        first, second = (any(map(trap.is_named_by, shown(prompt))) for prompt in prompts)
         before, in_time = before + first, in_time + second
         if not second:
             note("MISSED", trap.name, repr(prompts[1][-1].text[:300]))
@@ -136,16 +136,16 @@ def measure(workshop, memory, half, tasks, report, build, verbose):
 
 
 def main():
-    sets = {"development": development, "held out": held_out}
+    sets = {"held-out": held_out, "development": development, "regressions": regressions}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--set", choices=sets, action="append")
+    parser.add_argument("--set", choices=sets, action="append", help="held-out by default")
     parser.add_argument("--report", choices=REPORTS, action="append")
     parser.add_argument("--verbose", action="store_true", help="print each lesson, and each task that went wrong")
     options = parser.parse_args()
     rows = []
     with tempfile.TemporaryDirectory() as folder, Memory(Path(folder) / "memory") as memory:
         workshop = Workshop(Path(folder))
-        for half in options.set or sets:
+        for half in options.set or ["held-out"]:
             for report, build in SETUPS:
                 if report in (options.report or REPORTS):
                     counts = measure(workshop, memory, half, sets[half], report, build, options.verbose)

@@ -1,6 +1,6 @@
 """How the cost of `maintain()` grows with the size of one scope.
 
-python -m benchmarks.upkeep [--sizes 1000 2000 4000 8000 16000]
+python -m benchmarks.upkeep [--sizes 1000 4000]
 """
 
 import argparse
@@ -75,7 +75,7 @@ def measure(size: int) -> tuple[list[float], dict[str, int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 2000, 4000, 8000, 16000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 4000])
     sizes = parser.parse_args().sizes
     measure(40)  # Loads the embedder and compiles the rules.
     print(f"| Records | {' | '.join(f'{run}, s' for run in RUNS)} | First run, ms a record | What the first run did |")

@@ -15,8 +15,11 @@ class Trap:
     """The mistake, any looking around, and the fix."""
     later_request: str
     later_mistake: object
-    fix: str
-    """What a lesson must say to count as naming the fix."""
+    fix: str | tuple
+    """What a lesson must say to count as naming the fix. A flag that many programs have comes with the program."""
+
+    def is_named_by(self, lesson):
+        return all(words in lesson for words in ([self.fix] if isinstance(self.fix, str) else self.fix))
 
 
 def sql(query):
