@@ -1,7 +1,7 @@
 """The other words by which memory knows the people that a query speaks of: "my brother" is Tom, and Bob is Robert."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -60,17 +60,17 @@ def follow(query: Query, records: Sequence[Record]) -> Links:
     return Links(new, frozenset(others))
 
 
-def closest_facts(hits: Sequence[Hit]) -> list[Hit]:
-    known = [hit for hit in hits if (hit.similarity or 0) >= _CLOSE and hit.record.known]
-    return sorted(known, key=lambda hit: (-(hit.similarity or 0), hit.record.id))[:_FOLLOWED]
+def closest(hits: Iterable[Hit]) -> list[Hit]:
+    close = [hit for hit in hits if (hit.similarity or 0) >= _CLOSE]
+    return sorted(close, key=lambda hit: (-(hit.similarity or 0), hit.record.id))[:_FOLLOWED]
 
 
 def next_names(query: Query, hits: Sequence[Hit]) -> dict[str, str]:
-    """Names that the closest facts bring in, each with its fact's id. A second step may be needed from there:
+    """Names that the closest hits bring in, each with its hit's id. A second step may be needed from there:
     "Robert works at Noma" does not say in which city.
     """
     found: dict[str, str] = {}
-    for hit in closest_facts(hits):
+    for hit in closest(hits):
         for name in _CAPITALISED.findall(hit.record.text, 1):
             if terms(name) and not set(terms(name)) & query.terms.keys():
                 found.setdefault(name, hit.record.id)

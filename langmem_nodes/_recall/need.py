@@ -42,9 +42,11 @@ WITHOUT_SUBJECT = (Need.SMALL_TALK, Need.LAST_TIME, Need.AGENDA)
 """Words that match such a query do so by chance."""
 
 _OWN = re.compile(
-    r"\b(?:my|our|mine|we|im|ive|i(?:['’](?:m|ve|d|ll))|(?<!do )(?<!can )(?<!should )(?<!would )(?<!could )i)\b", re.I
+    r"\b(?:my|our|mine|we|im|ive|i(?:['’](?:m|ve|d|ll))|(?<!how do )(?<!can )(?<!should )(?<!would )(?<!could )i)\b"
+    r"|(?:^|[.,!] )(?:should|can|could) i\b",
+    re.I,
 )
-"""The first person, other than the "I" of "How do I boil an egg?", which stands for anyone."""
+"""The first person, as in "Can I run tomorrow?". The "I" of "How do I boil an egg?" stands for anyone."""
 _FEELING = re.compile(r"\b(?:feel(?:s|ing)?|felt|myself|(?:makes?|made|making|gets?|got|drives?|to) me)\b", re.I)
 """A statement may be about the speaker with no "I" in it: "Feeling low again today"."""
 _KNOWN_ALREADY = re.compile(

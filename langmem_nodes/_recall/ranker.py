@@ -27,12 +27,14 @@ _NEAR_MISS = 0.6
 """Once something is plainly relevant, others need only this share of the thresholds."""
 _OWN_PAST, _NEAR_MISS_PAST = 0.75, 0.25
 """The shares that the best match and the others need in a question that only memory can answer."""
-_NEAR_MISS_FEW = 0.5
-"""What the others need in a short history, where the worst candidates are as unlike the question as any text."""
+_NEAR_MISS_FEW, _OF_CLOSEST = 0.5, 0.6
+"""The least that they need in a short history, and the share of the best similarity."""
 _GENERAL = 1.7
 """The share of both thresholds, on average, that the best excerpt needs in a question that anyone might ask."""
 _FAMILIAR, _FAMILIAR_TERMS = 1.3, 0.7
 """The same when memory has this share of the question's terms. One about the world mostly has a word that is new."""
+_SHORT_HISTORY = 0.75
+"""What is left of those two when there are few messages for a question to resemble by chance."""
 _PROMPT_SIGNALS = frozenset({"known", "preference", "personal"})
 """Outside a prompt, these count only for a candidate that is relevant anyway."""
 _KEYWORDS_ALONE = 0.4
@@ -145,7 +147,11 @@ def _relevant(
         return np.ones(len(hits), dtype=bool), strength, np.zeros(len(hits))
     is_open = evidence.own_past or probe.need is Need.REMARK
     best, near = (_OWN_PAST, _NEAR_MISS_PAST) if is_open else (1, _NEAR_MISS)
-    near = _NEAR_MISS_FEW if probe.whole_log and evidence.own_past else near
+    if probe.whole_log and evidence.similarity is not None and probe.need is not Need.REMARK:
+        # In a short history, the worst candidates are as unlike the query as any text.
+        # A question about the past may want a whole list, of which one entry happens to match well.
+        closest = 0 if evidence.own_past else float(evidence.similarity.max()) / max(settings.min_similarity, 1e-9)
+        near = min(best, max(near, _NEAR_MISS_FEW, _OF_CLOSEST * closest))
     needed = np.full(len(hits), near if strength.max() >= best else best, dtype=float)
     needed[evidence.slight | [is_wholly(hit.record, "outdated") for hit in hits]] = 1
     # "What did we discuss on Monday?" is about that day's messages; "What's the weather today?" is not.
@@ -158,7 +164,9 @@ def _relevant(
         both = (evidence.similarity / max(settings.min_similarity, 1e-9) + by_words) / 2
         bar = _FAMILIAR if evidence.familiar >= _FAMILIAR_TERMS else _GENERAL
         # Among a few texts a match is seldom chance.
-        bar *= min(1, (told.sum() + settings.candidates) / (2 * settings.candidates))
+        bar *= min(
+            _SHORT_HISTORY if probe.whole_log else 1, (told.sum() + settings.candidates) / (2 * settings.candidates)
+        )
         if not (told & (both >= bar)).any():
             strength, needed = np.where(told, both, strength), np.where(told, bar, needed)
             relevant &= ~told | (dated & query.looks_back)

@@ -190,7 +190,8 @@ def _notes(record: Record, said: datetime, now: datetime) -> str:
 
 def _as_told(start: datetime, record: Record) -> str:
     """A date that is no more exact than the words were: "three years ago" is a year, not its first of January."""
-    for told in find_dates(record.text, record.created_at) if start.day == 1 else ():
+    text, said = record.text, record.created_at
+    for told in find_dates(text, said, ahead=start > said) if start.day == 1 else ():
         if told.start.date() == start.date() and (days := (told.end - told.start).days) >= _MONTH:
             return day(start).split(" ", 2 if days >= _YEAR else 1)[-1]
     return day(start)

@@ -114,13 +114,17 @@ class Searcher:
         return _merged(hits, [hit for hit in chain(*again) if self.wanted.accepts(hit.record, self.now)]), probe
 
     def _with_next_step(self, hits: list[Hit], probe: Probe) -> tuple[list[Hit], Probe]:
-        """Add what else is known of the names that the closest facts bring in."""
-        names = links.next_names(probe.query, hits)
+        """Add what else is known of the names that the closest facts bring in.
+
+        In a short history messages count too, since they are at hand and a name in them is seldom chance.
+        """
+        linked = [hit for hit in hits if hit.record.known or probe.whole_log]
+        names = links.next_names(probe.query, linked)
         if not names:
             return hits, probe
         draw = Draw(Section.KNOWN, _NEXT_STEPS, {"status": str(Status.ACTIVE)})
         follows, more = {}, []
-        for hit in search.draw(self.scope.spaces, " ".join(names), None, [draw])[0]:
+        for hit in linked if probe.whole_log else search.draw(self.scope.spaces, " ".join(names), None, [draw])[0]:
             before = [id for name, id in names.items() if id != hit.record.id and name in hit.record.text]
             if before and self.wanted.accepts(hit.record, self.now):
                 follows[hit.record.id] = before[0]
@@ -129,7 +133,9 @@ class Searcher:
 
     def _with_replaced(self, hits: list[Hit], probe: Probe) -> tuple[list[Hit], Probe]:
         """Add the messages that the closest facts outdated: "I moved to Lima" does not say from where."""
-        replaced = {id: hit for hit in links.closest_facts(hits) for id in hit.record.supersedes}
+        replaced = {
+            id: hit for hit in links.closest(hit for hit in hits if hit.record.known) for id in hit.record.supersedes
+        }
         old = search.by_id([(hit.space, id) for id, hit in replaced.items()], None)
         said = {(hit.space, id): replaced[hit.record.id].record.id for hit in old if (id := hit.record.source.log_id)}
         more = [hit for hit in search.by_id(list(said), probe.encoded) if self.wanted.accepts(hit.record, self.now)]

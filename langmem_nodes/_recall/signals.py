@@ -53,7 +53,7 @@ class Probe:
     namesakes: frozenset[str] = frozenset()
     """The records about another person with the name that the query means."""
     follows: Mapping[str, str] = field(default_factory=dict)
-    """For a record about a name that a close fact brought in, or a message that it outdated, that fact's id."""
+    """For a record about a name that a close hit brought in, or a message that it outdated, that hit's id."""
     whole_log: bool = False
     """Every message of the user's is a candidate, so being one says nothing for it."""
 

@@ -56,3 +56,26 @@ def test_other_uses_of_those_words_do_not(said):
 def test_the_summer_is_the_last_one_in_a_question_about_the_past(asked, months):
     periods = Query(asked).periods(datetime(2025, 12, 20, tzinfo=UTC))
     assert [(start.year, start.month) for start, _ in periods] == months
+
+
+@pytest.mark.parametrize(
+    ("asked", "need"),
+    [
+        ("can I eat cheese this week", Need.PERSONAL),
+        ("What do I pay for broadband?", Need.PERSONAL),
+        ("How do I poach an egg?", Need.GENERAL),
+        ("How can I sharpen a chisel?", Need.GENERAL),
+    ],
+)
+def test_only_the_i_of_a_how_to_question_stands_for_anyone(asked, need):
+    assert need_in_words(Query(asked)) is need
+
+
+def test_a_name_in_the_best_match_leads_to_the_rest_of_a_list(ada):
+    reply = {"role": "assistant", "content": "A novel that you may like is Small Mercies."}
+    ada.observe([{"role": "user", "content": "any good novel for the train?"}, reply], thread_id="one")
+    ada.observe("halfway through Small Mercies, grim", thread_id="two")
+    ada.observe("the gutter is leaking", thread_id="three")
+    text = ada.context("which novels have I read").text
+    assert "halfway" in text
+    assert "gutter" not in text
