@@ -7,6 +7,7 @@ from langmem_nodes._lifecycle import forget_many
 from langmem_nodes._recall.results import ANSWERED, Recalled
 from langmem_nodes._repo.owner import Owner
 from langmem_nodes._text.headings import place_of
+from langmem_nodes.cli import _targets
 from langmem_nodes.cli._output import counted, dumps, one_line, when
 from langmem_nodes.cli._session import Session, describe
 from langmem_nodes.errors import NotFoundError, UsageError
@@ -357,6 +358,11 @@ def erase(session: Session) -> None:
     out.json({**report.to_json(), "owner": (named or Owner(options.tenant)).to_json()})
     amount = f"{counted(report.records, 'record')}, {counted(report.messages, 'message')}"
     out.say(f"Erased {amount} and {counted(len(report.threads), 'thread')}.")
+    if not (options.qdrant or session.app) and (collections := _targets.qdrant_collections(session.location)):
+        out.note(
+            "A Qdrant server indexes this memory, and keeps the erased vectors until your app next uses it. "
+            f"To remove them now, erase again with --qdrant URL --collection {one_line(collections[0])}."
+        )
     if report.threads_left:
         left = one_line(", ".join(report.threads_left))
         out.note(f"Threads left: {left}. To delete one, erase again with --app and --thread ID.")

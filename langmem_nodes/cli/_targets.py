@@ -52,6 +52,12 @@ def is_unindexed(location: str) -> bool:
         return not sql.state().generation and bool(sql.state().head)
 
 
+def qdrant_collections(location: str) -> list[str]:
+    """The collections on a Qdrant server that have indexed this memory."""
+    with closing(open_database(location)) as database, reading(database) as sql:
+        return sorted({bytes(name).decode() for (name,) in sql.rows("SELECT name FROM langmem_collections")})
+
+
 def index(name: str | None) -> "IndexConfig | Literal[False] | None":
     """The `index` argument for the store."""
     if name is None or name == "local":

@@ -389,6 +389,10 @@ def test_a_memory_on_a_qdrant_server(cli, make_memory, tmp_path, qdrant_server, 
     assert texts(cli("search", "van", "--collection", "shop", "--json").json) == ["The van is blue"]
     assert "from the Qdrant server" in cli("doctor", "--collection", "shop").out
     assert not (tmp_path / "memory" / "store-index").exists()
+    monkeypatch.delenv("LANGMEM_QDRANT_URL")
+    assert "--collection shop" in cli("erase", "--user", "ada", "--yes").err
+    again = cli("erase", "--user", "ada", "--yes", "--qdrant", qdrant_server.url, "--collection", "shop")
+    assert again.code == 0 and "erase again" not in again.err
 
 
 def test_doctor_names_users_whose_language_cannot_be_read(cli, make_memory, tmp_path, monkeypatch):
