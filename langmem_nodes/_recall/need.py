@@ -51,8 +51,8 @@ _FEELING = re.compile(r"\b(?:feel(?:s|ing)?|felt|myself|(?:makes?|made|making|ge
 """A statement may be about the speaker with no "I" in it: "Feeling low again today"."""
 _KNOWN_ALREADY = re.compile(
     r"\b(?:again|as (?:usual|before)|the (?:usual|other day)|last time|from (?:earlier|yesterday|last \w+))\b"
-    r"|^\W*(?:(?:is|are|did|does|was|about|so|and) )?(?:that|those) (?!is\b|was\b|are\b|were\b)\w"
-    r"|^[^?]*\bstill\b[^?]*$",
+    r"|^\W*(?:(?:is|are|did|does|was|about|so|and) )?(?:that|those) (?!is\b|was\b|are\b|were\b)"
+    r"|\bstill\b(?![^?]*\?)",
     re.I,
 )
 """Words that take it for granted that the listener has heard of the thing: "That query is slow again"."""
@@ -91,7 +91,8 @@ def need_in_words(query: Query, speakers: Sequence[str] = ()) -> Need:
         return Need.REMARK if tells else Need.PERSONAL
     if tells and _FEELING.search(asked):
         return Need.REMARK
-    return Need.PERSONAL if _KNOWN_ALREADY.search(asked) else Need.GENERAL
+    thing, cues = _KNOWN_ALREADY.subn(" ", asked)
+    return Need.PERSONAL if cues and set(terms(thing)) - small_talk[1] else Need.GENERAL
 
 
 def need_in_meaning(

@@ -44,7 +44,7 @@ def test_words_that_point_back_to_an_earlier_talk_need_memory(said):
     assert need_in_words(Query(said)) is Need.PERSONAL
 
 
-@pytest.mark.parametrize("said", ["Thanks again!", "Is Pluto still a planet?", "That is a long river"])
+@pytest.mark.parametrize("said", ["Thanks again!", "back again", "Is Pluto still a planet?", "That is a long river"])
 def test_other_uses_of_those_words_do_not(said):
     assert need_in_words(Query(said)) in (Need.SMALL_TALK, Need.GENERAL)
 
