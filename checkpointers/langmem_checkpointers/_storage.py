@@ -182,7 +182,7 @@ def find_thread(sql: Sql, name: str, *, lock: bool = False) -> ThreadRow | None:
     rows = sql.rows(_SELECT + (" FOR UPDATE" if lock and sql.dialect != "sqlite" else ""), thread_key(name))
     if not rows:
         return None
-    row = ThreadRow(*rows[0][:-1], rows[0][-1] or b"")
+    row = ThreadRow._make((*rows[0][:-1], rows[0][-1] or b""))
     if not (isinstance(row.stamps, bytes) and isinstance(row.head, bytes)):
         return row._replace(stamps=b"", head=b"\xff")  # No checkpoint has this id, so reading reports the damage.
     return row

@@ -343,7 +343,8 @@ class Thread:
         stamps = os.urandom(STAMP_BYTES) + self._stamps[: STAMP_BYTES * (_KEPT_STAMPS - 1)]
         # At a fixed length, they leave the recent rows behind them where they are.
         self.row = self.row._replace(stamps=stamps.ljust(STAMP_BYTES * _KEPT_STAMPS) if self.row.recent else stamps)
-        statement, parameters = _UPDATE, (*self.row[1:], self.row.id, self._before.stamps)
+        statement = _UPDATE
+        parameters: Row = (*self.row[1:], self.row.id, self._before.stamps)
         for condition, key in self._guards:
             statement += condition
             parameters += key

@@ -20,7 +20,10 @@ BEGIN = {
     ("mysql", "write"): ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"],
 }
 _LONGEST_IN_LIST = 896
-_LIST_STEP = 16
+_LONGEST_ARRAY = 100_000
+HALF_LIST = _LONGEST_IN_LIST // 2
+"""The most values for `among` when a statement has two lists."""
+_LIST_STEP = 32
 _MOST_ROWS = 50
 """Times the columns of our widest table, this stays under the 999 parameters that an old SQLite allows."""
 _T = TypeVar("_T")
@@ -90,20 +93,28 @@ class Sql:
             self.run("COMMIT")
         self._raw.commit()
 
-    def _with_list(self, statement: str, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
-        if self.dialect == "postgresql" and values:
+    def among(self, values: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+        """What follows a column's name to ask for one of `values`, all numbers or all bytes; and its parameters."""
+        if not values:
+            return "IN (NULL)", ()
+        if self.dialect == "postgresql":
             # One parameter, so that the statement is always the same: drivers are slow to prepare a new one.
             if isinstance(values[0], bytes):
                 kind, elements = "bytea", [r"\\x" + value.hex() for value in values]
             else:
                 kind, elements = "bigint", [f"{value:d}" for value in values]
-            yield statement.replace("IN ({})", f"= ANY(?::{kind}[])"), ["{" + ",".join(elements) + "}"]
-            return
-        for part in chunks(values, _LONGEST_IN_LIST):
-            if self.dialect == "sqlite" and len(part) > _LIST_STEP:
-                # Preparing a long list costs as much as running it. Padded, lists come in few lengths, which are kept.
-                part = [*part, *[part[-1]] * (-len(part) % _LIST_STEP)]
-            yield statement.format(placeholders(part)), part
+            return f"= ANY(?::{kind}[])", ["{" + ",".join(elements) + "}"]
+        if self.dialect == "sqlite":
+            # Preparing a statement costs more than running it. Padded, lists come in few lengths, which are kept.
+            count = len(values)
+            length = count + -count % _LIST_STEP if count > _LIST_STEP else 1 << (count - 1).bit_length()
+            values = [*values, *[None] * (length - count)]
+        return f"IN ({placeholders(values)})", values
+
+    def _with_list(self, statement: str, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
+        for part in chunks(values, _LONGEST_ARRAY if self.dialect == "postgresql" else _LONGEST_IN_LIST):
+            condition, parameters = self.among(part)
+            yield statement.replace("IN ({})", condition), parameters
 
     def _execute(self, statement: str, parameters: Sequence[Any], *, fetch: bool = False, many: bool = False) -> Any:
         if self.dialect != "sqlite":

@@ -195,12 +195,14 @@ def is_paths(paths: object) -> bool:
 
 def texts_at(value: dict[str, Any], paths: bytes) -> list[str]:
     """The distinct texts to index, for a JSON list of paths. Blank ones mean nothing, and some services refuse them."""
-    found: list[str] = []
+    found: dict[str, None] = {}
     for name, path in _tokenized(paths):
         # The usual case, a top-level string, need not pay for LangGraph's general walk.
-        text = value.get(name) if name else None
-        found += [text] if type(text) is str else get_text_at_path(value, path)
-    return [text for text in dict.fromkeys(found) if text and not text.isspace()]
+        plain = value.get(name) if name else None
+        for text in (plain,) if type(plain) is str else get_text_at_path(value, path):
+            if text and not text.isspace():
+                found[text] = None
+    return list(found)
 
 
 @lru_cache(maxsize=256)

@@ -37,8 +37,8 @@ class Stored:
     """Unit length."""
     token_bits: bytes | None = None
     """`Encoded.token_bits`, when the embedder gives token vectors."""
-    keyword: float = 0.0
-    """BM25 against the query, with IDF taken over the pool's namespaces. Zero when it was not a keyword hit."""
+    parsed: object = None
+    """Free for the caller, to keep what it makes of the value. While the item is cached, the same object is given."""
 
 
 @runtime_checkable

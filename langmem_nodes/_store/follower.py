@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,16 +28,17 @@ RETRY_SECONDS = 5.0
 _T = TypeVar("_T")
 _READ_AHEAD = 500
 _LOCK_POLL_SECONDS = 0.02
-_ADDED = (
-    "SELECT v.item, v.changed, v.vectors, v.paths, i.value, i.namespace, n.path FROM langmem_vectors v "
+_CHANGES = (
+    "SELECT * FROM (SELECT v.item, v.changed, v.vectors, v.paths, i.value, i.namespace, n.path FROM langmem_vectors v "
     "JOIN langmem_items i ON i.id = v.item JOIN langmem_namespaces n ON n.id = i.namespace "
-    "WHERE v.generation = ? AND v.changed > ? AND v.changed <= ? ORDER BY v.changed LIMIT ?"
+    "WHERE v.generation = ? AND v.changed > ? AND v.changed <= ? ORDER BY v.changed LIMIT ?) AS added "
+    "UNION ALL SELECT r.item, NULL, NULL, NULL, NULL, NULL, NULL FROM langmem_removals r "
+    "WHERE r.changed > ? AND r.changed <= ? "
+    "AND NOT EXISTS (SELECT 1 FROM langmem_vectors v WHERE v.item = r.item AND v.generation = ?) "
+    "UNION ALL SELECT NULL, s.trimmed, NULL, NULL, NULL, (SELECT stamp FROM langmem_commits WHERE head = ?), NULL "
+    "FROM langmem_store s"
 )
-_REMOVED = (
-    "SELECT s.trimmed, r.item FROM langmem_store s LEFT JOIN langmem_removals r ON r.changed > ? AND r.changed <= ? "
-    "AND NOT EXISTS (SELECT 1 FROM langmem_vectors v WHERE v.item = r.item AND v.generation = ?)"
-)
-"""At least one row, so that it also says whether some of the removals have left the log."""
+"""The added items, the removed ones, and a row that says how far removals have left the log and a commit's stamp."""
 
 
 class Follower:
@@ -192,15 +194,18 @@ class Follower:
         """Apply the removals and a page of additions. Gives how far those came, or `None` if the index must go."""
         index, generation, head = self.index, self.index.layout.generation, state.head
         added, removed = position
-        removals = sql.rows(_REMOVED, removed, head, generation) if removed < head else []
-        if removed > head or (removals and removals[0][0] > removed):
+        # Checked after `state` was read: then a restore at any moment undoes either the old mark or the new one.
+        mark = None if self.shared else index.mark()
+        bounds = (generation, added, head, _READ_AHEAD, removed, head, generation, mark.head if mark else -1)
+        changes = sql.rows(_CHANGES, *bounds)
+        rows = sorted((row for row in changes if row[2] is not None), key=itemgetter(1))
+        ids = [row[0] for row in changes if row[1] is None]
+        ((trimmed, stamp),) = [(row[1], row[5]) for row in changes if row[0] is None]
+        if removed > head or removed < min(trimmed, head) or (mark and mark.stamp != stamp):
             return None
-        ids = [item for _, item in removals if item is not None]
-        rows = sql.rows(_ADDED, generation, added, head, _READ_AHEAD) if added < head else []
         # A server's mark costs requests, so it moves only with a change, or before it drops out of the history.
         moves_mark = bool(ids or rows) or not self.shared or passes_milestone(removed, head)
-        # Checked after `state` was read: then a restore at any moment undoes either the old mark or the new one.
-        mark = index.mark() if moves_mark or self._reached is None else None
+        mark = index.mark() if self.shared and (moves_mark or self._reached is None) else None
         if mark and not sql.has_commit(mark):
             return None
         try:

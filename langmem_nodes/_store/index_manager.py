@@ -79,8 +79,8 @@ class Process:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.wants_graph = False
-        """Set once a `Memory` uses the store. `search` itself is exact, and has no use for a graph."""
+        self.serves_memory = False
+        """Set once a `Memory` uses the store. Its rankings gain from a graph, and cannot wait for a field index."""
         self._start()
         reset_after_fork(self, Process._reset_in_child)
 
@@ -104,7 +104,7 @@ class Process:
         """Give a large index its graph, or wait for the thread that is doing so."""
         with self._graph_lock:
             follower = self.follower
-            if not (follower and self.wants_graph and follower.index.lacks_graph()):
+            if not (follower and self.serves_memory and follower.index.lacks_graph()):
                 return
             with reading(self.database) as sql:
                 if not follower.index.would_use_graph(sql):
@@ -138,7 +138,7 @@ class Process:
                 state = sql.state()
                 if follower.index.layout.is_of(state):
                     follower.poll(sql, state)
-            if self.wants_graph and follower.index.lacks_graph() and not self._graph_lock.locked():
+            if self.serves_memory and follower.index.lacks_graph() and not self._graph_lock.locked():
                 in_thread(self.build_graph)
 
     def _reset_in_child(self) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 from langmem_nodes._sql import Database
 from langmem_nodes._sql.statements import placeholders
-from langmem_nodes._store import filters, values
+from langmem_nodes._store import field_index, filters, values
 from langmem_nodes._store.extras import Namespace
-from langmem_nodes._store.schema import StoreSql, reading
+from langmem_nodes._store.schema import ALL_ITEMS, StoreSql, reading
 
 OneOf = Mapping[str, Sequence[str | bool]]
 """For some top-level fields, the values of which a match has one."""
@@ -23,10 +23,12 @@ def descending(
 
     `before` is such a pair, after which to go on. The rows come in chunks, with no connection held between them.
     """
+    numbers, conditions = _indexed(database, [namespace]), _conditions(one_of)
+    if not numbers:
+        return
+    (number,) = numbers
     with reading(database) as sql:
-        number = _namespace_id(sql, namespace)
-        conditions = _conditions(one_of)
-        if number is None or not all(_has_any(sql, number, entries) for entries in conditions):
+        if not all(_has_any(sql, number, entries) for entries in conditions):
             return
     exists, parameters = _exists(conditions)
     # SQLite takes CROSS JOIN as the order to join in.
@@ -51,14 +53,13 @@ def descending(
 def counts(database: Database, namespaces: Sequence[Namespace], field: str, wanted: Sequence[str | bool]) -> list[int]:
     """For each wanted value of the field, how many items of the namespaces have it."""
     entries = [_entry(field, value) for value in wanted]
+    numbers = _indexed(database, namespaces)
     with reading(database) as sql:
-        paths = [values.to_path(namespace) for namespace in namespaces]
-        numbers = [row[0] for row in sql.rows_in("SELECT id FROM langmem_namespaces WHERE path IN ({})", paths)]
         query = (
             f"SELECT entry, COUNT(*) FROM langmem_fields WHERE entry IN ({placeholders(entries)}) "
             "AND namespace IN ({}) GROUP BY namespace, entry"
         )
-        rows = sql.rows_in(query, numbers, *entries) if numbers else []
+        rows = sql.rows_in(query, numbers, *entries)
     return [sum(count for found, count in rows if found == entry) for entry in entries]
 
 
@@ -90,9 +91,12 @@ def _entry(field: str, value: Any) -> bytes:
     return entry
 
 
-def _namespace_id(sql: StoreSql, namespace: Namespace) -> int | None:
-    rows = sql.rows("SELECT id FROM langmem_namespaces WHERE path = ?", values.to_path(namespace))
-    return int(rows[0][0]) if rows else None
+def _indexed(database: Database, namespaces: Sequence[Namespace]) -> list[int]:
+    """The ids of those of the namespaces that exist, once each has its field index."""
+    with reading(database) as sql:
+        _, rows = sql.state_with_namespaces([values.to_path(namespace) for namespace in namespaces])
+    field_index.build(database, [number for number, _, until in rows if until != ALL_ITEMS])
+    return [row[0] for row in rows]
 
 
 def _conditions(one_of: OneOf) -> list[list[bytes]]:

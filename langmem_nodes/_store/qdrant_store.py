@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 import numpy as np
 from langgraph.store.base import (
@@ -27,12 +26,13 @@ from langmem_nodes._sql import Location
 from langmem_nodes._store import checks, generations, values, writer
 from langmem_nodes._store.embedder import Embedder, callers_loop
 from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
+from langmem_nodes._store.hits import HitCache
 from langmem_nodes._store.index import IndexDownError
 from langmem_nodes._store.index_manager import ActiveIndex, IndexManager, PeriodicJob, Process
 from langmem_nodes._store.options import QdrantOptions
 from langmem_nodes._store.queries import Queries
-from langmem_nodes._store.reader import HitCache
-from langmem_nodes._store.schema import open_database, reading, writing
+from langmem_nodes._store.reader import PageEnds
+from langmem_nodes._store.schema import locked, open_database, reading
 from langmem_nodes._text.embeddings import Encoded
 from langmem_nodes.errors import SetupError
 
@@ -84,8 +84,8 @@ class QdrantStore(BaseStore):
         self._database = open_database(database)
         self._process = Process(self._database)
         self._indexes = IndexManager(self._process, None if index is False else Embedder(index or {}), qdrant)
-        self._page_ends: Cache[tuple[Any, ...], tuple[int, int]] = Cache(size=256, seconds=600)
-        self._hit_cache = HitCache(size=2048, seconds=math.inf)
+        self._page_ends = PageEnds(size=256, seconds=600)
+        self._hit_cache = HitCache()
         self._sweep_minutes: float | None = (ttl or {}).get("sweep_interval_minutes")
         weakref.finalize(self, self._process.close)
 
@@ -209,13 +209,13 @@ class QdrantStore(BaseStore):
 
     # The methods from here to `outage` implement `StoreExtras`.
     def _expect_rankings(self) -> None:
-        self._process.wants_graph = True
+        self._process.serves_memory = True
 
     def _load(self) -> None:
         _ = self._database.engine
         if embedder := self._indexes.embedder:
             embedder.load()
-            with self._queries.index_reader() as (active, reader, state), suppress(IndexDownError):
+            with self._queries.index_reader() as (active, reader, state, _), suppress(IndexDownError):
                 active.follower.catch_up(reader.sql, state, now=True)
 
     def _encode(self, texts: Sequence[str], *, query: bool = False) -> list[Encoded] | None:
@@ -287,12 +287,15 @@ class QdrantStore(BaseStore):
                     continue
                 checks.check_vector_count(max(len(put.texts) for put in indexed), active.layout.dims)
                 encoded = self._encoded(indexed, active)
-            with writing(self._database) as (sql, state):
-                if active and not self._indexes.is_current(active, state):
+            with locked(self._database) as sql:
+                before = writer.read_before(sql, puts) if puts else None
+                if active and before and not self._indexes.is_current(active, before.state):
                     continue
                 writer.refresh(sql, refreshed)
-                writer.apply(sql, state, puts, encoded)
+                if before:
+                    writer.apply(sql, before, puts, encoded, filtered=self._process.serves_memory)
             if puts:
+                self._hit_cache.forget([put.address for put in puts])
                 self._indexes.after_write()
             return
 
@@ -300,7 +303,8 @@ class QdrantStore(BaseStore):
         """The puts' texts: from the cache, else from the items that they replace, else from the embedder."""
         texts = list(dict.fromkeys(text for put in puts for text in put.texts))
         encoded = active.embedder.cached(texts, self._embedding_cache)
-        if lacking := [put for put in puts if not all(text in encoded for text in put.texts)]:
+        lacking = [put for put in puts if not all(text in encoded for text in put.texts)] if encoded else puts
+        if lacking:
             with reading(self._database) as sql:
                 encoded = writer.reusable(sql, lacking, active.layout.generation) | encoded
         texts = [text for text in texts if text not in encoded]

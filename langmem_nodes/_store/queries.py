@@ -1,40 +1,96 @@
 """The store's reads, each from its arguments to its results: `BaseStore`'s operations, rankings and fetches."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 from langgraph.store.base import GetOp, ListNamespacesOp, Result, SearchOp
 from numpy.typing import NDArray
 
-from langmem_nodes._core.cache import Cache, EmbeddingCache
+from langmem_nodes._core.cache import EmbeddingCache
 from langmem_nodes._sql import Database
-from langmem_nodes._store import values
+from langmem_nodes._store import field_index, values
 from langmem_nodes._store.extras import Address, Pool, Stored
 from langmem_nodes._store.filters import Filter
+from langmem_nodes._store.hits import HitCache, HitReader
 from langmem_nodes._store.index_manager import ActiveIndex, IndexManager
-from langmem_nodes._store.reader import HitCache, Reader, Row
-from langmem_nodes._store.schema import State, reading
+from langmem_nodes._store.reader import NamespaceSet, PageEnds, Reader, Row
+from langmem_nodes._store.schema import State, StoreSql
 from langmem_nodes._store.search import Ranker, Ranking
-from langmem_nodes.errors import InputError
+from langmem_nodes.errors import InputError, SetupError, UnavailableError
 
+_T = TypeVar("_T")
+_ANY = Filter(None)
 _Scored = list[tuple[Row, float | None]]
 
 
-class Queries(NamedTuple):
-    """What a read needs of its store."""
+@dataclass(slots=True)
+class Queries:
+    """One call's reads, and what they need of their store."""
 
     database: Database
     indexes: IndexManager
     omit_expired: bool
     embedding_cache: EmbeddingCache
-    page_ends: Cache[tuple[Any, ...], tuple[int, int]]
+    page_ends: PageEnds
     hit_cache: HitCache
+    _given_up: set[int] = field(default_factory=set)
+    """The namespaces whose field index this call has asked for already."""
 
     def run(self, ops: dict[int, GetOp | SearchOp | ListNamespacesOp], results: list[Result]) -> set[int]:
         """Fill in `results`, and give the items whose time to live starts again."""
+        return self._with_field_indexes(lambda: self._run(ops, results))
+
+    def rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
+        """For each pool, its best items by `vector`, then its other best by the keywords of `query`."""
+        if not self.indexes.embedder:
+            return [[] for _ in pools]
+        return self._with_field_indexes(lambda: self._rank(query, vector, pools))
+
+    def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
+        """Those of the items that exist, in the order asked, with their vectors."""
+        to_path = cache(values.to_path)
+        wanted = {values.address(to_path(namespace), key): namespace for namespace, key in addresses}
+        if not wanted:
+            return []
+        _, generation, dims = self.indexes.active().layout if self.indexes.embedder else ("", 0, 0)
+        with self._reader() as reader:
+            source = HitReader(reader, generation, dims, lambda _, address: wanted[address], self.hit_cache)
+            found = {hit.address: hit.stored for hit in source.read("address", list(wanted))}
+        return [found[address] for address in wanted if address in found]
+
+    @contextmanager
+    def index_reader(self, paths: Sequence[bytes] = ()) -> Iterator[tuple[ActiveIndex, Reader, State, list[Any]]]:
+        """A reader, with the index of the embedder that the database serves now, and the rows of some namespaces."""
+        while True:
+            active = self.indexes.active()
+            with self._reader() as reader:
+                state, namespaces = reader.sql.state_with_namespaces(paths)
+                if self.indexes.is_current(active, state):
+                    yield active, reader, state, namespaces
+                    return
+
+    @contextmanager
+    def _reader(self) -> Iterator[Reader]:
+        with self.database.read() as connection:
+            sql = StoreSql(connection)
+            yield Reader(sql, omit_expired=self.omit_expired, page_ends=self.page_ends, given_up=self._given_up)
+
+    def _with_field_indexes(self, read: Callable[[], _T]) -> _T:
+        while True:
+            try:
+                return read()
+            except field_index.FieldIndexNeededError as error:
+                namespaces = error.namespaces
+            self._given_up.update(namespaces)
+            # A database that cannot be written to is still read, item by item.
+            with suppress(UnavailableError, SetupError):
+                field_index.build(self.database, namespaces)
+
+    def _run(self, ops: dict[int, GetOp | SearchOp | ListNamespacesOp], results: list[Result]) -> set[int]:
         found: dict[int, _Scored] = {}
         if self.indexes.embedder:
             ranked = {n: op for n, op in ops.items() if isinstance(op, SearchOp) and op.query and op.query.strip()}
@@ -43,8 +99,8 @@ class Queries(NamedTuple):
             with self._reader() as reader:
                 gets = {n: op for n, op in rest.items() if isinstance(op, GetOp)}
                 addresses = {n: values.address(values.to_path(op.namespace), op.key) for n, op in gets.items()}
-                rows = reader.get({addresses[n]: op.namespace for n, op in gets.items()})
-                scopes = reader.under([op.namespace_prefix for op in rest.values() if isinstance(op, SearchOp)])
+                prefixes = [op.namespace_prefix for op in rest.values() if isinstance(op, SearchOp)]
+                rows, scopes = reader.look_up({addresses[n]: op.namespace for n, op in gets.items()}, prefixes)
                 for number, op in rest.items():
                     if isinstance(op, ListNamespacesOp):
                         results[number] = reader.namespaces(op)
@@ -64,71 +120,30 @@ class Queries(NamedTuple):
                 refreshed.update(row.id for row, _ in scored if row.ttl is not None)
         return refreshed
 
-    def rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
-        """For each pool, its best items by `vector`, then its other best by the keywords of `query`."""
-        if not self.indexes.embedder:
-            return [[] for _ in pools]
-        specs = {repr(pool.filter): pool.filter for pool in pools}
-        filters = {key: Filter(spec) for key, spec in specs.items()}
-        with self.index_reader() as (active, reader, state):
+    def _rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
+        to_path = cache(values.to_path)
+        paths = [set(map(to_path, pool.namespaces)) for pool in pools]
+        with self.index_reader(list(set().union(*paths))) as (active, reader, state, namespaces):
             if vector is not None and (len(vector) != active.layout.dims or not np.isfinite(vector).all()):
                 raise InputError(
                     f"The vector must be {active.layout.dims} finite numbers. Take it from the store's embedder."
                 )
-            by_vector = []
-            for pool, scope in zip(pools, reader.exactly([pool.namespaces for pool in pools]), strict=True):
-                by_vector.append(Ranking(scope, filters[repr(pool.filter)], pool.limit, vector))
+            rankings = []
+            for pool, wanted in zip(pools, paths, strict=True):
+                scope = NamespaceSet.of([row for row in namespaces if row[1] in wanted], state.commit)
+                rankings.append(Ranking(scope, Filter(pool.filter) if scope.paths else _ANY, pool.limit, vector))
             ranker = Ranker(reader, state, active.follower, exact=False, hit_cache=self.hit_cache)
-            nearest = ranker.rank(by_vector)
-            by_keyword = []
-            for ranking, hits in zip(by_vector, nearest, strict=True):
-                # A pool that came back short has been returned whole, so keywords can add nothing to it.
-                text = query if vector is None or len(hits) == ranking.limit else ""
-                by_keyword.append(Ranking(ranking.scope, ranking.filter, ranking.limit, None, text))
-            matching = ranker.rank(by_keyword)
-        results = []
-        for hits, keyword_hits in zip(nearest, matching, strict=True):
-            keyword_scores = {item: 0.0 for item, _ in hits} | dict(keyword_hits)
-            results.append([ranker.hits[item].stored(score) for item, score in keyword_scores.items()])
-        return results
-
-    def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
-        """Those of the items that exist, in the order asked, with their vectors."""
-        to_path = cache(values.to_path)
-        wanted = {values.address(to_path(namespace), key): (namespace, key) for namespace, key in addresses}
-        if not wanted:
-            return []
-        if self.indexes.embedder:
-            with self.index_reader() as (active, reader, _):
-                return reader.stored(wanted, (active.layout.generation, active.layout.dims), self.hit_cache)
-        with self._reader() as reader:
-            return reader.stored(wanted, (0, 0), self.hit_cache)
-
-    @contextmanager
-    def index_reader(self) -> Iterator[tuple[ActiveIndex, Reader, State]]:
-        """A reader, with the index of the embedder that the database serves now."""
-        while True:
-            active = self.indexes.active()
-            with self._reader() as reader:
-                state = reader.sql.state()
-                if self.indexes.is_current(active, state):
-                    yield active, reader, state
-                    return
-
-    @contextmanager
-    def _reader(self) -> Iterator[Reader]:
-        with reading(self.database) as sql:
-            yield Reader(sql, omit_expired=self.omit_expired, page_ends=self.page_ends)
+            return [[ranker.hits[item].stored for item in items] for items in ranker.rank_with_words(rankings, query)]
 
     def _search(self, ops: dict[int, SearchOp]) -> dict[int, _Scored]:
         filters = [Filter(op.filter) for op in ops.values()]
         while True:
             embedder = self.indexes.active().embedder
             queries = embedder.encode([op.query or "" for op in ops.values()], query=True, cache=self.embedding_cache)
-            with self.index_reader() as (active, reader, state):
+            with self.index_reader() as (active, reader, state, _):
                 if active.embedder is not embedder:
                     continue
-                scopes = reader.under([op.namespace_prefix for op in ops.values()])
+                _, scopes = reader.look_up({}, [op.namespace_prefix for op in ops.values()])
                 rankings = []
                 for op, filter, query in zip(ops.values(), filters, queries, strict=True):
                     limit = op.offset + op.limit if op.limit else 0

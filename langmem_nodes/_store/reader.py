@@ -1,20 +1,19 @@
 """The reader of items from SQL: by address, by id, and in order under a filter."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import cache
-from itertools import chain, islice
-from typing import Any, Literal, NamedTuple
+from itertools import chain, islice, zip_longest
+from typing import Any, NamedTuple
 
-import numpy as np
 from langgraph.store.base import Item, ListNamespacesOp, MatchCondition, SearchItem
-from numpy.typing import NDArray
 
 from langmem_nodes._core.cache import Cache
-from langmem_nodes._sql.statements import chunks, placeholders
+from langmem_nodes._sql.statements import HALF_LIST, chunks, placeholders
 from langmem_nodes._store import values
-from langmem_nodes._store.extras import Address, Namespace, Stored
+from langmem_nodes._store.extras import Namespace
+from langmem_nodes._store.field_index import FieldIndexNeededError
 from langmem_nodes._store.filters import Filter
-from langmem_nodes._store.schema import StoreSql
+from langmem_nodes._store.schema import ALL_ITEMS, Commit, StoreSql
 
 FEW = 1000
 """A condition that fewer items meet is worth starting from."""
@@ -22,14 +21,20 @@ FEW = 1000
 _NAMESPACES_AT_ONCE = 200
 _PREFIXES_AT_ONCE = 16
 _LARGEST_PAGE = 2000
-_LARGEST_CACHED_HIT = 16_000
+SCANNED_WITHOUT_INDEX = 100
+"""A filter that has to read more items than this, beyond those that it gives, gets a field index."""
+_SMALLEST_SIFTED_PAGE = 16
 _PLACE = "i.namespace, i.id"
-_ITEM = f"{_PLACE}, i.item_key, i.value, i.created_at, i.updated_at, i.ttl"
+ITEM = f"{_PLACE}, i.item_key, i.value, i.created_at, i.updated_at, i.ttl"
 _WITHOUT_VECTOR = " AND NOT EXISTS (SELECT 1 FROM langmem_vectors v WHERE v.item = i.id AND v.generation = {:d})"
-_WITH_VECTORS = (
-    f"SELECT {_ITEM}, v.vectors, v.token_bits, i.address, i.changed FROM langmem_items i "
-    "LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = ?"
+_NAMESPACES = (
+    "SELECT n.id, NULL, n.path, NULL, n.fields_until, (SELECT MAX(head) FROM langmem_commits), "
+    "(SELECT stamp FROM langmem_commits ORDER BY head DESC LIMIT 1), NULL FROM langmem_namespaces n"
 )
+"""In the shape of an item with its address."""
+
+PageEnds = Cache[tuple[Any, ...], tuple[tuple[int, int], Commit]]
+"""By search and offset, the namespace and item at which a page ended, and the last commit before it was read."""
 
 
 class Row(NamedTuple):
@@ -53,102 +58,64 @@ class Row(NamedTuple):
         return SearchItem(self.namespace, self.key, self.value, created, updated, score)
 
 
-class Hit(NamedTuple):
-    """An item with its vectors, of which it may have none."""
-
-    row: Row
-    vectors: NDArray[np.float32]
-    token_bits: bytes | None
-    address: bytes
-
-    def stored(self, keyword: float = 0.0) -> Stored:
-        vector = self.vectors[0] if len(self.vectors) else None
-        return Stored(self.row.namespace, self.row.key, self.row.value, vector, self.token_bits, keyword)
-
-
-HitCache = Cache[tuple[int, ...], Hit]
-"""Hits by generation, id, change number and time of update, so that none can be stale."""
-
-
 class NamespaceSet(NamedTuple):
     """The namespaces that a search covers."""
 
     paths: dict[int, bytes]
     """By id, which is the order in which they were first written."""
-    changed: tuple[int, int]
-    """The number and stamp of the last commit to any of them."""
+    unindexed: list[int]
+    """Those whose field index is not whole."""
+    commit: Commit
+    """The last one when they were read."""
     prefix: Namespace | None = None
     """Set when they are all of the namespaces under this prefix."""
 
+    @staticmethod
+    def of(rows: Sequence[Any], commit: Commit, prefix: Namespace | None = None) -> "NamespaceSet":
+        """From the id, path and `fields_until` of each, in order."""
+        unindexed = [number for number, _, until in rows if until != ALL_ITEMS]
+        return NamespaceSet({number: path for number, path, _ in rows}, unindexed, commit, prefix)
+
 
 class Reader:
-    """One connection's reads. With `omit_expired`, an item past its time is as good as deleted."""
+    """One connection's reads. With `omit_expired`, an item past its time is as good as deleted.
 
-    def __init__(
-        self, sql: StoreSql, *, omit_expired: bool, page_ends: Cache[tuple[Any, ...], tuple[int, int]]
-    ) -> None:
+    A filtered read raises `FieldIndexNeededError`, unless the namespaces are among those `given_up`.
+    """
+
+    def __init__(self, sql: StoreSql, *, omit_expired: bool, page_ends: PageEnds, given_up: Set[int]) -> None:
         self.sql = sql
+        self.live = f" AND (i.expires_at IS NULL OR i.expires_at > {values.now()})" if omit_expired else ""
+        """A condition on the items `i`."""
         self._page_ends = page_ends
-        self._live = f" AND (i.expires_at IS NULL OR i.expires_at > {values.now()})" if omit_expired else ""
+        self._given_up = given_up
 
-    def under(self, prefixes: Sequence[Namespace]) -> dict[Namespace, NamespaceSet]:
-        """The namespaces under each prefix."""
-        stamp = "COALESCE((SELECT c.stamp FROM langmem_commits c WHERE c.head = n.changed), 0)"
-        found = {}
-        for part in chunks(list(dict.fromkeys(prefixes)), _PREFIXES_AT_ONCE):
-            conditions, bounds = zip(*map(_under, part), strict=True)
-            query = f"SELECT id, path, changed, {stamp} FROM langmem_namespaces n WHERE {' OR '.join(conditions)}"
-            rows = sorted(self.sql.rows(query, *chain(*bounds)))
-            for prefix, start in zip(part, map(values.to_path, part), strict=True):
-                own = [row for row in rows if row[1].startswith(start)]
-                changed = max(((row[2], row[3]) for row in own), default=(0, 0))
-                found[prefix] = NamespaceSet({row[0]: row[1] for row in own}, changed, prefix)
-        return found
-
-    def exactly(self, groups: Sequence[Sequence[Namespace]]) -> list[NamespaceSet]:
-        wanted = [set(map(values.to_path, group)) for group in groups]
-        every = list(set().union(*wanted))
-        rows = sorted(self.sql.rows_in("SELECT id, path FROM langmem_namespaces WHERE path IN ({})", every))
-        return [NamespaceSet({number: path for number, path in rows if path in paths}, (0, 0)) for paths in wanted]
-
-    def get(self, wanted: dict[bytes, Namespace]) -> dict[bytes, Row]:
-        query = f"SELECT {_ITEM}, i.address FROM langmem_items i WHERE i.address IN ({{}}){self._live}"
-        return {raw[7]: to_row(wanted[raw[7]], raw) for raw in self.sql.rows_in(query, list(wanted))}
-
-    def hits(
-        self,
-        column: Literal["id", "address"],
-        wanted: Sequence[Any],
-        layout: tuple[int, int],
-        name: Callable[[int, bytes], Namespace | None],
-        hit_cache: HitCache | None,
-    ) -> list[Hit]:
-        """The items that exist, in any order. `layout` is the vectors' generation and size.
-
-        `name` gives the namespace from its id and the item's address, or `None` to leave the item out. With a cache,
-        SQL is asked only whether an item has changed, and values are shared between calls: do not hand them to users.
-        """
-        generation, dims = layout
-        found = []
-        if hit_cache:
-            query = f"SELECT i.id, i.changed, i.updated_at FROM langmem_items i WHERE i.{column} IN ({{}}){self._live}"
-            keys = [(generation, *row) for row in self.sql.rows_in(query, wanted)]
-            known = hit_cache.get_many(keys)
-            found = list(known.values())
-            column, wanted = "id", [key[1] for key in keys if key not in known]
-        for raw in self.sql.rows_in(f"{_WITH_VECTORS} WHERE i.{column} IN ({{}}){self._live}", wanted, generation):
-            namespace_id, item, _, value, _, updated_at, _, vectors, token_bits, address, changed = raw
-            if namespace := name(namespace_id, address):
-                matrix = np.frombuffer(vectors or b"", "<f4").reshape(-1, dims or 1)
-                found.append(Hit(to_row(namespace, raw), matrix, token_bits, address))
-                if hit_cache and vectors and len(value) + len(vectors) <= _LARGEST_CACHED_HIT:
-                    hit_cache.put((generation, item, changed, updated_at), found[-1])
-        return found
-
-    def stored(self, wanted: dict[bytes, Address], layout: tuple[int, int], hit_cache: HitCache) -> list[Stored]:
-        hits = self.hits("address", list(wanted), layout, lambda _, address: wanted[address][0], hit_cache)
-        by_address = {hit.address: hit for hit in hits}
-        return [by_address[address].stored() for address in wanted if address in by_address]
+    def look_up(
+        self, wanted: dict[bytes, Namespace], prefixes: Sequence[Namespace]
+    ) -> tuple[dict[bytes, Row], dict[Namespace, NamespaceSet]]:
+        """Items by their addresses, and the namespaces under each prefix. Most batches take one statement."""
+        items, scopes = {}, {}
+        parts = chunks(list(wanted), HALF_LIST), chunks(list(dict.fromkeys(prefixes)), _PREFIXES_AT_ONCE)
+        for addresses, some in zip_longest(*parts, fillvalue=()):
+            among, parameters = self.sql.among(addresses)
+            query = f"SELECT {ITEM}, i.address FROM langmem_items i WHERE i.address {among}{self.live}"
+            if some:
+                conditions, bounds = zip(*map(_under, some), strict=True)
+                query += f" UNION ALL {_NAMESPACES} WHERE {' OR '.join(conditions)}"
+                parameters = [*parameters, *chain(*bounds)]
+            namespaces, commit = [], Commit(0, 0)
+            for raw in self.sql.rows(query, *parameters):
+                if raw[1] is None:
+                    namespaces.append((raw[0], raw[2], raw[4]))
+                    commit = Commit(raw[5], raw[6])
+                else:
+                    items[raw[7]] = to_row(wanted[raw[7]], raw)
+            namespaces.sort()
+            for prefix, start in zip(some, map(values.to_path, some), strict=True):
+                scopes[prefix] = NamespaceSet.of(
+                    [row for row in namespaces if row[1].startswith(start)], commit, prefix
+                )
+        return items, scopes
 
     def page(
         self, scope: NamespaceSet, filter: Filter, offset: int, limit: int, *, without: int | None = None
@@ -159,11 +126,12 @@ class Reader:
         """
         if not limit or not scope.paths:
             return []
-        search = (scope.prefix, len(scope.paths), scope.changed, filter.key, without)
-        start = self._page_ends.get((*search, offset)) if offset else (0, 0)
+        search = (hash(tuple(scope.paths)), filter.key, without)
+        start = self._page_end(scope, (*search, offset)) if offset else (0, 0)
         spans = self._plan(scope, filter)[0]
         also = "" if without is None else _WITHOUT_VECTOR.format(without)
-        if start is None and filter.exact_in_sql:
+        is_exact = _is_exact_in_sql(scope, filter)
+        if start is None and is_exact:
             # The skipped items need not be read.
             skipped = self._scan(_PLACE, scope, spans, also, (0, 0), offset)
             last = next(islice(skipped, offset - 1, None), None)
@@ -171,10 +139,11 @@ class Reader:
                 return []
             start = (last[0], last[1])
         skip = offset if start is None else 0
-        matches = _matching(self._scan(_ITEM, scope, spans, also, start or (0, 0), skip + limit), scope, filter)
-        found = list(islice(matches, skip, skip + limit))
-        if len(found) == limit and not self._live:
-            self._page_ends.put((*search, offset + limit), (found[-1].namespace_id, found[-1].id))
+        size = skip + limit if is_exact else max(skip + limit, _SMALLEST_SIFTED_PAGE)
+        scanned = self._scan(ITEM, scope, spans, also, start or (0, 0), size)
+        found = list(islice(self._matching(scanned, scope, filter, limit), skip, skip + limit))
+        if len(found) == limit and not self.live:
+            self._page_ends.put((*search, offset + limit), ((found[-1].namespace_id, found[-1].id), scope.commit))
         return found
 
     def ids(self, scope: NamespaceSet, filter: Filter, most: int | None = None) -> list[int]:
@@ -183,23 +152,46 @@ class Reader:
 
     def ids_if_few(self, scope: NamespaceSet, filter: Filter) -> list[int] | None:
         """The ids of the matches, if one of the conditions is met by few items; otherwise `None`."""
+        if self._may_index(scope, filter):
+            return self.ids(scope, filter)
         spans, fewest = self._plan(scope, filter, measure=True)
         if fewest == FEW:
             return None
         return self._ids(scope, filter, spans, None) if fewest else []
 
+    def _page_end(self, scope: NamespaceSet, key: tuple[Any, ...]) -> tuple[int, int] | None:
+        end, commit = self._page_ends.get(key) or (None, scope.commit)
+        return end if commit == scope.commit or self.sql.is_unchanged(scope.paths, commit) else None
+
     def _ids(
         self, scope: NamespaceSet, filter: Filter, spans: list[tuple[bytes, bytes]], most: int | None
     ) -> list[int]:
-        scanned = self._scan(_PLACE if filter.exact_in_sql else _ITEM, scope, spans, "", (0, 0), _LARGEST_PAGE)
-        if filter.exact_in_sql:
-            return [raw[1] for raw in islice(scanned, most)]
-        return [row.id for row in islice(_matching(scanned, scope, filter), most)]
+        if _is_exact_in_sql(scope, filter):
+            return [raw[1] for raw in islice(self._scan(_PLACE, scope, spans, "", (0, 0), _LARGEST_PAGE), most)]
+        size = SCANNED_WITHOUT_INDEX + 1 if self._may_index(scope, filter) else _LARGEST_PAGE
+        scanned = self._scan(ITEM, scope, spans, "", (0, 0), size)
+        return [row.id for row in islice(self._matching(scanned, scope, filter, 0), most)]
+
+    def _may_index(self, scope: NamespaceSet, filter: Filter) -> bool:
+        return bool(filter.spans) and not all(number in self._given_up for number in scope.unindexed)
+
+    def _matching(self, scanned: Iterator[Any], scope: NamespaceSet, filter: Filter, given: int) -> Iterator[Row]:
+        """The rows that pass the filter, of which the caller gives out `given`."""
+        namespaces = cache(lambda number: values.to_namespace(scope.paths[number]))
+        too_many = given + SCANNED_WITHOUT_INDEX if self._may_index(scope, filter) else None
+        for count, raw in enumerate(scanned):
+            if count == too_many:
+                raise FieldIndexNeededError(scope.unindexed)
+            row = to_row(namespaces(raw[0]), raw)
+            if filter.matches(row.value):
+                yield row
 
     def _plan(
         self, scope: NamespaceSet, filter: Filter, *, measure: bool = False
     ) -> tuple[list[tuple[bytes, bytes]], int]:
         """The conditions for SQL, the one to start from first; and how many meet that one, if fewer than `FEW`."""
+        if scope.unindexed:
+            return [], FEW
         equalities = [span for span in filter.spans if span[0] == span[1]]
         obvious = len(filter.spans) == len(equalities) == 1 and not measure
         if not filter.spans or obvious or len(scope.paths) > _NAMESPACES_AT_ONCE:
@@ -220,8 +212,8 @@ class Reader:
         conditions = op.match_conditions or ()
         prefix = next((tuple(each.path) for each in conditions if each.match_type == "prefix"), ())
         where, bounds = _under(prefix[: prefix.index("*")] if "*" in prefix else prefix)
-        if self._live:
-            where += f" AND EXISTS (SELECT 1 FROM langmem_items i WHERE i.namespace = n.id{self._live})"
+        if self.live:
+            where += f" AND EXISTS (SELECT 1 FROM langmem_items i WHERE i.namespace = n.id{self.live})"
         query = f"SELECT path FROM langmem_namespaces n WHERE {where} AND path > ? ORDER BY path LIMIT {_LARGEST_PAGE}"
         found: dict[Namespace, None] = {}
         after = b""
@@ -257,7 +249,7 @@ class Reader:
             ) * len(spans[1:])
             parameters = [*dict.fromkeys(spans[0]), *(entry for entry, _ in spans[1:])]
         query = (
-            f"SELECT {columns} FROM {source} WHERE {{}}{where}{also}{self._live} ORDER BY {namespace}, {item} LIMIT ?"
+            f"SELECT {columns} FROM {source} WHERE {{}}{where}{also}{self.live} ORDER BY {namespace}, {item} LIMIT ?"
         )
         size = min(n, _LARGEST_PAGE)
         for group in chunks([number for number in scope.paths if number >= after[0]], _NAMESPACES_AT_ONCE):
@@ -277,12 +269,8 @@ class Reader:
                     group = group[group.index(after[0]) :]
 
 
-def _matching(scanned: Iterator[Any], scope: NamespaceSet, filter: Filter) -> Iterator[Row]:
-    namespaces = cache(lambda number: values.to_namespace(scope.paths[number]))
-    for raw in scanned:
-        row = to_row(namespaces(raw[0]), raw)
-        if filter.matches(row.value):
-            yield row
+def _is_exact_in_sql(scope: NamespaceSet, filter: Filter) -> bool:
+    return filter.exact_in_sql and not (filter.spans and scope.unindexed)
 
 
 def to_row(namespace: Namespace, raw: Any) -> Row:

@@ -4,7 +4,7 @@ Names, keys and values are bytes, so no collation folds their case and no databa
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,15 +12,21 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from langmem_nodes._sql import Database, Location, Sql
+from langmem_nodes._sql.statements import HALF_LIST, chunks
+from langmem_nodes.errors import DamagedDataError
 
 LONGEST_NAMESPACE = 2000
 KEPT_COMMITS = 100_000
 """An index that falls further behind than this is rebuilt."""
-_STATE = (
-    "database_id, head, trimmed, generation, scrubs, "
-    "COALESCE((SELECT c.stamp FROM langmem_commits c WHERE c.head = s.head), 0), "
+ALL_ITEMS = 2**62
+"""The `fields_until` of a namespace whose field index is whole, and is kept so by each write."""
+STATE = (
+    "s.database_id, c.head, s.trimmed, s.generation, s.scrubs, c.stamp, "
     "(SELECT e.identity FROM langmem_embedders e WHERE e.generation = s.generation)"
 )
+LAST_COMMIT = "langmem_commits c ON c.head = (SELECT MAX(head) FROM langmem_commits)"
+_NAMED_NAMESPACES = 32
+_COMMITS_LOOKED_AT = 1000
 
 
 def _binary(name: str, longest: int | None = None, *, nullable: bool = False, **options: Any) -> sa.Column[bytes]:
@@ -99,13 +105,27 @@ def _add_history(connection: sa.Connection) -> None:
     connection.execute(commits.delete())
     head = connection.scalar(sa.text("SELECT head FROM langmem_store"))
     connection.execute(commits.insert(), {"head": head, "stamp": secrets.randbits(63)})
-    if "scrubs" not in {column["name"] for column in sa.inspect(connection).get_columns("langmem_store")}:
+    if "scrubs" not in _columns(connection, "langmem_store"):
         connection.exec_driver_sql("ALTER TABLE langmem_store ADD COLUMN scrubs BIGINT NOT NULL DEFAULT 0")
+
+
+def _shorten_writes(connection: sa.Connection) -> None:
+    """A write no longer changes the row of the store, nor those of its namespaces. Its commit says what they did."""
+    if "namespaces" not in _columns(connection, "langmem_commits"):
+        kind = sa.LargeBinary().compile(connection.dialect)
+        connection.exec_driver_sql(f"ALTER TABLE langmem_commits ADD COLUMN namespaces {kind}")
+    if "changed" in _columns(connection, "langmem_namespaces"):
+        # Every item has its field entries, and none has an id above its namespace's last change.
+        connection.exec_driver_sql("ALTER TABLE langmem_namespaces RENAME COLUMN changed TO fields_until")
+
+
+def _columns(connection: sa.Connection, table: str) -> set[str]:
+    return {column["name"] for column in sa.inspect(connection).get_columns(table)}
 
 
 def open_database(location: Location) -> Database:
     """The store's part of the database at `location`."""
-    return Database(location, component="store", migrations=[_create_tables, _add_history])
+    return Database(location, component="store", migrations=[_create_tables, _add_history, _shorten_writes])
 
 
 class Commit(NamedTuple):
@@ -121,7 +141,7 @@ class Commit(NamedTuple):
 
 
 class State(NamedTuple):
-    """The one row of `langmem_store`."""
+    """The one row of `langmem_store`, and the last commit."""
 
     database_id: str
     head: int
@@ -145,21 +165,35 @@ class State(NamedTuple):
 class StoreSql(Sql):
     """Plain SQL on the store's tables."""
 
-    def state(self, *, lock: bool = False) -> State:
-        """Read the state. With `lock`, other writers wait for this transaction, so change numbers commit in order."""
-        columns = _STATE
-        locking = " FOR UPDATE" if lock and self.dialect != "sqlite" else ""
-        if lock and self.dialect == "postgresql":
-            # A writer whose machine vanishes must not hold up the others until TCP notices.
-            columns += ", set_config('idle_in_transaction_session_timeout', '60s', true)"
-        return State(*self.rows(f"SELECT {columns} FROM langmem_store s{locking}")[0][: len(State._fields)])
+    def state(self) -> State:
+        return self.state_with_namespaces([])[0]
 
-    def record_commit(self, old_head: int, head: int) -> None:
-        """Record that this transaction has used the change numbers up to `head`."""
+    def state_with_namespaces(self, paths: Sequence[bytes]) -> tuple[State, list[Any]]:
+        """The state, and the id, path and `fields_until` of those of the namespaces that exist."""
+        rows: list[Any] = []
+        for part in chunks(paths, HALF_LIST) if paths else [paths]:
+            query, parameters = self.namespaces_query(part)
+            rows += self.rows(query, *parameters)
+        return to_state(rows), sorted(row[7:] for row in rows if row[7] is not None)
+
+    def namespaces_query(self, paths: Sequence[bytes], more_columns: str = "") -> tuple[str, Sequence[Any]]:
+        """At least one row. Each has the state's seven columns, and then a namespace's three or nulls."""
+        among, parameters = self.among(paths)
+        query = (
+            f"SELECT {STATE}, n.id, n.path, n.fields_until{more_columns} FROM langmem_store s JOIN {LAST_COMMIT} "
+            f"LEFT JOIN langmem_namespaces n ON n.path {among}"
+        )
+        return query, parameters
+
+    def record_commit(self, old_head: int, head: int, namespaces: Collection[int] | None = None) -> None:
+        """Record that this transaction has used the change numbers up to `head`, in these namespaces or in any."""
         if head == old_head:
             return
-        self.run("UPDATE langmem_store SET head = ?", head)
-        self.run("INSERT INTO langmem_commits (head, stamp) VALUES (?,?)", head, secrets.randbits(63))
+        packed = None
+        if namespaces is not None and len(namespaces) <= _NAMED_NAMESPACES:
+            packed = b"".join([number.to_bytes(8) for number in namespaces])
+        statement = "INSERT INTO langmem_commits (head, stamp, namespaces) VALUES (?,?,?)"
+        self.run(statement, head, secrets.randbits(63), packed)
         if passes_milestone(old_head, head):
             query = "SELECT head FROM langmem_commits ORDER BY head DESC LIMIT 1 OFFSET ?"
             for (last,) in self.rows(query, KEPT_COMMITS):
@@ -168,6 +202,25 @@ class StoreSql(Sql):
     def has_commit(self, commit: Commit) -> bool:
         """False for a commit that a restore has undone, and for one too old to tell."""
         return bool(self.rows("SELECT 1 FROM langmem_commits WHERE head = ? AND stamp = ?", *commit))
+
+    def is_unchanged(self, namespaces: Collection[int], since: Commit) -> bool:
+        """Whether it is certain that no later commit has changed any of the namespaces."""
+        query = "SELECT head, stamp, namespaces FROM langmem_commits WHERE head >= ? ORDER BY head LIMIT ?"
+        rows = self.rows(query, since.head, _COMMITS_LOOKED_AT)
+        if not 0 < len(rows) < _COMMITS_LOOKED_AT or rows[0][:2] != since:
+            return False
+        for _, _, packed in rows[1:]:
+            if packed is None or any(int.from_bytes(number) in namespaces for number in chunks(packed, 8)):
+                return False
+        return True
+
+
+def to_state(rows: Sequence[Any]) -> State:
+    """From the rows of `StoreSql.namespaces_query`."""
+    for row in rows:
+        if row[0] is not None:
+            return State._make(row[:7])
+    raise DamagedDataError("The table langmem_store or langmem_commits is empty. Restore the database from a backup.")
 
 
 def passes_milestone(old_head: int, head: int) -> bool:
@@ -182,9 +235,23 @@ def reading(database: Database) -> Iterator[StoreSql]:
 
 
 @contextmanager
-def writing(database: Database) -> Iterator[tuple[StoreSql, State]]:
-    """A transaction that no other writer overlaps."""
+def locked(database: Database) -> Iterator[StoreSql]:
+    """A transaction that no other writer overlaps, so that change numbers commit in order."""
     # On the readers' connection: SQLite drops a connection's cached pages whenever another one writes.
     with database.write_queue(), database.statements("write") as plain:
         sql = StoreSql(plain.connection)
-        yield sql, sql.state(lock=True)
+        if sql.dialect == "postgresql":
+            # A writer whose machine vanishes must not hold up the others until TCP notices.
+            sql.rows(
+                "SELECT set_config('idle_in_transaction_session_timeout', '60s', true) FROM langmem_store FOR UPDATE"
+            )
+        elif sql.dialect == "mysql":
+            sql.rows("SELECT id FROM langmem_store FOR UPDATE")
+        yield sql
+
+
+@contextmanager
+def writing(database: Database) -> Iterator[tuple[StoreSql, State]]:
+    """`locked`, with the state."""
+    with locked(database) as sql:
+        yield sql, sql.state()

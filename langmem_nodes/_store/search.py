@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice
 from operator import itemgetter
@@ -17,9 +17,10 @@ from langmem_nodes._store.embedder import texts_at
 from langmem_nodes._store.extras import Namespace
 from langmem_nodes._store.filters import Filter
 from langmem_nodes._store.follower import Follower
+from langmem_nodes._store.hits import Hit, HitCache, HitReader
 from langmem_nodes._store.index import IndexBusyError, IndexDownError
 from langmem_nodes._store.points import Hits, Query, best
-from langmem_nodes._store.reader import Hit, HitCache, NamespaceSet, Reader
+from langmem_nodes._store.reader import NamespaceSet, Reader
 from langmem_nodes._store.schema import State
 from langmem_nodes.errors import UnavailableError
 
@@ -36,13 +37,12 @@ _TRIES_BEFORE_IDS = 3
 
 @dataclass(slots=True)
 class Ranking:
-    """One ranking to make: by `vector`, or else by `text`."""
+    """One ranking to make. Without a `vector` it is by words."""
 
     scope: NamespaceSet
     filter: Filter
     limit: int
     vector: NDArray[np.float32] | None = None
-    text: str = ""
 
 
 @dataclass(slots=True)
@@ -52,6 +52,8 @@ class _Attempt:
     size: int
     ids: list[int] | None = None
     tries: int = 0
+    candidates: Hits | None = None
+    """What the index gave, until it is verified."""
     found: Hits | None = None
 
     @property
@@ -74,19 +76,31 @@ class Ranker:
         self._read: set[int] = set()
 
     def rank(self, rankings: Sequence[Ranking]) -> list[Hits]:
-        texts = {ranking.text for ranking in rankings if ranking.vector is None and ranking.text}
-        words = {text: list(self._layout.words([text]))[:_MOST_WORDS] for text in texts}
-        attempts = [self._start(ranking, words.get(ranking.text, [])) for ranking in rankings]
-        while pending := [attempt for attempt in attempts if attempt.found is None]:
-            answers = self._candidates(pending)
-            self._load(pending, answers)
-            for attempt, candidates in zip(pending, answers, strict=True):
-                self._verify(attempt, candidates)
-        return [attempt.found or [] for attempt in attempts]
+        """The best by each ranking's vector."""
+        return self._settle([self._start(ranking) for ranking in rankings])
 
-    def _start(self, ranking: Ranking, words: list[int]) -> _Attempt:
-        attempt = _Attempt(ranking, words, ranking.limit + (ranking.limit // 4 + 6 if self._exact else 0))
-        if not ranking.scope.paths or ranking.limit < 1 or (ranking.vector is None and not words):
+    def rank_with_words(self, rankings: Sequence[Ranking], text: str) -> list[list[int]]:
+        """The best by each ranking's vector, if it has one, and then the other best by the words of `text`."""
+        started = [self._start(ranking) for ranking in rankings]
+        by_vector = {n: attempt for n, attempt in enumerate(started) if attempt.ranking.vector is not None}
+        self._ask(list(by_vector.values()))
+        words = list(self._layout.words([text]))[:_MOST_WORDS]
+        by_words = {}
+        for n, first in enumerate(started):
+            # A pool that came back short has been returned whole, so words can add nothing to it.
+            is_whole = first.candidates is not None and len(first.candidates) < first.ranking.limit
+            if words and first.found is None and not is_whole:
+                by_words[n] = _Attempt(replace(first.ranking, vector=None), words, first.size, first.ids)
+        # Settled together, so that one statement reads the candidates of both.
+        found: list[dict[int, float]] = [{} for _ in rankings]
+        attempts = [*by_vector.values(), *by_words.values()]
+        for n, hits in zip([*by_vector, *by_words], self._settle(attempts), strict=True):
+            found[n].update(hits)
+        return [list(items) for items in found]
+
+    def _start(self, ranking: Ranking) -> _Attempt:
+        attempt = _Attempt(ranking, [], ranking.limit + (ranking.limit // 4 + 6 if self._exact else 0))
+        if not ranking.scope.paths or ranking.limit < 1:
             attempt.found = []
         elif not ranking.filter.exact_in_index:
             attempt.ids = self._reader.ids_if_few(ranking.scope, ranking.filter)
@@ -95,6 +109,20 @@ class Ranker:
             elif not attempt.ids:
                 attempt.found = []
         return attempt
+
+    def _ask(self, attempts: list[_Attempt]) -> None:
+        if asking := [attempt for attempt in attempts if attempt.found is None and attempt.candidates is None]:
+            for attempt, candidates in zip(asking, self._candidates(asking), strict=True):
+                attempt.candidates = candidates
+
+    def _settle(self, attempts: list[_Attempt]) -> list[Hits]:
+        while pending := [attempt for attempt in attempts if attempt.found is None]:
+            self._ask(pending)
+            self._load(pending)
+            for attempt in pending:
+                candidates, attempt.candidates = attempt.candidates or [], None
+                self._verify(attempt, candidates)
+        return [attempt.found or [] for attempt in attempts]
 
     def _candidates(self, attempts: list[_Attempt], *, wait: bool = False) -> list[Hits]:
         try:
@@ -146,8 +174,8 @@ class Ranker:
             return [query]
         return [query._replace(ids=ids, labels=()) for ids in chunks(attempt.ids, _IDS_AT_ONCE)]
 
-    def _load(self, attempts: list[_Attempt], answers: list[Hits]) -> None:
-        wanted = list({point for point, _ in chain(*answers)} - self._read)
+    def _load(self, attempts: list[_Attempt]) -> None:
+        wanted = list({point for attempt in attempts for point, _ in attempt.candidates or ()} - self._read)
         self._read.update(wanted)
         scopes = [attempt.ranking.scope.paths for attempt in attempts]
 
@@ -155,8 +183,9 @@ class Ranker:
         def name(number: int) -> Namespace | None:
             return next((values.to_namespace(paths[number]) for paths in scopes if number in paths), None)
 
-        layout = (self._layout.generation, self._layout.dims)
-        for hit in self._reader.hits("id", wanted, layout, lambda number, _: name(number), self._hit_cache):
+        _, generation, dims = self._layout
+        source = HitReader(self._reader, generation, dims, lambda n, _: name(n), self._hit_cache, self._state.commit)
+        for hit in source.read("id", wanted):
             if len(hit.vectors):
                 self.hits[hit.row.id] = hit
 

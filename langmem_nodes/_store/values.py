@@ -49,7 +49,7 @@ def digest(data: bytes) -> bytes:
 
 def dump(value: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     """The value as JSON, and as it will be read back."""
-    if not isinstance(value, Mapping):
+    if type(value) is not dict and not isinstance(value, Mapping):
         raise InputError(f"A value must be a dict, not {type(value).__name__}. Wrap it: {{'text': value}}.")
     plain = value if type(value) is dict else dict(value)
     try:
@@ -64,7 +64,8 @@ def dump(value: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     if len(data) > LARGEST_VALUE:
         raise TooLargeError(f"The value is {len(data):,} bytes of JSON; the limit is {LARGEST_VALUE:,}. Split it.")
     loaded = load(data)
-    if data.count(b"[") + data.count(b"{") > DEEPEST_VALUE or b"null" in data:
+    may_be_deep = len(data) > 2 * DEEPEST_VALUE and data.count(b"[") + data.count(b"{") > DEEPEST_VALUE
+    if may_be_deep or b"null" in data:
         _check(plain, 0)
     return data, loaded
 

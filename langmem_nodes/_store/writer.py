@@ -10,10 +10,11 @@ import orjson
 from langgraph.store.base import InvalidNamespaceError, PutOp
 
 from langmem_nodes._sql import Database
-from langmem_nodes._sql.statements import chunks, placeholders
+from langmem_nodes._sql.statements import HALF_LIST, chunks, placeholders
 from langmem_nodes._store import filters, values
 from langmem_nodes._store.embedder import is_paths, texts_at
-from langmem_nodes._store.schema import LONGEST_NAMESPACE, State, StoreSql, reading, writing
+from langmem_nodes._store.field_index import ENTRIES
+from langmem_nodes._store.schema import ALL_ITEMS, LONGEST_NAMESPACE, State, StoreSql, locked, reading, to_state
 from langmem_nodes._text.embeddings import Encoded
 from langmem_nodes.errors import InputError, TooLargeError
 
@@ -26,8 +27,15 @@ VECTORS = "langmem_vectors (item, generation, changed, paths, digests, vectors, 
 REMOVALS = "langmem_removals (changed, item)"
 _CHANGING = ("changed", "updated_at", "ttl", "expires_at", "paths", "value")
 _ITEMS = f"langmem_items (id, address, namespace, created_at, item_key, {', '.join(_CHANGING)})"
-_BY_ADDRESS = (
-    "FROM langmem_items i LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = ? WHERE i.address IN ({})"
+_REUSABLE = (
+    "SELECT i.address, v.digests, v.vectors, v.token_bits FROM langmem_items i "
+    "LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = ? WHERE i.address IN ({})"
+)
+_OLDS = (
+    f"SELECT {'NULL, ' * 10}i.address, i.id, i.value, v.paths, v.digests, "
+    "EXISTS (SELECT 1 FROM langmem_vectors w WHERE w.item = i.id) FROM langmem_items i "
+    "LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = (SELECT generation FROM langmem_store) "
+    "WHERE i.address "
 )
 _DROP_ENTRIES = "DELETE FROM langmem_fields WHERE namespace = ? AND item = ? AND entry IN ({})"
 _DROP_NAMESPACES = (
@@ -60,12 +68,20 @@ class Old(NamedTuple):
 
     address: bytes
     id: int
-    namespace: int
     data: bytes
     paths: bytes | None
     digests: bytes | None
     has_vectors: bool
     """Of any generation. `paths` and `digests` are those of the one that serves."""
+
+
+class Before(NamedTuple):
+    """What a write finds."""
+
+    state: State
+    namespaces: dict[bytes, tuple[int, int]]
+    """By path, the id and `fields_until`."""
+    olds: dict[bytes, Old]
 
 
 def prepare(op: PutOp, default_paths: bytes | None) -> Put:
@@ -96,15 +112,16 @@ def digests(texts: Iterable[str]) -> bytes:
 
 def pack(texts: Sequence[str], encoded: Mapping[str, Encoded]) -> tuple[bytes, bytes | None]:
     """The `vectors` and `token_bits` columns."""
-    vectors = b"".join([encoded[text].vector.astype(_FLOAT, copy=False).tobytes() for text in texts])
-    return vectors, encoded[texts[0]].token_bits
+    first = encoded[texts[0]]
+    vectors = first.vector if len(texts) == 1 else np.concatenate([encoded[text].vector for text in texts])
+    return vectors.astype(_FLOAT, copy=False).tobytes(), first.token_bits
 
 
 def reusable(sql: StoreSql, puts: Sequence[Put], generation: int) -> dict[str, Encoded]:
     """Those of the puts' texts whose vectors SQL has already."""
-    query = f"SELECT i.address, v.digests, v.vectors, v.token_bits {_BY_ADDRESS}"
-    rows = sql.rows_in(query, [put.address for put in puts], generation)
-    stored = {row[0]: row for row in rows if row[1]}
+    stored = {row[0]: row for row in sql.rows_in(_REUSABLE, [put.address for put in puts], generation) if row[1]}
+    if not stored:
+        return {}
     known: dict[str, Encoded] = {}
     firsts = {put.texts[0] for put in puts}
     for put in puts:
@@ -120,21 +137,32 @@ def reusable(sql: StoreSql, puts: Sequence[Put], generation: int) -> dict[str, E
     return known
 
 
-def apply(sql: StoreSql, state: State, puts: Sequence[Put], encoded: Mapping[str, Encoded] | None) -> None:
-    """Write puts with distinct addresses. `encoded` has all of their texts, or is `None` without an embedder."""
-    has_vectors = "EXISTS (SELECT 1 FROM langmem_vectors w WHERE w.item = i.id)"
-    query = f"SELECT i.address, i.id, i.namespace, i.value, v.paths, v.digests, {has_vectors} {_BY_ADDRESS}"
-    addresses = [put.address for put in puts]
-    olds = {row[0]: Old(*row) for row in sql.rows_in(query, addresses, state.generation)}
-    paths = list({put.path for put in puts if put.data and put.address not in olds})
-    namespaces = dict(sql.rows_in("SELECT path, id FROM langmem_namespaces WHERE path IN ({})", paths))
-    changes = _Changes(state, namespaces, encoded)
+def read_before(sql: StoreSql, puts: Sequence[Put]) -> Before:
+    """All that a write has to know, with one statement for some hundred puts."""
+    rows: list[Any] = []
+    for part in chunks(puts, HALF_LIST):
+        query, paths = sql.namespaces_query(list({put.path for put in part}), ", NULL" * len(Old._fields))
+        among, addresses = sql.among([put.address for put in part])
+        rows += sql.rows(f"{query} UNION ALL {_OLDS}{among}", *paths, *addresses)
+    namespaces = {row[8]: (row[7], row[9]) for row in rows if row[7] is not None}
+    return Before(to_state(rows), namespaces, {row[10]: Old._make(row[10:]) for row in rows if row[10]})
+
+
+def apply(
+    sql: StoreSql, before: Before, puts: Sequence[Put], encoded: Mapping[str, Encoded] | None, *, filtered: bool = False
+) -> None:
+    """Write puts with distinct addresses. `encoded` has all of their texts, or is `None` without an embedder.
+
+    With `filtered`, a new namespace has its field index from the start, unless its first put has `index=False`.
+    """
+    state = before.state
+    changes = _Changes(before, encoded, filtered)
     for put in puts:
-        changes.add(put, olds.get(put.address))
+        changes.add(put, before.olds.get(put.address))
     if changes.head == state.head:
         return
     changes.write(sql)
-    sql.record_commit(state.head, changes.head)
+    sql.record_commit(state.head, changes.head, changes.touched)
     # Looking once in a while is enough to keep the log short.
     if changes.head * 10 // KEPT_REMOVALS != state.head * 10 // KEPT_REMOVALS:
         query = "SELECT changed FROM langmem_removals WHERE changed <= ? ORDER BY changed DESC LIMIT 1 OFFSET ?"
@@ -161,21 +189,24 @@ def delete_expired(database: Database) -> int:
         with reading(database) as sql:
             if not sql.rows(query, now):
                 return count
-        with writing(database) as (sql, state):
-            expired = [Put(address, path) for address, path in sql.rows(query, now)]
-            apply(sql, state, expired, None)
+        with locked(database) as sql:
+            if expired := [Put(address, path) for address, path in sql.rows(query, now)]:
+                apply(sql, read_before(sql, expired), expired, None)
         count += len(expired)
 
 
 class _Changes:
     """Gathers the rows of a batch, so that each table is written with few statements."""
 
-    def __init__(self, state: State, namespaces: dict[bytes, int], encoded: Mapping[str, Encoded] | None) -> None:
-        self.head = state.head
-        self._generation, self._namespaces, self._encoded = state.generation, namespaces, encoded
+    def __init__(self, before: Before, encoded: Mapping[str, Encoded] | None, filtered: bool) -> None:
+        self.head = before.state.head
+        self.touched: set[int] = set()
+        self._generation, self._namespaces = before.state.generation, before.namespaces
+        self._encoded, self._filtered = encoded, filtered
         self._now = values.now()
-        self._touched: dict[int, bytes] = {}
-        self._shrunk: set[int] = set()
+        self._new_namespaces: list[_Row] = []
+        self._filled: set[int] = set()
+        """The namespaces that are put into, and so cannot be left empty."""
         self._items: list[_Row] = []
         self._changes_items = False
         self._dropped_items: list[int] = []
@@ -191,25 +222,25 @@ class _Changes:
         if not put.data and not old:
             return
         self.head = change = self.head + 1
-        item, namespace = (old.id, old.namespace) if old else (change, self._namespaces.setdefault(put.path, change))
-        self._touched[namespace] = put.path
-        before = values.load(old.data) if old else {}
-        after = put.value or {}
-        expires_at = None if put.ttl is None else self._now + put.ttl
+        if put.path not in self._namespaces:
+            self._namespaces[put.path] = change, ALL_ITEMS if self._filtered and put.asked_paths != b"[]" else 0
+            self._new_namespaces.append((put.path, *self._namespaces[put.path]))
+        namespace, fields_until = self._namespaces[put.path]
+        item = old.id if old else change
+        self.touched.add(namespace)
         if put.data:
+            expires_at = None if put.ttl is None else self._now + put.ttl
             changing = (change, self._now, put.ttl, expires_at, put.asked_paths, put.data)
             self._items.append((item, put.address, namespace, self._now, put.key, *changing))
             self._changes_items |= old is not None
+            self._filled.add(namespace)
         else:
             self._dropped_items.append(item)
-            self._shrunk.add(namespace)
-        new_entries = filters.entries(after)
-        if old:
-            old_entries = filters.entries(before)
-            for part in chunks(list(old_entries - new_entries), _ENTRIES_AT_ONCE):
-                self._dropped_entries[_DROP_ENTRIES.format(placeholders(part))].append((namespace, item, *part))
-            new_entries -= old_entries
-        self._new_entries += [(namespace, entry, item) for entry in new_entries]
+        has_entries = item <= fields_until
+        before = values.load(old.data) if old and (has_entries or old.paths) else {}
+        after = put.value or {}
+        if has_entries:
+            self._change_entries(namespace, item, filters.entries(before), filters.entries(after))
         if old and self._keeps_vectors(put, old):
             if set(filters.labels(before)) != set(filters.labels(after)):
                 self._touched_vectors.append((change, item))
@@ -227,15 +258,19 @@ class _Changes:
             sql.run_many(statement, rows)
         sql.run_in("DELETE FROM langmem_vectors WHERE item IN ({})", self._dropped_vectors)
         sql.run_in("DELETE FROM langmem_items WHERE id IN ({})", self._dropped_items)
-        namespaces = [(number, path, self.head) for number, path in self._touched.items()]
-        sql.insert("langmem_namespaces (id, path, changed)", namespaces, updating=["changed"])
+        sql.insert("langmem_namespaces (path, id, fields_until)", self._new_namespaces)
         # A statement that may update takes SQLite twice as long.
         sql.insert(_ITEMS, self._items, updating=_CHANGING if self._changes_items else ())
-        sql.insert("langmem_fields (namespace, entry, item)", self._new_entries)
+        sql.insert(ENTRIES, self._new_entries)
         sql.insert(VECTORS, self._new_vectors)
         sql.run_many("UPDATE langmem_vectors SET changed = ? WHERE item = ?", self._touched_vectors)
         sql.insert(REMOVALS, self._removals)
-        sql.run_in(_DROP_NAMESPACES, list(self._shrunk))
+        sql.run_in(_DROP_NAMESPACES, list(self.touched - self._filled))
+
+    def _change_entries(self, namespace: int, item: int, old: set[bytes], new: set[bytes]) -> None:
+        for part in chunks(list(old - new), _ENTRIES_AT_ONCE):
+            self._dropped_entries[_DROP_ENTRIES.format(placeholders(part))].append((namespace, item, *part))
+        self._new_entries += [(namespace, entry, item) for entry in new - old]
 
     def _keeps_vectors(self, put: Put, old: Old) -> bool:
         if put.value is None or not old.paths:

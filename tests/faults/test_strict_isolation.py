@@ -41,10 +41,10 @@ def test_the_saver_takes_its_turn(url):
 def test_a_reader_notes_things_down(url):
     def note():
         with reading(database) as sql, sql.committing():
-            sql.run("UPDATE langmem_store SET head = head + 1")
+            sql.run("UPDATE langmem_store SET scrubs = scrubs + 1")
 
     with closing(open_database(url)) as database:
         note()
-        behind(url, "UPDATE langmem_store SET head = head + 1", note)
+        behind(url, "UPDATE langmem_store SET scrubs = scrubs + 1", note)
         with reading(database) as sql:
-            assert sql.state().head == 3
+            assert sql.state().scrubs == 3

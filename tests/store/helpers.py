@@ -3,9 +3,12 @@
 import re
 import time
 import zlib
+from unittest import mock
 
 import numpy as np
 from langchain_core.embeddings import Embeddings
+
+from langmem_nodes._store.search import Ranker
 
 
 class WordEmbeddings(Embeddings):
@@ -38,6 +41,13 @@ def keys(items):
 
 def scored(items):
     return [item.key for item in items if item.score is not None]
+
+
+def keyword_scores(store, text, pool):
+    """The BM25 score of each item that a ranking by words alone finds, best first."""
+    with mock.patch.object(Ranker, "_verify", autospec=True, side_effect=Ranker._verify) as verify:
+        store._rank(text, None, [pool])
+    return [score for _, score in verify.call_args.args[1].found]
 
 
 def eventually(check, seconds=20):

@@ -12,7 +12,7 @@ from langgraph.store.base import GetOp, Item, ListNamespacesOp, PutOp, SearchOp
 from langmem_nodes._store import locks, values, writer
 from langmem_nodes._store.extras import Pool, StoreExtras
 from langmem_nodes.errors import InputError, SetupError, UnavailableError
-from tests.store.helpers import WordEmbeddings, index, keys, scored
+from tests.store.helpers import WordEmbeddings, index, keys, keyword_scores, scored
 
 NS = ("users", "ada")
 
@@ -199,13 +199,14 @@ def test_rank_joins_meaning_and_keywords(store):
     vector = store._encode(["a sleeping cat"], query=True)[0].vector
     pools = [Pool([NS], 1), Pool([NS], 3, {"odd": "v0"}), Pool([other], 3), Pool([("users",)], 3)]
     both, even, nobody, prefix = store._rank("ZX-4471", vector, pools)
-    assert [(hit.key, hit.keyword > 0) for hit in both] == [("cat", False), ("t71", True)]
+    assert keys(both) == ["cat", "t71"]
     assert both[0].vector @ vector == pytest.approx(1)
     assert ({hit.value["odd"] for hit in even}, nobody, prefix) == ({"v0"}, [], [])
 
     # What other users wrote does not change how rare a word is.
+    (score,) = keyword_scores(store, "ZX-4471", pools[0])
     store.batch([PutOp(other, str(n), {"text": "ZX-4471"}) for n in range(50)])
-    assert store._rank("ZX-4471", None, pools[:1])[0][0].keyword == pytest.approx(both[1].keyword)
+    assert keyword_scores(store, "ZX-4471", pools[0]) == [pytest.approx(score)]
 
     fetched = store._fetch([(NS, "plain"), (NS, "absent"), (other, "cat"), (NS, "cat")])
     assert (keys(fetched), fetched[0].vector) == (["plain", "cat"], None)

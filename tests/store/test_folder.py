@@ -283,6 +283,7 @@ def test_the_index_alone_narrows_by_namespace_and_labels(open_store, monkeypatch
 def test_lookups_and_pages_read_only_what_they_give(open_store, monkeypatch):
     store = open_store(index=False)
     store.batch([PutOp(NS, str(n), {"status": "active", "slot": f"slot {n}", "n": n}) for n in range(3000)])
+    assert store.search(NS, filter={"status": "none"}) == []  # It makes the field index.
     loads = watch_loads(monkeypatch)
     assert keys(store.search(NS, filter={"status": "active", "slot": "slot 2500"})) == ["2500"]
     assert keys(store.search(NS, filter={"status": "active", "n": {"$gte": 2998}})) == ["2998", "2999"]

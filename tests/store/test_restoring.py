@@ -161,7 +161,9 @@ def test_an_older_dump_restored_over_newer_tables(database, open_store):
         with schema.reading(store._database) as sql:
             commits = [tuple(row) for row in sql.rows("SELECT head, stamp FROM langmem_commits")]
     restore()
-    with closing(schema.open_database(database)) as old, schema.writing(old) as (sql, _):
+    with closing(schema.open_database(database)) as old, schema.writing(old) as (sql, state):
+        sql.run("UPDATE langmem_store SET head = ?", state.head)
+        sql.run("ALTER TABLE langmem_namespaces RENAME COLUMN fields_until TO changed")
         sql.run("DELETE FROM langmem_commits")
         sql.run_many("INSERT INTO langmem_commits (head, stamp) VALUES (?,?)", commits)
         sql.run("UPDATE langmem_versions SET version = 1")

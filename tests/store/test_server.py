@@ -12,7 +12,7 @@ from langmem_nodes._store import connection, follower, search, server, writer
 from langmem_nodes._store.extras import Pool
 from langmem_nodes._store.options import QdrantOptions
 from langmem_nodes.errors import SetupError, UnavailableError
-from tests.store.helpers import eventually, index, keys, scored
+from tests.store.helpers import eventually, index, keys, keyword_scores, scored
 from tests.support.qdrant_server import QdrantServer
 
 NS = ("users", "ada-lovelace")
@@ -216,6 +216,7 @@ def test_while_qdrant_is_away_sql_answers_and_then_it_catches_up(qdrant_server, 
         store.batch([PutOp(NS, "first", None), *(PutOp(NS, word, {"text": f"{word} den"}) for word in ("fox", "owl"))])
         stood_in = store.search(NS, query="owl"), store._rank("owl den", None, [Pool([NS], 5)])[0]
         assert keys(stood_in[0]) == keys(stood_in[1]) == ["owl", "fox"]
+        scores = keyword_scores(store, "owl den", Pool([NS], 5))
         assert qdrant_server.url in store.outage()
         assert qdrant_server.url in caplog.text
         assert not store.scrub()
@@ -225,8 +226,7 @@ def test_while_qdrant_is_away_sql_answers_and_then_it_catches_up(qdrant_server, 
     store.prepare()
     assert (store.outage(), len(live(qdrant_server))) == (None, 2)
     assert [item.score for item in store.search(NS, query="owl")] == [item.score for item in stood_in[0]]
-    ranked = store._rank("owl den", None, [Pool([NS], 5)])[0]
-    assert [hit.keyword for hit in ranked] == pytest.approx([hit.keyword for hit in stood_in[1]])
+    assert keyword_scores(store, "owl den", Pool([NS], 5)) == pytest.approx(scores)
 
 
 def test_writes_reach_the_server_without_a_search(qdrant_server, open_store, monkeypatch):

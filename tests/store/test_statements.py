@@ -1,0 +1,77 @@
+"""What a call costs in statements, and that what spares them never gives a stale answer."""
+
+import pytest
+import sqlalchemy as sa
+from langgraph.store.base import GetOp, PutOp, SearchOp
+
+from langmem_nodes._store import hits
+from langmem_nodes._store.extras import Pool
+from tests.store.helpers import keys
+
+NS = ("users", "ada")
+
+
+@pytest.fixture
+def traced(open_store):
+    """A store with ten items, and a function that counts the statements of a call."""
+    store, log = open_store(), []
+    store.batch([PutOp(NS, str(n), {"text": f"fox word{n}"}) for n in range(10)])
+    store.prepare()
+    store._process.poller.stop()
+    store._database.close()
+    sa.event.listen(store._database.engine, "connect", lambda raw, _: raw.set_trace_callback(log.append))
+
+    def count(call, *arguments):
+        log.clear()
+        call(*arguments)
+        return len(log)
+
+    return store, count
+
+
+def test_reads_and_writes_take_few_statements(traced):
+    store, count = traced
+    assert count(store.batch, [GetOp(NS, "1"), GetOp(("other",), "1"), SearchOp(("lessons",), {"on": 1})]) == 1
+    assert count(store.batch, [PutOp(NS, key, {"n": 1}, index=False) for key in "ab"]) == 5
+    ranking = ("word3", store._encode(["fox"], query=True)[0].vector, [Pool([NS], 3), Pool([NS], 5)])
+    assert [count(store._rank, *ranking) for _ in range(2)] == [3, 1]
+    assert count(store._fetch, [(NS, str(n)) for n in range(10)]) == 1
+
+
+def test_a_cached_item_is_the_same_object_until_anyone_changes_it(database, open_store, monkeypatch):
+    def read():
+        ranked = store._rank("fox", None, [Pool([NS], 9)])[0]
+        fetched = store._fetch([(NS, key) for key in "abc"])
+        assert [item.value for item in ranked] == [item.value for item in fetched]
+        return {item.key: item for item in ranked}
+
+    monkeypatch.setattr(hits, "HALF_LIST", 2)
+    store, other = open_store(database), open_store(database)
+    store.batch([PutOp(NS, key, {"text": "fox", "n": 0}) for key in "abc"])
+    first = read()
+    for number, writer in enumerate([other, store, other], 1):
+        writer.put(NS, "b", {"text": "fox", "n": number})
+        now = read()
+        assert (now["a"] is first["a"], now["b"].value["n"]) == (True, number)
+    other.delete(NS, "c")
+    assert list(read()) == ["a", "b"]
+
+
+def test_the_cache_of_hits_keeps_what_is_used_and_stays_small(open_store, monkeypatch):
+    monkeypatch.setattr(hits, "CACHED_HITS", 8)
+    store = open_store()
+    store.batch([PutOp(NS, str(n), {"text": "fox"}) for n in range(30)])
+    first = store._fetch([(NS, "0"), (NS, "1")])
+    for n in range(2, 30):
+        assert store._fetch([(NS, "0"), (NS, str(n))])[0] is first[0]
+    assert store._fetch([(NS, "1")])[0] is not first[1]
+
+
+def test_paging_goes_on_beside_writes_elsewhere_and_notices_its_own(traced, open_store):
+    store, count = traced
+    other = open_store()
+    store.search(NS, limit=4)
+    other.put(("elsewhere",), "k", {})
+    assert count(store.batch, [SearchOp(NS, limit=4, offset=4)]) == 3
+    other.delete(NS, "0")
+    assert keys(store.search(NS, offset=8)) == ["9"]
