@@ -155,7 +155,7 @@ def test_a_database_from_a_newer_version(database, open_store):
         store = open_store(database)
         uses = [store.prepare, store.reindex, store.scrub, store.sweep_ttl, store.list_namespaces]
         for use in (*uses, lambda: store.delete(NS, "k"), lambda: store.search(NS, query="fox")):
-            with pytest.raises(SetupError, match=r"newer langmem-nodes \(store schema 3.*Upgrade"):
+            with pytest.raises(SetupError, match=r"newer langmem-nodes \(store schema 4.*Upgrade"):
                 use()
         change_version(-1)
     assert keys(store.search(NS)) == scored(store.search(NS, query="fox")) == ["k"]
