@@ -179,17 +179,21 @@ class Shard:
             conditions.append(edge.HasIdCondition(set(query.ids)))
         where = edge.Filter(must=conditions) if conditions else None
 
+        is_approximate = self._suits_graph(query, where)
+        limit = query.limit - query.for_ties * is_approximate
+
         def nearest(vector: Any, name: str, params: edge.SearchParams | None = None) -> Hits:
-            request = edge.SearchRequest(edge.Query.Nearest(vector, name), query.limit, filter=where, params=params)
+            request = edge.SearchRequest(edge.Query.Nearest(vector, name), limit, filter=where, params=params)
             return [(point.id, point.score) for point in self._shard.search(request)]
 
         if query.vector is None:
-            idf = edge.IdfParams(edge.Filter(must=corpus) if corpus else None)
+            # Counting words within so large a pool takes most of a search, and it is much of the shard anyway.
+            idf = edge.IdfParams(edge.Filter(must=corpus) if corpus and not is_approximate else None)
             words = edge.SparseVector(list(query.words), [1.0] * len(query.words))
             return nearest(words, WORDS, edge.SearchParams(idf=idf))
         vector = query.vector.tolist()
-        hits = nearest(vector, FIRST, _THROUGH_GRAPH if self._suits_graph(query, where) else _EXACT)
-        return best(hits, nearest([vector], OTHERS), limit=query.limit) if self._has_others else hits
+        hits = nearest(vector, FIRST, _THROUGH_GRAPH if is_approximate else _EXACT)
+        return best(hits, nearest([vector], OTHERS), limit=limit) if self._has_others else hits
 
     def _suits_graph(self, query: Query, where: edge.Filter | None) -> bool:
         if not self._in_graph or query.exact or query.ids is not None:

@@ -82,6 +82,8 @@ class Query(NamedTuple):
     ids: Sequence[int] | None = None
     exact: bool = False
     """An index in the process must compare every point. A server decides that for itself."""
+    for_ties: int = 0
+    """How many of `limit` are asked for only to settle a long tie. An approximate search may leave them out."""
 
 
 Hits = list[tuple[int, float]]

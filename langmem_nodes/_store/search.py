@@ -142,34 +142,38 @@ class Ranker:
     def _from_index(self, attempts: list[_Attempt], wait: bool) -> list[Hits]:
         """The index orders ties by chance, so it is asked for more, until the cut can be made by id."""
         # Items that are much alike tie again and again, so those pools are spared the first, narrow search.
-        widened = [not self._exact and bool(self._follower.tied.get(attempt.pool)) for attempt in attempts]
-        sizes = []
-        for attempt, is_wide in zip(attempts, widened, strict=True):
-            for_ties = 2 + (attempt.size // 2 if attempt.ranking.vector is None else 0) + _MOST_TIES * is_wide
-            sizes.append(attempt.size + (0 if self._exact else for_ties))
-        answers = self._search(attempts, sizes, wait)
-        for n, (attempt, size, hits) in enumerate(zip(attempts, sizes, answers, strict=True)):
-            is_tied = len(hits) == size > attempt.size and hits[attempt.size - 1][1] == hits[-1][1]
-            if is_tied and not widened[n]:
+        extras = [_MOST_TIES if not self._exact and self._follower.tied.get(each.pool) else 0 for each in attempts]
+        answers = self._search(attempts, extras, wait)
+        for n, (attempt, hits) in enumerate(zip(attempts, answers, strict=True)):
+            is_cut = not extras[n] and len(hits) == self._asked(attempt) > attempt.size
+            if is_cut and hits[attempt.size - 1][1] == hits[-1][1]:
                 self._follower.tied.put(attempt.pool, True)
-                (answers[n],) = self._search([attempt], [size + _MOST_TIES], wait)
+                (answers[n],) = self._search([attempt], [_MOST_TIES], wait)
         return [_cut(hits, attempt.size) for attempt, hits in zip(attempts, answers, strict=True)]
 
-    def _search(self, attempts: list[_Attempt], sizes: list[int], wait: bool) -> list[Hits]:
-        groups = [self._queries(attempt, size) for attempt, size in zip(attempts, sizes, strict=True)]
+    def _asked(self, attempt: _Attempt) -> int:
+        """The attempt's size, with room for a short tie."""
+        if self._exact:
+            return attempt.size
+        return attempt.size + 2 + (attempt.size // 2 if attempt.ranking.vector is None else 0)
+
+    def _search(self, attempts: list[_Attempt], extras: list[int], wait: bool) -> list[Hits]:
+        groups = [self._queries(attempt, extra) for attempt, extra in zip(attempts, extras, strict=True)]
         answers = iter(self._follower.search(self._reader.sql, self._state, list(chain(*groups)), wait=wait))
         merged = []
-        for size, group in zip(sizes, groups, strict=True):
-            merged.append(next(answers) if len(group) == 1 else best(*islice(answers, len(group)), limit=size))
+        for group in groups:
+            parts = list(islice(answers, len(group)))
+            merged.append(parts[0] if len(parts) == 1 else best(*parts, limit=group[0].limit))
         return merged
 
-    def _queries(self, attempt: _Attempt, size: int) -> list[Query]:
+    def _queries(self, attempt: _Attempt, for_ties: int) -> list[Query]:
         ranking, layout = attempt.ranking, self._layout
         prefix = None
         if ranking.scope.prefix is not None and len(ranking.scope.paths) > _LISTED_NAMESPACES:
             prefix = [layout.tag(values.to_path(ranking.scope.prefix))] if ranking.scope.prefix else []
         labels = [layout.label(label) for label in ranking.filter.labels]
-        query = Query(size, ranking.vector, attempt.words, list(ranking.scope.paths), prefix, labels, exact=self._exact)
+        limit, namespaces = self._asked(attempt) + for_ties, list(ranking.scope.paths)
+        query = Query(limit, ranking.vector, attempt.words, namespaces, prefix, labels, None, self._exact, for_ties)
         if attempt.ids is None:
             return [query]
         return [query._replace(ids=ids, labels=()) for ids in chunks(attempt.ids, _IDS_AT_ONCE)]
