@@ -206,8 +206,10 @@ def _read(thread: Thread, ns: bytes, keys: Sequence[bytes]) -> dict[str, Stored]
     """Those of the checkpoints that exist."""
     bodies = {row[2]: row[-1] for row in thread.recent.of(CHECKPOINTS) if row[1] == ns and row[2] in keys}
     tasks = {row[2:4]: row[-1] for row in thread.recent.of(WRITES) if row[1] == ns}
+    sql, row = thread.sql, thread.row
+    is_all_recent = not ns and list(keys) == list(bodies) == [row.head] and not row.head_has_writes
     query = _WITH_WRITES.format(",".join("?" * len(keys)))
-    for key, task, body in thread.sql.rows(query, *(thread.row.id, ns, *keys) * 2):
+    for key, task, body in () if is_all_recent else sql.rows(query, *(row.id, ns, *keys) * 2):
         if task is None:
             bodies[key] = body
         else:

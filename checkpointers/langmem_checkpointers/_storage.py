@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from langmem_checkpointers._codec import Codec, DamageError, digest, to_bytes
 from langmem_checkpointers._commits import Committer, PreparedWrite
-from langmem_checkpointers._tables import insert_rows
+from langmem_checkpointers._tables import WRITES, insert_rows
 from langmem_checkpointers._thread import Addition, CachedThread, NeedsLockError, Thread, ThreadCache, ThreadRow
 from langmem_nodes.errors import DamagedDataError, UnavailableError
 
@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_SELECT = f"SELECT {', '.join(ThreadRow._fields)} FROM langmem_threads WHERE digest = ?"
+_SELECT = (
+    f"SELECT {', '.join(ThreadRow._fields[:-1])}, "
+    f"EXISTS (SELECT 1 FROM {WRITES} w WHERE w.thread = t.id AND w.ns = ? AND w.checkpoint_id = t.head) "
+    "FROM langmem_threads t WHERE digest = ?"
+)
 _INSERT = (
     "INSERT INTO langmem_threads (digest, name, stamps, head, last_item, checkpoints, writes, size, active_at) "
     "VALUES (?, ?, ?, ?, 0, 0, 0, 0, 0)"
@@ -179,10 +183,11 @@ def thread_key(name: str) -> bytes:
 
 
 def find_thread(sql: Sql, name: str, *, lock: bool = False) -> ThreadRow | None:
-    rows = sql.rows(_SELECT + (" FOR UPDATE" if lock and sql.dialect != "sqlite" else ""), thread_key(name))
+    rows = sql.rows(_SELECT + (" FOR UPDATE" if lock and sql.dialect != "sqlite" else ""), b"", thread_key(name))
     if not rows:
         return None
-    row = ThreadRow._make((*rows[0][:-1], rows[0][-1] or b""))
+    *columns, recent, head_has_writes = rows[0]
+    row = ThreadRow._make((*columns, recent or b"", bool(head_has_writes)))
     if not (isinstance(row.stamps, bytes) and isinstance(row.head, bytes)):
         return row._replace(stamps=b"", head=b"\xff")  # No checkpoint has this id, so reading reports the damage.
     return row

@@ -40,7 +40,9 @@ class ThreadRow(NamedTuple):
     active_at: int
     """Microseconds since 1970."""
     recent: bytes
-    """The thread's newest rows, until there are enough to move to their tables: see `Thread.keep_in_row`."""
+    """The thread's newest rows, until there are enough to move to their tables: see `RecentRows`."""
+    head_has_writes: bool
+    """Not a column: whether the table of writes had any for `head` when this was read."""
 
 
 class Block(NamedTuple):
@@ -183,7 +185,7 @@ _COUNTS = (
     f"SELECT (SELECT COUNT(*) FROM {CHECKPOINTS} WHERE thread = ?), (SELECT COUNT(*) FROM {WRITES} WHERE thread = ?)"
 )
 _UPDATE = (
-    f"UPDATE langmem_threads SET {', '.join(f'{column} = ?' for column in ThreadRow._fields[1:])} "
+    f"UPDATE langmem_threads SET {', '.join(f'{column} = ?' for column in ThreadRow._fields[1:-1])} "
     "WHERE id = ? AND stamps = ?"
 )
 _ABSENT = " AND NOT EXISTS (SELECT 1 FROM {} WHERE thread = ? AND ns = ? AND checkpoint_id = ?{})"
@@ -344,7 +346,7 @@ class Thread:
         # At a fixed length, they leave the recent rows behind them where they are.
         self.row = self.row._replace(stamps=stamps.ljust(STAMP_BYTES * _KEPT_STAMPS) if self.row.recent else stamps)
         statement = _UPDATE
-        parameters: Row = (*self.row[1:], self.row.id, self._before.stamps)
+        parameters: Row = (*self.row[1:-1], self.row.id, self._before.stamps)
         for condition, key in self._guards:
             statement += condition
             parameters += key

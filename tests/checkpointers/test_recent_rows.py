@@ -21,7 +21,8 @@ def test_a_call_is_one_statement(tmp_path, open_saver):
     sa.event.listen(saver._shared.database.engine, "connect", lambda raw, _: raw.set_trace_callback(log.append))
     saver.put_writes(at, [("notes", "x" * 99)], "task")
     saver.put(at, empty_checkpoint() | {"channel_values": {"notes": "y" * 99}}, {}, {})
-    assert [statement.split()[0] for statement in log] == ["UPDATE", "UPDATE"]
+    saver.get_tuple(config())
+    assert [statement.split()[0] for statement in log] == ["UPDATE", "UPDATE", "SELECT"]
     assert open_saver(tmp_path).get(config())["channel_values"] == {"notes": "y" * 99}
 
 
