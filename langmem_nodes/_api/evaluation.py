@@ -227,27 +227,27 @@ def _answer(
     started = time.perf_counter()
     block = scope.context(question.text, max_tokens=budget)
     seconds, shown = time.perf_counter() - started, _QUOTED.findall(block.text)
-    missing = [words for words in question.evidence if not _holds(shown, words)]
-    leaked = [words for words in question.forbidden if _holds(shown, words)]
+    missing = [words for words in question.evidence if not holds(shown, words)]
+    leaked = [words for words in question.forbidden if holds(shown, words)]
     stale = [words for words in question.outdated if _is_shown_as_current(block.text, words)]
     score = 0.0 if leaked or stale else 1 - len(missing) / max(1, len(question.evidence))
     misses = [Miss(words, "It is forbidden, and is in the block.") for words in leaked]
     misses += [Miss(words, "It is in the block, and is not marked as outdated.") for words in stale]
     for words in missing:
-        holders = [record for text, record in stored if letters(words) in text and _holds([record.text], words)]
+        holders = [record for text, record in stored if letters(words) in text and holds([record.text], words)]
         misses.append(Miss(words, _reason(scope, question.text, budget, holders)))
     return Answer(user, question, score, block.tokens, seconds, misses)
 
 
 def _is_shown_as_current(block: str, words: str) -> bool:
     for line in block.splitlines():
-        is_marked = "” [outdated]" in line or _holds(_OUTDATED.findall(line), words)
-        if not is_marked and _holds(_QUOTED.findall(line), words):
+        is_marked = "” [outdated]" in line or holds(_OUTDATED.findall(line), words)
+        if not is_marked and holds(_QUOTED.findall(line), words):
             return True
     return False
 
 
-def _holds(texts: Sequence[str], words: str) -> bool:
+def holds(texts: Sequence[str], words: str) -> bool:
     """Whether a text has these words whole, whatever stands between them: "15" is not in "150"."""
     wanted = letters(words)
     for text in texts:

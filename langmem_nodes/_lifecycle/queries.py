@@ -21,7 +21,7 @@ from langmem_nodes._recall.results import (
     Tier,
     copy_for_caller,
 )
-from langmem_nodes._repo import Scope, Space, message_log, notes, oldest_first
+from langmem_nodes._repo import Scope, Space, message_log, notes, oldest_first, usual_reads
 from langmem_nodes._save import jobs
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.records import Action, Change, Kind, Record, Status, kind_of
@@ -50,7 +50,8 @@ def search(scope: Scope, query: str, wanted: Filters, limit: int) -> list[Recall
 def context(scope: Scope, query: str, max_tokens: int) -> Context:
     asked = from_text(query)
     working, lessons, down = notes_and_lessons(scope, asked.text)
-    block = pipeline.context_for_query(scope, asked, max_tokens, lessons, working, down)
+    with scope.backend.gathering(usual_reads.to_recall(scope, None)):
+        block = pipeline.context_for_query(scope, asked, max_tokens, lessons, working, down)
     block.items[:] = map(copy_for_caller, block.items)
     return block
 

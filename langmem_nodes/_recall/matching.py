@@ -45,11 +45,8 @@ def term_table(traits: Sequence[Traits], query: Query, named: set[str]) -> tuple
     # People address each other by name, so a speaker's name in a text says little about its subject.
     names = {term for name in named for term in keywords(name)}
     asked = {term: weight for term, weight in query.terms.items() if term not in names}
-    columns = {term: column for column, term in enumerate(asked)}
-    found = np.zeros((len(traits), len(asked)))
-    for row, trait in enumerate(traits):
-        for term in trait.terms.keys() & columns.keys():
-            found[row, columns[term]] = trait.terms[term]
+    counts = [trait.terms.get(term, 0) for trait in traits for term in asked]
+    found = np.array(counts, dtype=float).reshape(len(traits), len(asked))
     rarity = _rarity((found > 0).sum(axis=0), len(traits), np.array(list(asked.values())))
     return found, np.array([trait.length for trait in traits], dtype=float), rarity
 
