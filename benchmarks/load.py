@@ -1,15 +1,16 @@
 """Several worker processes serve many users while workers are killed. Exits 1 if anything is lost, doubled or leaked.
 
-    python -m benchmarks.load [--postgres] [--turns 20000]
+    python -m benchmarks.load [--postgres]
+    python -m benchmarks.load --workers 1 --turns 10000 --rows 10   # one worker's memory
 
 Each user's turns go to whichever worker is free, and alternate between two threads, so a turn can see the one
 before it only through memory. A turn whose worker was killed is sent again, as a web client would.
-`--active` users talk at a time, and one who has finished makes way for the next.
+Ten users talk at a time, and one who has had 50 turns makes way for the next.
 """
 
 import argparse
-import ctypes
 import multiprocessing
+import os
 import random
 import re
 import statistics
@@ -20,13 +21,12 @@ from collections import Counter, deque
 from contextlib import ExitStack
 from itertools import islice
 from multiprocessing.connection import wait
-from pathlib import Path
 
 from langchain_core.messages import HumanMessage
 
 from benchmarks.store import children, megabytes
 from langmem_checkpointers import CompactSaver
-from langmem_nodes import Memory, QdrantStore
+from langmem_nodes import Memory
 from tests.support.chat import Chat
 from tests.support.servers import Postgres, Redis
 
@@ -40,8 +40,7 @@ TOPICS = [
     "a discount",
 ]
 TICKET = re.compile(r"T(\d+)-(\d+)")
-SIZES = ["MB, own", "MB, with mapped files", "MB in use from malloc", "Python blocks, thousands", "MB, helper"]
-LIBC = ctypes.CDLL(None)
+ACTIVE_USERS, TURNS_EACH = 10, 50
 
 
 def thread_of(user, n):
@@ -52,8 +51,8 @@ def statement(user, n):
     return f"ticket T{user}-{n} is about {TOPICS[(user + n) % len(TOPICS)]}"
 
 
-def serve(pipe, database, settings, indexed):
-    memory = Memory(database if indexed else QdrantStore(database, index=False), settings=settings)
+def serve(pipe, database, settings):
+    memory = Memory(database, settings=settings)
     chat = Chat(memory, checkpointer=CompactSaver(database))
     memory.user("warm-up").recall("anything")
     pipe.send(None)
@@ -80,22 +79,9 @@ def serve(pipe, database, settings, indexed):
     memory.close()
 
 
-class MallocInfo(ctypes.Structure):
-    """glibc's `struct mallinfo2`."""
-
-    _fields_ = (("counts", ctypes.c_size_t * 10),)
-
-
 def sizes():
-    """A figure for each of `SIZES`. A leak shows in malloc's and Python's; memory that is freed but kept does not."""
-    status = Path("/proc/self/status").read_text()
-    own, every = (int(re.search(rf"{name}:\s+(\d+)", status)[1]) / 1024 for name in ("RssAnon", "VmRSS"))
-    in_use = float("nan")
-    if mallinfo := getattr(LIBC, "mallinfo2", None):
-        mallinfo.restype = MallocInfo
-        _, _, _, _, mapped, _, _, on_heap, _, _ = mallinfo().counts
-        in_use = (mapped + on_heap) / 2**20
-    return own, every, in_use, sys.getallocatedblocks() / 1000, sum(megabytes(each, "RssAnon") for each in children())
+    """The megabytes of this worker and of its index's helper process, without mapped files."""
+    return megabytes(os.getpid(), "RssAnon"), sum(megabytes(each, "RssAnon") for each in children())
 
 
 def drive(database, settings, options):
@@ -105,14 +91,14 @@ def drive(database, settings, options):
 
     def start():
         ours, theirs = spawn.Pipe()
-        workers[ours] = spawn.Process(target=serve, args=(theirs, database, settings, options.index), daemon=True)
+        workers[ours] = spawn.Process(target=serve, args=(theirs, database, settings), daemon=True)
         workers[ours].start()
         theirs.close()
         return ours
 
     survivor, *_ = [start() for _ in range(options.workers)]
-    newcomers, each = ((user, 0) for user in range(options.users)), options.turns // options.users
-    waiting = deque(islice(newcomers, options.active))
+    newcomers = ((user, 0) for user in range(options.turns // TURNS_EACH))
+    waiting = deque(islice(newcomers, ACTIVE_USERS))
     samples, faults, kills = [], Counter(), 0
     while waiting or busy:
         while waiting and idle:
@@ -133,7 +119,7 @@ def drive(database, settings, options):
                 user, n = busy.pop(pipe)
                 samples.append((result[0], result[1] if pipe is survivor else None))
                 faults.update(result[2])
-                waiting += [(user, n + 1)] if n + 1 < each else islice(newcomers, 1)
+                waiting += [(user, n + 1)] if n + 1 < TURNS_EACH else islice(newcomers, 1)
             idle.append(pipe)
     for pipe, process in workers.items():
         pipe.send(None)
@@ -143,10 +129,10 @@ def drive(database, settings, options):
 
 def audit(database, options):
     """Every turn must be in the records, the message log and its thread exactly once."""
-    faults, each = Counter(), options.turns // options.users
+    faults = Counter()
     with Memory(database) as memory, CompactSaver(database) as saver:
-        for user in range(options.users):
-            scope, threads = memory.user(f"u{user}"), {thread_of(user, n) for n in range(each)}
+        for user in range(options.turns // TURNS_EACH):
+            scope, threads = memory.user(f"u{user}"), {thread_of(user, n) for n in range(TURNS_EACH)}
             places = {
                 "record": [source.quote for r in scope.records(status=None) for source in r.sources if source.quote],
                 "logged message": [r.text for r in scope.records(kinds=["message"]) if r.source.role == "user"],
@@ -159,7 +145,7 @@ def audit(database, options):
             }
             for place, texts in places.items():
                 found = Counter(tuple(map(int, TICKET.search(text).groups())) for text in texts)
-                faults[f"{place} lost"] += sum((user, n) not in found for n in range(each))
+                faults[f"{place} lost"] += sum((user, n) not in found for n in range(TURNS_EACH))
                 faults[f"{place} doubled"] += sum(count > 1 for count in found.values())
                 faults[f"{place} of another user"] += sum(owner != user for owner, _ in found)
     return +faults
@@ -168,12 +154,11 @@ def audit(database, options):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--postgres", action="store_true", help="PostgreSQL and Redis in place of a folder")
-    parser.add_argument(
-        "--no-index", dest="index", action="store_false", help="to tell the index's memory from the rest"
-    )
-    for name, default in {"workers": 4, "users": 200, "active": 20, "turns": 20_000, "kills": 12}.items():
+    for name, default in {"workers": 4, "turns": 2000, "kills": 6, "rows": 4}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args(arguments)
+    if options.turns < TURNS_EACH:
+        parser.error(f"--turns is {options.turns}, but one user takes {TURNS_EACH}.")
     with ExitStack() as stack:
         database, settings = stack.enter_context(tempfile.TemporaryDirectory()), {}
         if options.postgres:
@@ -186,14 +171,14 @@ def main(arguments=None):
     where = "PostgreSQL and Redis" if options.postgres else "a folder"
     print(f"{len(samples):,} turns on {where} in {seconds:.0f} s, {kills} workers killed.")
     print(f"Faults: {dict(faults) or 'none'}")
-    head = ["Turns", "Median ms", "95th percentile ms", "Median CPU ms", *SIZES]
+    head = ["Turns", "Median ms", "95th percentile ms", "Median CPU ms", "MB, own", "MB, helper"]
     print(f"\n| {' | '.join(head)} |\n|{'---|' * len(head)}")
-    size = len(samples) // 10
-    for first in range(0, 10 * size, size):
+    size = len(samples) // options.rows
+    for first in range(0, options.rows * size, size):
         part = samples[first : first + size]
         wall, cpu = ([1e3 * seconds[clock] for seconds, _ in part] for clock in (0, 1))
         figures = statistics.median(wall), statistics.quantiles(wall, n=20)[-1], statistics.median(cpu)
-        highest = [max((seen[n] for _, seen in part if seen), default=0) for n in range(len(SIZES))]
+        highest = [max((seen[n] for _, seen in part if seen), default=0) for n in (0, 1)]
         print(f"| {first + 1:,} to {first + size:,} |", *(f"{figure:.0f} |" for figure in (*figures, *highest)))
     return int(bool(faults))
 

@@ -12,7 +12,6 @@ import argparse
 import asyncio
 import json
 import logging
-import os
 import tempfile
 import time
 from collections import Counter
@@ -92,16 +91,15 @@ async def _turns(store: object, turns: int, seconds: float) -> tuple[float, int]
 
 
 def show_concurrent(turns: int, seconds: float) -> None:
-    pool = min(32, (os.cpu_count() or 1) + 4)
-    print(f"| {turns} turns on | Instant model | {seconds:g} s model | Calls at once | Waves of {pool} would add |")
-    print("|---|---|---|---|---|")
+    print(f"| {turns} turns on | Instant model | {seconds:g} s model | Calls at once |")
+    print("|---|---|---|---|")
     for name in ("InMemoryStore", "a folder"):
         runs = []
         for delay in (0, seconds):
             with tempfile.TemporaryDirectory() as folder:
                 runs.append(asyncio.run(_turns(folder if name == "a folder" else InMemoryStore(), turns, delay)))
         (instant, _), (slow, at_once) = runs
-        print(f"| {name} | {instant:.1f} s | {slow:.1f} s | {at_once} | {-(-turns // pool) * seconds:.0f} s |")
+        print(f"| {name} | {instant:.1f} s | {slow:.1f} s | {at_once} |")
 
 
 class Backlog(NamedTuple):
@@ -160,7 +158,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", help="provider:name, for quality")
     parser.add_argument("--turns", type=int, default=200)
     parser.add_argument("--seconds", type=float, default=1, help="how long the slow model takes")
-    parser.add_argument("--saves", type=int, default=10_000)
+    parser.add_argument("--saves", type=int, default=2000)
     parser.add_argument("--users", type=int, default=100)
     parser.add_argument("--timeout", type=float, default=120, help="the time limit for your model")
     parser.add_argument("--verbose", action="store_true", help="print every receipt of quality")

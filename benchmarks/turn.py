@@ -41,6 +41,7 @@ THINGS = ["boiler", "bicycle", "garden", "piano", "laptop", "invoice", "roof", "
 PLACES = ["Lima", "Oslo", "Accra", "Hanoi", "Quito", "Perth", "Turin", "Cork", "Leeds", "Osaka", "Tunis", "Graz"]
 DEEDS = ["repaired", "sold", "painted", "insured", "photographed", "lent", "ordered", "cleaned", "measured", "returned"]
 REPLY = "That makes sense. I have made a note of it, and can help you with the next step whenever you like."
+NO_MEMORY = "No memory"
 WARM_UP = 6
 LOGGED_TURNS = 150
 RECORDED_TURNS = 64
@@ -111,16 +112,19 @@ def turn_with_nodes(chat):
 
 
 def alternate(contenders, options):
-    """By name, each turn's milliseconds. They take turns, so that each meets the same load, and share no text."""
+    """By name, each turn's milliseconds by the clock and of CPU. They take turns, and share no text."""
     run, times = uuid.uuid4().hex, {name: [] for name in contenders}
     texts = {name: messages(random.Random(f"{run}{name}")) for name in contenders}
-    clock = time.process_time if options.cpu else time.perf_counter
     for n in range(WARM_UP + options.turns):
         for name, turn in contenders.items():
-            text, start = next(texts[name]), clock()
+            text, start, cpu = next(texts[name]), time.perf_counter(), time.process_time()
             turn(text, f"{run}-{name}-{n // 10}")
-            times[name].append(1e3 * (clock() - start))
+            times[name].append((1e3 * (time.perf_counter() - start), 1e3 * (time.process_time() - cpu)))
     return {name: each[WARM_UP:] for name, each in times.items()}
+
+
+def medians(times):
+    return [statistics.median(each) for each in zip(*times, strict=True)]
 
 
 def table(*head):
@@ -160,7 +164,7 @@ def langmem_turn(connection, saver, history):
 
 
 def beside_peers(folder, options):
-    if run_with_extensions("benchmarks.turn", "peers", f"--turns={options.turns}", *["--cpu"] * options.cpu):
+    if run_with_extensions("benchmarks.turn", "peers", f"--turns={options.turns}"):
         return
     history = past(LOGGED_TURNS, 0)
     with ExitStack() as stack:
@@ -168,7 +172,7 @@ def beside_peers(folder, options):
         memory.user("ada").observe(history, thread_id="earlier")
         idle = [idle_node(number) for number in range(4)]
         contenders = {
-            "Bare": turn_of(graph_of(saver)),
+            NO_MEMORY: turn_of(graph_of(saver)),
             "Four nodes that do nothing": turn_of(graph_of(saver, idle[:2], idle[2:])),
             "The four nodes": turn_with_nodes(Chat(memory, checkpointer=saver, reply=reply)),
         }
@@ -179,11 +183,11 @@ def beside_peers(folder, options):
             stack.enter_context(closing(connection))
             contenders["LangMem's search on SqliteStore"] = langmem_turn(connection, saver, history)
         times = alternate(contenders, options)
-        table("A turn with 300 messages stored", "Median ms", "Times bare")
+        table("A turn with 300 messages stored", "Median ms", "Times the first", "CPU ms", "Times the first")
         for name, each in times.items():
-            median = statistics.median(each)
-            print(f"| {name} | {median:.1f} | {median / statistics.median(times['Bare']):.1f} |")
-        for name in ("Bare", "The four nodes"):
+            pairs = zip(medians(each), medians(times[NO_MEMORY]), strict=True)
+            print(f"| {name} |", *(f"{median:.1f} | {median / first:.1f} |" for median, first in pairs))
+        for name in (NO_MEMORY, "The four nodes"):
             print(f"\n{name}: {statements(contenders[name], memory.store._database, saver._shared.database)}")
 
 
@@ -207,19 +211,18 @@ def statements(turn, *databases):
             log.clear()
         turn(text, thread)
         counts.append([count for log in logs for count in (len(log), log.count("COMMIT"))])
-    medians = [statistics.median_low(each) for each in zip(*counts, strict=True)]
-    return "{} SQL statements and {} commits in the store, {} and {} in the checkpointer.".format(*medians)
+    usual = [statistics.median_low(each) for each in zip(*counts, strict=True)]
+    return "{} SQL statements and {} commits in the store, {} and {} in the checkpointer.".format(*usual)
 
 
 def show_growth(heading, sizes, times):
-    table(heading, "Without the nodes, ms", "With them, ms", "Added, ms", "Times the first", "95th percentile, ms")
+    table(heading, "The nodes add, ms", "Times the first", "They add, CPU ms", "Times the first")
     first = None
     for size in sizes:
-        base, whole = statistics.median(times["bare", size]), statistics.median(times["nodes", size])
-        first, slow = first or whole - base, statistics.quantiles(times["nodes", size], n=20)[-1]
-        print(
-            f"| {size:,} | {base:.1f} | {whole:.1f} | {whole - base:.1f} | {(whole - base) / first:.2f} | {slow:.1f} |"
-        )
+        pairs = zip(medians(times["nodes", size]), medians(times["bare", size]), strict=True)
+        added = [whole - base for whole, base in pairs]
+        first = first or added
+        print(f"| {size:,} |", *(f"{ms:.1f} | {ms / least:.2f} |" for ms, least in zip(added, first, strict=True)))
 
 
 def by_records(folder, options):
@@ -306,7 +309,14 @@ def concurrent(folder, options):
         gc.freeze()
         serial, together, *lags = asyncio.run(rates(chat, graph_of(saver), options.users, 3))
         gc.unfreeze()
-    table("Users", "Turns a second, one by one", "All at once", "Times as many", "Worst loop lag, ms", "Bare, ms")
+    table(
+        "Users",
+        "Turns a second, one by one",
+        "All at once",
+        "Times as many",
+        "Worst loop lag, ms",
+        "With no memory, ms",
+    )
     worst = " | ".join(f"{1e3 * lag:.0f}" for lag in lags)
     print(f"| {options.users} | {serial:.1f} | {together:.1f} | {together / serial:.2f} | {worst} |")
 
@@ -332,17 +342,15 @@ PARTS = {
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="part", help=", ".join(PARTS))
-    parser.add_argument("--records", type=int, nargs="+", default=[100, 10_000, 100_000])
+    parser.add_argument("--records", type=int, nargs="+", default=[100, 100_000])
     parser.add_argument("--thread", type=int, nargs="+", default=[20, 2000], help="lengths of a thread, in turns")
     parser.add_argument("--users", type=int, default=50, help="how many take a turn at once")
     parser.add_argument("--turns", type=int, default=60)
-    parser.add_argument("--cpu", action="store_true", help="count CPU time, for a machine that is busy")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the filled memories for the next run")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.parts if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}. Choose from {', '.join(PARTS)}.")
-    if options.cpu:
-        edge.HELPER_FROM = 2**40  # The index stays in this process, where its time is counted.
+    edge.HELPER_FROM = 2**40  # The index stays in this process, where its time is counted.
     for name in options.parts or PARTS:
         with tempfile.TemporaryDirectory() as folder:
             PARTS[name](Path(folder), options)
