@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from langgraph.store.base import BaseStore
 
 from langmem_nodes._core.cache import Cache
-from langmem_nodes._repo import search
 from langmem_nodes._repo.components import Components
 from langmem_nodes._repo.redis_client import RedisClient
 from langmem_nodes.errors import UnavailableError
@@ -48,7 +47,6 @@ def forget_texts() -> None:
     from langmem_nodes._text.embeddings import forget_runs
 
     forget_runs()
-    search.parsed.clear()
     for name, module in list(sys.modules.items()):
         for value in list(vars(module).values()) if name.startswith("langmem_nodes.") else ():
             # The unbounded ones hold only compiled patterns and word lists.

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langgraph.store.base import SearchItem, SearchOp
 
-from langmem_nodes._core.cache import Cache
 from langmem_nodes._repo import message_log
 from langmem_nodes._repo.backend import Backend
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.space import Space, from_item, oldest_first
-from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
+from langmem_nodes._store.extras import Namespace, Pool, Stored
 from langmem_nodes._text.keywords import keywords
 from langmem_nodes.records import PRIORITIES, Kind, Record, Status
 
@@ -30,9 +29,6 @@ if TYPE_CHECKING:
 
 _WIDER = 8
 """A store without keyword search is asked for this many times more, and keyword hits are picked from those."""
-
-parsed: Cache[Address, tuple[dict[str, Any], Record]] = Cache(size=8192, seconds=math.inf)
-"""Items as last read, with their records. Comparing an item costs a tenth of parsing it, and is never stale."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,9 +127,9 @@ def _homes(spaces: Sequence[Space], draw: Draw) -> dict[Namespace, Space]:
 
 
 def _hits(items: Sequence[Stored], homes: Mapping[Namespace, Space], encoded: Encoded | None) -> list[Hit]:
-    hits, cached = [], parsed.get_many([(item.namespace, item.key) for item in items])
+    hits = []
     for item, similarity in zip(items, _similarities(items, encoded), strict=True):
-        if record := _record(item, cached):
+        if record := _record(item):
             hits.append(Hit(homes[item.namespace], record, similarity, item.token_bits, item.vector))
     return hits
 
@@ -149,16 +145,14 @@ def _similarities(items: Sequence[Stored], encoded: Encoded | None) -> list[floa
     return [None if item.vector is None else next(cosines) for item in items]
 
 
-def _record(item: Stored, cached: Mapping[Address, tuple[dict[str, Any], Record]]) -> Record | None:
-    address = (item.namespace, item.key)
-    value, record = cached.get(address) or (None, None)
-    if value is item.value or value == item.value:
-        return record
+def _record(item: Stored) -> Record | None:
+    """Parsed once for as long as the store caches the item."""
+    if isinstance(item.parsed, Record):
+        return item.parsed
     if item.value.get("metadata"):
-        # Callers may change their metadata in place, so it is never shared with the store's cache or with ours.
+        # Callers may change their metadata in place, so it is never shared with the store's cache.
         return from_item(item.namespace, item.key, deepcopy(item.value))
-    if record := from_item(item.namespace, item.key, item.value):
-        parsed.put(address, (dict(item.value) if item.vector is None else item.value, record))
+    item.parsed = record = from_item(item.namespace, item.key, item.value)
     return record
 
 
