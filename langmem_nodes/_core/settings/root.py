@@ -71,11 +71,11 @@ class RecallSettings(Group):
     recalled_share: Share = 0.8
     """The most that earlier history, memories and lessons may take together."""
     memory_floor: Share = 0.2
-    """What memory keeps however large the system prompt and the current turn are."""
+    """The share of `max_tokens` that memory always gets, however large the rest of the prompt is."""
     known_share: Share = 0.25
     """The part of the memory block that facts, preferences and decisions have, whatever the query."""
     known_tokens: Count = 160
-    """The least that this part may be, so that a small block is spent on what is known."""
+    """The smallest size of that part, in tokens."""
     lesson_share: Share = 0.25
     """The most of the memory block that lessons may take."""
     image_tokens: Count = 500
@@ -91,7 +91,7 @@ class RecallSettings(Group):
     min_keywords: Share = 0.4
     """The share of the query's terms, weighted by rarity, that does the same."""
     candidates: Positive = 30
-    """How many of the user's messages each of dense and keyword search nominates. Other pools follow it."""
+    """How many of the user's messages the vector search and the keyword search each return. Records scale with it."""
     scan_limit: Positive = 2000
     """How many items of a section are read when there is no index, or it is down."""
     deadline_seconds: Duration = 5
