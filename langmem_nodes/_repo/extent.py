@@ -49,7 +49,7 @@ class Extent:
         for root in dict.fromkeys(owner.root for owner in found):
             with self.backend.lock(root):
                 items = self.backend.scan(max(root, self.prefix, key=len))
-                counts.update(item.namespace[-1] for item in items if not _is_later_part(item))
+                counts.update(item.namespace[-1] for item in items if item.value and not _is_later_part(item))
                 deletes = [PutOp(item.namespace, item.key, None) for item in items]
                 for first in range(0, len(deletes), _DELETES):
                     self.backend.write(deletes[first : first + _DELETES])

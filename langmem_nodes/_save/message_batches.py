@@ -23,6 +23,9 @@ from langmem_nodes.records import Action, Receipt, Record, Status, digest
 _HEARD = "heard"
 """Digests of the user messages of runs with no checkpointer."""
 
+_PLACEHOLDER = "placeholder"
+"""An empty item among the shown messages. Without it, each turn would make their namespace and delete it again."""
+
 _ROLE_PLAY = "role_play"
 """In a thread's state, the time of the user's last turn in a role play that is going on."""
 
@@ -86,6 +89,8 @@ class Batch:
                 draft.set_value(_HEARD, digest(self.thread_id, said.text), {"at": said.at.isoformat()})
             if said.role == "user" and said.message_id:
                 draft.set_value(Section.SHOWN, shown_key(self.thread_id, said, stateless=self.stateless), None)
+        if self.checkpoint:
+            draft.set_value(Section.SHOWN, _PLACEHOLDER, {})
 
 
 def shown_key(thread_id: str | None, said: Said, *, stateless: bool) -> str:
