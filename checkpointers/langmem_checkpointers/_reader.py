@@ -17,7 +17,7 @@ from langmem_checkpointers._storage import Storage
 from langmem_checkpointers._tables import CHECKPOINTS, WRITES, RecentRows, Row
 from langmem_checkpointers._thread import Thread
 
-_AMONG = "WHERE thread = ? AND ns = ? AND checkpoint_id IN ({0})"
+_AMONG = "WHERE thread = ? AND ns = ? AND checkpoint_id {0}"
 _WITH_WRITES = (
     f"SELECT checkpoint_id, task, body FROM {WRITES} {_AMONG} "
     f"UNION ALL SELECT checkpoint_id, NULL, body FROM {CHECKPOINTS} {_AMONG}"
@@ -204,12 +204,13 @@ def _ancestors(thread: Thread, ns: bytes, checkpoint_id: str | None) -> Iterator
 
 def _read(thread: Thread, ns: bytes, keys: Sequence[bytes]) -> dict[str, Stored]:
     """Those of the checkpoints that exist."""
-    bodies = {row[2]: row[-1] for row in thread.recent.of(CHECKPOINTS) if row[1] == ns and row[2] in keys}
+    sql, wanted = thread.sql, set(keys)
+    bodies = {row[2]: row[-1] for row in thread.recent.of(CHECKPOINTS) if row[1] == ns and row[2] in wanted}
     tasks = {row[2:4]: row[-1] for row in thread.recent.of(WRITES) if row[1] == ns}
-    sql, row = thread.sql, thread.row
-    is_all_recent = not ns and list(keys) == list(bodies) == [row.head] and not row.head_has_writes
-    query = _WITH_WRITES.format(",".join("?" * len(keys)))
-    for key, task, body in () if is_all_recent else sql.rows(query, *(row.id, ns, *keys) * 2):
+    is_all_recent = not ns and wanted == bodies.keys() == {thread.row.head} and not thread.row.head_has_writes
+    among, parameters = sql.among(keys)
+    stored = () if is_all_recent else sql.rows(_WITH_WRITES.format(among), *(thread.row.id, ns, *parameters) * 2)
+    for key, task, body in stored:
         if task is None:
             bodies[key] = body
         else:

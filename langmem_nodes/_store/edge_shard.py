@@ -100,7 +100,14 @@ class Shard:
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
         with self._guard():
-            return [self._search(query) for query in queries]
+            groups = [self._requests(query) for query in queries]
+            # In one call, since each waits for a thread of Edge's with the GIL held.
+            answers = iter(self._shard.query_batch(edge.QueryBatchRequest(list(itertools.chain(*groups)))))
+        found = []
+        for query, group in zip(queries, groups, strict=True):
+            parts = [[(point.id, point.score) for point in next(answers)] for _ in group]
+            found.append(parts[0] if len(parts) == 1 else best(*parts, limit=query.limit))
+        return found
 
     def count(self) -> int:
         with self._guard():
@@ -173,7 +180,7 @@ class Shard:
         """In a forked child the folder is still the parent's, and freeing the shard would write to it."""
         _never_free(self)
 
-    def _search(self, query: Query) -> Hits:
+    def _requests(self, query: Query) -> list[edge.QueryRequest]:
         corpus, conditions = _conditions(query)
         if query.ids is not None:
             conditions.append(edge.HasIdCondition(set(query.ids)))
@@ -182,18 +189,17 @@ class Shard:
         is_approximate = self._suits_graph(query, where)
         limit = query.limit - query.for_ties * is_approximate
 
-        def nearest(vector: Any, name: str, params: edge.SearchParams | None = None) -> Hits:
-            request = edge.SearchRequest(edge.Query.Nearest(vector, name), limit, filter=where, params=params)
-            return [(point.id, point.score) for point in self._shard.search(request)]
+        def nearest(vector: Any, name: str, params: edge.SearchParams | None = None) -> edge.QueryRequest:
+            return edge.QueryRequest(limit, query=edge.Query.Nearest(vector, name), filter=where, params=params)
 
         if query.vector is None:
             # Counting words within so large a pool takes most of a search, and it is much of the shard anyway.
             idf = edge.IdfParams(edge.Filter(must=corpus) if corpus and not is_approximate else None)
             words = edge.SparseVector(list(query.words), [1.0] * len(query.words))
-            return nearest(words, WORDS, edge.SearchParams(idf=idf))
+            return [nearest(words, WORDS, edge.SearchParams(idf=idf))]
         vector = query.vector.tolist()
-        hits = nearest(vector, FIRST, _THROUGH_GRAPH if is_approximate else _EXACT)
-        return best(hits, nearest([vector], OTHERS), limit=limit) if self._has_others else hits
+        first = nearest(vector, FIRST, _THROUGH_GRAPH if is_approximate else _EXACT)
+        return [first, nearest([vector], OTHERS)] if self._has_others else [first]
 
     def _suits_graph(self, query: Query, where: edge.Filter | None) -> bool:
         if not self._in_graph or query.exact or query.ids is not None:
