@@ -19,7 +19,6 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Annotated, TypedDict
 
-import sqlalchemy as sa
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
@@ -52,7 +51,7 @@ def reply(state):
 
 
 class Runner:
-    """One saver's chat. `before` runs untimed ahead of each timed turn, and may give another saver."""
+    """One saver's chat. `before` runs untimed ahead of each timed turn."""
 
     def __init__(self, name, saver, size=None, *, state=MessagesState, before=None, loop=None):
         self.name, self.size, self._before, self._loop = name, size, before, loop
@@ -60,7 +59,7 @@ class Runner:
 
     def turn(self, thread, number, timed=True):
         if self._before and timed:
-            self._graph.checkpointer = self._before(self._graph.checkpointer) or self._graph.checkpointer
+            self._before(self._graph.checkpointer)
         arguments = {"messages": [HumanMessage(text(number))]}, {"configurable": {"thread_id": thread}}
         start = time.perf_counter()
         state = self._loop.run(self._graph.ainvoke(*arguments)) if self._loop else self._graph.invoke(*arguments)
@@ -80,7 +79,6 @@ def file_size(path):
 
 
 def compare(title, runners, turns):
-    """The first runner is the one that the others are compared with."""
     order = random.Random(0)
 
     def run(thread, count, timed):
@@ -91,18 +89,13 @@ def compare(title, runners, turns):
         return {runner: seconds[-timed:] for runner, seconds in times.items()}
 
     long = run("long", turns, TIMED_TURNS)
-    sizes = {runner: runner.size() for runner in runners if runner.size}
+    sizes = {runner: runner.size() for runner in runners}
     shorts = [run(f"short {number}", 10, 10) for number in range(min(turns // 10, 20) or 1)]
     short = {runner: [seconds for times in shorts for seconds in times[runner]] for runner in runners}
-    base = runners[0]
-    print(f"\n| {title} | MB at {turns} turns | Times smaller | Turn {turns}, ms | Speed ", end="")
-    print("| Turns 1-10, ms | Speed |\n|---|---|---|---|---|---|---|")
+    print(f"\n| {title} | MB at {turns} turns | Turn {turns}, ms | Turns 1-10, ms |\n|---|---|---|---|")
     for runner in runners:
-        size = sizes.get(runner)
-        cells = [f"{size / 1e6:.2f}", f"{sizes[base] / size:.0f}"] if size else ["", ""]
-        for times in (long, short):
-            by_median, by_mean = (of(times[base]) / of(times[runner]) for of in (statistics.median, statistics.mean))
-            cells += [f"{statistics.median(times[runner]) * 1000:.1f}", f"{by_median:.2f} ({by_mean:.2f})"]
+        medians = [statistics.median(times[runner]) * 1000 for times in (long, short)]
+        cells = [f"{sizes[runner] / 1e6:.2f}", *(f"{median:.1f}" for median in medians)]
         print(f"| {runner.name} | {' | '.join(cells)} |", flush=True)
 
 
@@ -111,27 +104,15 @@ def on_sqlite(folder, stack, options):
         connection = stack.enter_context(closing(sqlite3.connect(folder / file, check_same_thread=False)))
         return Runner(name, SqliteSaver(connection), lambda: file_size(folder / file), **keywords)
 
-    def ours(name, place, flush=True, **keywords):
+    def ours(name, place, **keywords):
         saver = stack.enter_context(CompactSaver(folder / place))
-        if not flush:
-            engine = saver._shared.database.engine
-            sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=NORMAL"))
-            saver.close()  # So that it connects again.
         return Runner(name, saver, lambda: file_size(folder / place / "checkpoints.sqlite"), **keywords)
 
-    def another(saver):
-        saver.close()
-        return stack.enter_context(CompactSaver(folder / "new"))
-
-    # An idle neighbour, without which SQLite would remove its log at each `close` and make it again.
-    stack.enter_context(CompactSaver(folder / "new")).list_threads()
     runners = [
         official("`SqliteSaver`", "full.db"),
         official("`SqliteSaver`, `DeltaChannel`", "delta.db", state=DeltaState),
         ours("`CompactSaver`", "warm"),
-        ours("`CompactSaver`, not flushing", "unflushed", flush=False),
         ours("`CompactSaver`, cold cache", "cold", before=empty_cache),
-        ours("`CompactSaver`, a new one each turn", "new", before=another),
         ours("`CompactSaver`, `DeltaChannel`", "delta", state=DeltaState),
     ]
     compare("SQLite", runners, options.turns)
@@ -253,7 +234,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="part", help=f"any of {', '.join(PARTS)}; all if left out")
     parser.add_argument("--turns", type=int, default=500, help="length of the compared thread")
-    parser.add_argument("--long-turns", type=int, default=5000, help="length of the thread in 'growth'")
+    parser.add_argument("--long-turns", type=int, default=2000, help="length of the thread in 'growth'")
     parser.add_argument("--node-turns", type=int, default=200, help="length of the thread in 'nodes'")
     parser.add_argument("--megabytes", type=int, default=100, help="size of the file in 'delete'")
     options = parser.parse_args()

@@ -1,6 +1,6 @@
 """QdrantStore on a folder, beside InMemoryStore, SqliteStore and langgraph-store-qdrant.
 
-    python -m benchmarks.store [--items 10000] [--sizes 100000 1000000] [--only peers|scale]
+    python -m benchmarks.store [--items 10000] [--sizes 100000 1000000] [--only search|write|scale]
 
 Vectors are synthetic, so no time goes to a model. docs/benchmarks/store.md has the method.
 """
@@ -11,12 +11,14 @@ import gc
 import multiprocessing
 import os
 import random
+import shutil
 import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import uuid
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
@@ -31,6 +33,7 @@ from langmem_nodes._store.qdrant_store import QdrantStore
 
 DIMS, PER_USER, BATCH, FILL_BATCH = 384, 1000, 100, 20_000
 SINGLE_PUTS = 200
+EVERYTHING = ("users", "0")
 IN_A_ROW = 10
 """Users take turns to write this many, so that one user's items lie all over the files, as they do in real use."""
 WORDS = np.array([f"word{letter}{other}" for letter in "abcdefghijklmnopqrstuvwxyz" for other in range(200)], object)
@@ -107,17 +110,20 @@ def run_with_extensions(module, *arguments):
     return True
 
 
-def open_peers(folder):
+def open_sqlite_store(file, pragmas=""):
     from langgraph.store.sqlite import SqliteStore
 
+    connection = sqlite3.connect(file, check_same_thread=False, isolation_level=None)
+    connection.executescript(pragmas)
+    store = SqliteStore(connection, index={**index(), "text_fields": ["text"]})
+    store.setup()
+    return store
+
+
+def open_peers(folder):
     stores = {"QdrantStore": QdrantStore(folder / "ours", index=index()), "InMemoryStore": InMemoryStore(index=index())}
     if hasattr(sqlite3.Connection, "enable_load_extension"):
-        as_ours = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
-        for name, pragmas in {"SqliteStore": "", "SqliteStore, WAL as ours": as_ours}.items():
-            connection = sqlite3.connect(folder / name, check_same_thread=False, isolation_level=None)
-            connection.executescript(pragmas)
-            stores[name] = SqliteStore(connection, index={**index(), "text_fields": ["text"]})
-            stores[name].setup()
+        stores["SqliteStore"] = open_sqlite_store(folder / "theirs")
     else:
         print("SqliteStore is left out: this Python's sqlite3 cannot load extensions.")
     try:
@@ -132,43 +138,68 @@ def open_peers(folder):
     return stores
 
 
-def beside_peers(folder, count, searches):
-    stores, everything = open_peers(folder), ("users", "0")
-    ours = stores["QdrantStore"]
-    ours.prepare()
-    writing, searching = dict.fromkeys(stores, 0.0), {name: [] for name in stores}
-    indexing = 0.0
+def searching(folder, count, searches):
+    stores = open_peers(folder)
     for ops in batches(count, 1, BATCH):
-        for name, store in stores.items():
-            writing[name] += seconds(store.batch, ops)
-            if store is ours:
-                indexing += seconds(ours.prepare)
-    agreed = 0
+        for store in stores.values():
+            store.batch(ops)
+    stores["QdrantStore"].prepare()
+    times, agreed = {name: [] for name in stores}, 0
     for number in range(searches):
         found = {}
         for name, store in stores.items():
             start = time.perf_counter()
-            found[name] = {item.key for item in store.search(everything, query=query(number))}
-            searching[name].append(time.perf_counter() - start)
+            found[name] = {item.key for item in store.search(EVERYTHING, query=query(number))}
+            times[name].append(time.perf_counter() - start)
         agreed += len(found["QdrantStore"] & found["InMemoryStore"])
-    singly = {name: [] for name in stores}
-    for (op,) in batches(SINGLE_PUTS, 1, 1):
-        for name, store in stores.items():
-            singly[name].append(seconds(store.put, ("singly",), op.key, op.value))
-    ours.close()
-    print(f"\n{count:,} items in one namespace, {DIMS} dimensions, written {BATCH} at a time\n")
-    print("| Store | Top-10 search, ms | Times ours | Items written a second | Times ours | One put, ms |")
-    print("|---|---|---|---|---|---|")
-    base = statistics.median(searching["QdrantStore"])
-    for name in stores:
-        median = statistics.median(searching[name])
-        rate = f"{count / writing[name]:,.0f} | {writing['QdrantStore'] / writing[name]:.2f}"
-        single = statistics.median(singly[name])
-        print(f"| {name} | {median * 1000:.2f} | {median / base:.0f} | {rate} | {single * 1000:.2f} |")
-    print(
-        f"\nQdrantStore, counting the index's catch-up too: {count / (writing['QdrantStore'] + indexing):,.0f} a second"
-    )
-    print(f"Its top ten shares {agreed / searches / 10:.1%} with InMemoryStore's exact one", flush=True)
+    stores["QdrantStore"].close()
+    print(f"\n{count:,} items in one namespace\n\n| Store | Top-10 search, ms | Against `QdrantStore` |\n|---|---|---|")
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    for name, median in medians.items():
+        print(f"| {name} | {median * 1000:.2f} | {median / medians['QdrantStore']:.0f} |")
+    print(f"\nIts top ten shares {agreed / searches / 10:.1%} with InMemoryStore's exact one", flush=True)
+
+
+def open_writers(folder):
+    """With its index of fields, a store has done what a first filter makes it do."""
+    plain, filtered = (QdrantStore(folder / name, index=index()) for name in ("plain", "filtered"))
+    for store in (plain, filtered):
+        store.put(("first",), "first", {"text": "first 0"})
+    filtered.batch([PutOp(EVERYTHING, f"first {n}", {}) for n in range(200)])
+    filtered.search(EVERYTHING, filter={"kind": "none"})
+    stores = {"QdrantStore": plain, "QdrantStore, with a field index": filtered}
+    if hasattr(sqlite3.Connection, "enable_load_extension"):
+        as_durable = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+        stores["SqliteStore in WAL mode"] = open_sqlite_store(folder / "wal", as_durable)
+        stores["SqliteStore"] = open_sqlite_store(folder / "default")
+    return stores
+
+
+def take_turns(stores, batches):
+    """By store, each batch's seconds."""
+    chance, times = random.Random(0), {name: [] for name in stores}
+    for ops in batches:
+        for name in chance.sample(list(stores), len(stores)):
+            times[name].append(seconds(stores[name].batch, ops))
+    return times
+
+
+def writing(folder, count):
+    columns = []
+    for new_key in (str, lambda _: str(uuid.uuid4())):
+        stores = open_writers(Path(tempfile.mkdtemp(dir=folder)))
+        keyed = ([op._replace(key=new_key(op.key)) for op in ops] for ops in batches(count, 1, BATCH))
+        columns.append({name: f"{count / sum(each):,.0f}" for name, each in take_turns(stores, keyed).items()})
+        singly = ([op._replace(key=new_key(f"one {op.key}"))] for (op,) in batches(SINGLE_PUTS, 1, 1))
+        times = take_turns(stores, singly)
+        first_filter = seconds(stores["QdrantStore"].search, EVERYTHING, filter={"kind": "none"})
+        first_search = seconds(stores["QdrantStore"].prepare)
+        for store in stores.values():
+            store.close() if isinstance(store, QdrantStore) else store.conn.close()
+    print("\n| Store | Items a second, numbered keys | UUID keys | One put, ms |\n|---|---|---|---|")
+    for name, each in times.items():
+        print(f"| {name} | {columns[0][name]} | {columns[1][name]} | {statistics.median(each) * 1000:.2f} |")
+    print(f"\nThen the first filter took {first_filter:.2f} s, and indexing {first_search:.2f} s", flush=True)
 
 
 def fill(folder, count):
@@ -235,14 +266,17 @@ def children():
     return found
 
 
-def new_processes(count=1):
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+def new_processes():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
 
 
 def at_scale(folder, sizes, searches):
     places = {count: folder / str(count) for count in sizes}
-    with new_processes(len(sizes)) as pool:
-        list(pool.map(fill, places.values(), sizes))
+    for count, place in places.items():
+        if not place.exists():
+            with new_processes() as pool:
+                pool.submit(fill, place, count).result()
+        shutil.rmtree(place / "store-index", ignore_errors=True)
     print(f"\n{PER_USER:,} items a user; each row in a new process\n")
     print(
         "| Items | Index | First answer, s | Worst loop lag, ms | Worker, MB | Helper, MB |\n|---|---|---|---|---|---|"
@@ -266,14 +300,20 @@ def main():
     parser.add_argument("--items", type=int, default=10_000, help="items for the comparison with peers")
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000], help="items for the scale table")
     parser.add_argument("--searches", type=int, default=25)
-    parser.add_argument("--only", choices=["peers", "scale"])
+    parser.add_argument("--only", choices=["search", "write", "scale"])
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the scale table's stores for the next run")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = [f"--items={options.items}", f"--searches={options.searches}", "--only=peers"]
-        if options.only != "scale" and not run_with_extensions("benchmarks.store", *arguments):
-            beside_peers(Path(folder), options.items, options.searches)
-        if options.only != "peers":
-            at_scale(Path(folder), options.sizes, 20 * options.searches)
+    arguments = [f"--items={options.items}", f"--searches={options.searches}"]
+    for part in [options.only] if options.only else ["search", "write", "scale"]:
+        with tempfile.TemporaryDirectory() as folder:
+            if part == "scale":
+                at_scale(options.keep or Path(folder), options.sizes, 20 * options.searches)
+            elif run_with_extensions("benchmarks.store", *arguments, f"--only={part}"):
+                continue
+            elif part == "search":
+                searching(Path(folder), options.items, options.searches)
+            else:
+                writing(Path(folder), options.items)
 
 
 if __name__ == "__main__":

@@ -96,15 +96,8 @@ class Database:
                 self._cache.close()
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """One transaction."""
-        with self.write_queue(), self.translated_errors(), self.engine.begin() as connection:
-            engines.lock_for_writing(connection)
-            yield connection
-
-    @contextmanager
     def statements(self, mode: Mode) -> Iterator[Sql]:
-        """Plain SQL on a connection from `read`, which costs less than `write`. The caller queues its own writers."""
+        """Plain SQL on a connection from `read`. The caller queues its own writers."""
         with self.read() as connection:
             try:
                 sql = Sql(connection)

@@ -48,8 +48,8 @@ class Follower:
         self.index = index
         self.outage: str | None = None
         self.shared = shared
-        self.tied = Cache[int, bool](size=1024, seconds=60)
-        """The pools whose rankings have lately ended in a long tie."""
+        self.tied = Cache[int, int](size=1024, seconds=60)
+        """By pool, how many more hits it has lately taken to see the end of a tie."""
         self._lock = threading.RLock()
         self._reached: Commit | None = None
         self._counted = False

@@ -116,7 +116,9 @@ def _shorten_writes(connection: sa.Connection) -> None:
         connection.exec_driver_sql(f"ALTER TABLE langmem_commits ADD COLUMN namespaces {kind}")
     if "changed" in _columns(connection, "langmem_namespaces"):
         # Every item has its field entries, and none has an id above its namespace's last change.
-        connection.exec_driver_sql("ALTER TABLE langmem_namespaces RENAME COLUMN changed TO fields_until")
+        is_mysql = connection.dialect.name in ("mysql", "mariadb")
+        rename = "CHANGE changed fields_until BIGINT NOT NULL" if is_mysql else "RENAME COLUMN changed TO fields_until"
+        connection.exec_driver_sql(f"ALTER TABLE langmem_namespaces {rename}")
 
 
 def _columns(connection: sa.Connection, table: str) -> set[str]:

@@ -31,7 +31,7 @@ _LISTED_NAMESPACES = 32
 _IDS_AT_ONCE = 20_000
 _MOST_WORDS = 256
 _WIDENING = 5
-_MOST_TIES = 500
+_FEWEST_TIES, _MOST_TIES = 32, 500
 _TRIES_BEFORE_IDS = 3
 
 
@@ -141,15 +141,20 @@ class Ranker:
 
     def _from_index(self, attempts: list[_Attempt], wait: bool) -> list[Hits]:
         """The index orders ties by chance, so it is asked for more, until the cut can be made by id."""
-        # Items that are much alike tie again and again, so those pools are spared the first, narrow search.
-        extras = [_MOST_TIES if not self._exact and self._follower.tied.get(each.pool) else 0 for each in attempts]
+        # Items that are much alike tie again and again, so a pool starts with the room that it needed lately.
+        tied = self._follower.tied
+        extras = [0 if self._exact else tied.get(attempt.pool) or 0 for attempt in attempts]
         answers = self._search(attempts, extras, wait)
-        for n, (attempt, hits) in enumerate(zip(attempts, answers, strict=True)):
-            is_cut = not extras[n] and len(hits) == self._asked(attempt) > attempt.size
-            if is_cut and hits[attempt.size - 1][1] == hits[-1][1]:
-                self._follower.tied.put(attempt.pool, True)
-                (answers[n],) = self._search([attempt], [_MOST_TIES], wait)
+        for n, (attempt, extra) in enumerate(zip(attempts, extras, strict=True)):
+            while extra < _MOST_TIES and self._ends_in_tie(attempt, extra, answers[n]):
+                extra = min(max(4 * extra, _FEWEST_TIES), _MOST_TIES)
+                tied.put(attempt.pool, extra)
+                (answers[n],) = self._search([attempt], [extra], wait)
         return [_cut(hits, attempt.size) for attempt, hits in zip(attempts, answers, strict=True)]
+
+    def _ends_in_tie(self, attempt: _Attempt, extra: int, hits: Hits) -> bool:
+        is_cut = len(hits) == self._asked(attempt) + extra > attempt.size
+        return is_cut and hits[attempt.size - 1][1] == hits[-1][1]
 
     def _asked(self, attempt: _Attempt) -> int:
         """The attempt's size, with room for a short tie."""

@@ -173,8 +173,7 @@ def apply(
 
 def refresh(sql: StoreSql, ids: Iterable[int]) -> None:
     """Start these items' time to live again."""
-    now = values.now()
-    sql.run_many("UPDATE langmem_items SET expires_at = ttl + ? WHERE id = ?", [(now, number) for number in ids])
+    sql.run_in("UPDATE langmem_items SET expires_at = ttl + ? WHERE id IN ({})", list(ids), values.now())
 
 
 def delete_expired(database: Database) -> int:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from langmem_nodes._sql import Database, connections, database, engines
 from langmem_nodes.errors import DamagedDataError, SetupError, UnavailableError
+from tests.sql.helpers import write
 
 
 def create(connection):
@@ -46,7 +47,7 @@ def test_a_newer_database_is_left_alone(database):
 
 def test_a_failed_transaction_leaves_nothing(database):
     with opened(database, create) as each:
-        with pytest.raises(KeyError), each.write() as connection:
+        with pytest.raises(KeyError), write(each) as connection:
             add_one(connection)
             raise KeyError
         assert numbers(each) == []
@@ -69,7 +70,7 @@ def test_a_cached_connection_sees_each_new_write(database):
     with opened(database, create) as reader, opened(database, create) as writer:
         for count in range(3):
             assert len(numbers(reader)) == count
-            with writer.write() as connection:
+            with write(writer) as connection:
                 add_one(connection)
 
 
@@ -78,7 +79,7 @@ def test_a_cached_connection_that_the_server_ended_is_not_used(direct_postgres_u
     with opened(direct_postgres_url, create, add_one) as each, opened(direct_postgres_url, create, add_one) as admin:
         with each.read():
             pass
-        with admin.write() as connection:
+        with write(admin) as connection:
             assert connection.exec_driver_sql(f"SELECT pg_terminate_backend(pid, 5000) {others}").all()
         assert numbers(each) == [1]
 
@@ -88,7 +89,8 @@ def test_a_cached_connection_goes_back_able_to_roll_back(database):
         with each.read():
             pass
         each._cache.close()
-        with pytest.raises(KeyError), each.write() as connection:
+        with pytest.raises(KeyError), each.engine.begin() as connection:
+            engines.lock_for_writing(connection)
             add_one(connection)
             raise KeyError
         assert numbers(each) == []
@@ -107,7 +109,7 @@ def test_idle_connections_go_back_though_another_is_in_use(tmp_path, monkeypatch
 def test_a_reader_that_outlasts_close_leaves_no_file_open(tmp_path, during):
     each, reading = Database(tmp_path, component="test", migrations=[create]), ExitStack()
     reading.enter_context(each.read()).connection.driver_connection.execute("SELECT * FROM numbers").fetchall()
-    with each.write() as connection:
+    with write(each) as connection:
         add_one(connection)
     if during:
         sa.event.listen(each.engine.pool, "close", lambda *_: reading.close(), once=True)
@@ -118,7 +120,7 @@ def test_a_reader_that_outlasts_close_leaves_no_file_open(tmp_path, during):
 
 def test_a_full_disk_is_an_outage(tmp_path):
     with opened(tmp_path, create) as each:
-        with pytest.raises(UnavailableError, match="full"), each.write() as connection:
+        with pytest.raises(UnavailableError, match="full"), write(each) as connection:
             connection.exec_driver_sql("PRAGMA max_page_count=10")
             connection.exec_driver_sql("INSERT INTO numbers VALUES (zeroblob(1000000))")
         assert numbers(each) == []
@@ -185,7 +187,7 @@ def test_a_role_that_may_not_write(direct_postgres_url):
             assert numbers(owner) == numbers(reader) == []
     # As a standby does, after a failover.
     with with_option("default_transaction_read_only=on") as standby:  # noqa: SIM117
-        with pytest.raises(UnavailableError, match="read-only"), standby.write() as connection:
+        with pytest.raises(UnavailableError, match="read-only"), write(standby) as connection:
             add_one(connection)
 
 

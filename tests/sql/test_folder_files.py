@@ -9,6 +9,7 @@ import pytest
 from langmem_checkpointers import CompactSaver
 from langmem_nodes import QdrantStore
 from langmem_nodes._sql import Database, create_file, create_folder, make_private
+from tests.sql.helpers import write
 
 
 @pytest.fixture(params=[0o000, 0o022, 0o277])
@@ -100,6 +101,6 @@ def test_making_a_folder_private_does_not_follow_a_link(tmp_path):
 
 
 def test_sqlite_flushes_each_commit(tmp_path):
-    with closing(Database(tmp_path, component="test", migrations=[])) as database, database.write() as connection:
+    with closing(Database(tmp_path, component="test", migrations=[])) as database, write(database) as connection:
         settings = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("synchronous", "fullfsync")]
     assert settings == [2, 1]

@@ -11,6 +11,7 @@ from langgraph.store.base import PutOp
 
 from langmem_nodes._store import edge, follower, schema
 from langmem_nodes.errors import SetupError, UnavailableError
+from tests.sql.helpers import write
 from tests.store.helpers import finish, index, keys, scored
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
@@ -145,7 +146,7 @@ def test_a_reader_that_may_not_write_beside_a_running_app(open_store, fork, tmp_
 
 def test_a_database_from_a_newer_version(database, open_store):
     def change_version(step):
-        with newer.write() as connection:
+        with write(newer) as connection:
             connection.exec_driver_sql(f"UPDATE langmem_versions SET version = version + {step}")
 
     with open_store(database) as store:

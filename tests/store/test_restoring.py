@@ -12,6 +12,7 @@ from langmem_nodes import Memory
 from langmem_nodes._store import edge, schema
 from langmem_nodes._store.extras import Pool
 from langmem_nodes.errors import SetupError
+from tests.sql.helpers import write
 from tests.store.helpers import index, keys, scored
 
 NS = ("users", "ada")
@@ -25,12 +26,12 @@ def every_index_is_kept(monkeypatch):
 def back_up(store):
     """Dump every table. The function that this gives puts the rows back, while stores may be open."""
     database, tables = store._database, sa.MetaData()
-    with database.write() as connection:
+    with write(database) as connection:
         tables.reflect(connection)
         dump = {table: connection.execute(table.select()).mappings().all() for table in tables.tables.values()}
 
     def restore():
-        with database.write() as connection:
+        with write(database) as connection:
             for table, rows in dump.items():
                 connection.execute(table.delete())
                 if rows:
