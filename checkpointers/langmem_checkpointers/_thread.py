@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langmem_checkpointers._codec import Codec, DamageError, children_of, decode_body, encode_body, is_branch
@@ -209,6 +208,8 @@ class Thread:
         self.inserts: dict[str, list[Row]] = defaultdict(list)
         self.decoded: dict[int, Any] = {}
         """Values that fetching had to decode anyway. Each is handed out once."""
+        column, rows = cached.recent
+        self.recent = rows if column == row.recent else RecentRows.read(row.id, row.recent)
         self._sql = sql
         self._before = row
         self._added: list[tuple[int, bytes]] = []
@@ -224,11 +225,6 @@ class Thread:
     @property
     def changed(self) -> bool:
         return self.row != self._before or bool(self.inserts) or not self._stamps
-
-    @cached_property
-    def recent(self) -> RecentRows:
-        known, rows = self.cached.recent
-        return rows if known == self.row.recent else RecentRows.read(self.row.id, self.row.recent)
 
     @property
     def item_range(self) -> tuple[int, int]:

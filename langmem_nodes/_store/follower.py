@@ -17,6 +17,7 @@ from langmem_nodes._store import values
 from langmem_nodes._store.embedder import texts_at
 from langmem_nodes._store.filters import labels
 from langmem_nodes._store.index import Index, IndexBusyError, IndexDownError, IndexFullError, IndexLostError, Position
+from langmem_nodes._store.own_commits import OwnCommits
 from langmem_nodes._store.points import Hits, Layout, Point, Query
 from langmem_nodes._store.schema import Commit, State, StoreSql, passes_milestone
 
@@ -44,7 +45,8 @@ _CHANGES = (
 class Follower:
     """An index that is brought up to date before it answers, so that a search sees every earlier write."""
 
-    def __init__(self, index: Index, *, shared: bool) -> None:
+    def __init__(self, index: Index, own_commits: OwnCommits, *, shared: bool) -> None:
+        self.own_commits = own_commits
         self.index = index
         self.outage: str | None = None
         self.shared = shared
@@ -196,6 +198,10 @@ class Follower:
         added, removed = position
         # Checked after `state` was read: then a restore at any moment undoes either the old mark or the new one.
         mark = None if self.shared else index.mark()
+        if mark and added == mark.head and self.own_commits.leave_index_alone(mark, state.commit):
+            index.set_mark(state.commit)
+            index.advance(sql, Position(head, head))
+            return head
         bounds = (generation, added, head, _READ_AHEAD, removed, head, generation, mark.head if mark else -1)
         changes = sql.rows(_CHANGES, *bounds)
         rows = sorted((row for row in changes if row[2] is not None), key=itemgetter(1))

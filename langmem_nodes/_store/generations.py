@@ -155,7 +155,8 @@ class ReindexRun:
         sql.run_many("DELETE FROM langmem_vectors WHERE item = ? AND generation = ?", dropped)
         sql.insert(writer.VECTORS, added)
         sql.insert(writer.REMOVALS, removed)
-        sql.record_commit(old_head, head)
+        if head != old_head:
+            sql.record_commit(old_head, head)
         self.embedded += len(added)
         return head
 

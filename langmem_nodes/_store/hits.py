@@ -1,7 +1,7 @@
 """Reading items with their vectors, and the cache that spares recall most of those reads."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -37,7 +37,7 @@ class Hit:
     generation: int
     version: int
     checked: Commit | None = None
-    """While this is the last commit, the item is as it was."""
+    """The item is known to have been so at this commit."""
 
 
 class HitCache:
@@ -84,27 +84,28 @@ class HitReader:
     cache: HitCache | None
     commit: Commit | None = None
     """The last one, if the caller has just read it."""
+    changed_since: Mapping[Commit, set[bytes]] = field(default_factory=dict)
+    """For that and some earlier commits, the addresses of all that has changed since."""
 
     def read(self, column: Column, wanted: Sequence[Any]) -> list[Hit]:
         """The items that exist, in any order."""
         found, doubted, missing = [], [], []
         # An item's time can run out without a commit.
-        commit = None if self.reader.live else self.commit
+        changed_since = {} if self.reader.live else self.changed_since
         for key in wanted:
             hit = self.cache.get(key) if self.cache else None
             if hit is None or hit.generation != self.generation:
                 missing.append(key)
-            elif commit and hit.checked == commit:
+            elif hit.checked and hit.address not in changed_since.get(hit.checked, (hit.address,)):
                 found.append(hit)
             else:
                 doubted.append(hit)
-        fresh = []
         for start in range(0, max(len(missing), len(doubted)), HALF_LIST):
             end = start + HALF_LIST
-            fresh += self._read(column, missing[start:end], doubted[start:end])
-        for hit in fresh:
-            hit.checked = commit or hit.checked
-        return found + fresh
+            found += self._read(column, missing[start:end], doubted[start:end])
+        for hit in found:
+            hit.checked = self.commit or hit.checked
+        return found
 
     def _read(self, column: Column, missing: Sequence[Any], doubted: Sequence[Hit]) -> list[Hit]:
         """One statement reads what is missing, and sums the versions of the rest, which is enough if none changed."""

@@ -22,6 +22,7 @@ from langmem_nodes._store.follower import Follower
 from langmem_nodes._store.index import IndexDownError
 from langmem_nodes._store.locks import Locks
 from langmem_nodes._store.options import QdrantOptions
+from langmem_nodes._store.own_commits import OwnCommits
 from langmem_nodes._store.points import Layout
 from langmem_nodes._store.schema import State, reading, writing
 from langmem_nodes.errors import LangmemNodesError, SetupError, UnavailableError
@@ -79,6 +80,7 @@ class Process:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.own_commits = OwnCommits()
         self.serves_memory = False
         """Set once a `Memory` uses the store. Its rankings gain from a graph, and cannot wait for a field index."""
         self._start()
@@ -284,12 +286,16 @@ class IndexManager:
         if self._options:
             from langmem_nodes._store.server import ServerIndex
 
-            return Follower(ServerIndex(self._options, self._process.locks, layout), shared=True)
+            return Follower(
+                ServerIndex(self._options, self._process.locks, layout), self._process.own_commits, shared=True
+            )
         try:
             from langmem_nodes._store.edge import EdgeIndex
         except ImportError as error:
             raise SetupError(f"Qdrant cannot run in this process ({error}). Pass qdrant= a server's URL.") from error
-        return Follower(EdgeIndex(self._folder(layout), layout, self._database.path), shared=False)
+        return Follower(
+            EdgeIndex(self._folder(layout), layout, self._database.path), self._process.own_commits, shared=False
+        )
 
     def _drop_collection(self, layout: Layout) -> None:
         with closing(self._follower(layout).index) as index, reading(self._database) as sql:

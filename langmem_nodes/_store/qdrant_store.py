@@ -256,6 +256,7 @@ class QdrantStore(BaseStore):
         self._embedding_cache.clear()
         self._page_ends.clear()
         self._hit_cache.clear()
+        self._process.own_commits.clear()
         return all([self._indexes.scrub(), self._database.scrub()])
 
     def outage(self) -> str | None:
@@ -292,10 +293,11 @@ class QdrantStore(BaseStore):
                 if active and before and not self._indexes.is_current(active, before.state):
                     continue
                 writer.refresh(sql, refreshed)
-                if before:
-                    writer.apply(sql, before, puts, encoded, filtered=self._process.serves_memory)
+                own = before and writer.apply(sql, before, puts, encoded, filtered=self._process.serves_memory)
+            if own:
+                self._process.own_commits.add(own)
+                self._hit_cache.forget(own.addresses)
             if puts:
-                self._hit_cache.forget([put.address for put in puts])
                 self._indexes.after_write()
             return
 

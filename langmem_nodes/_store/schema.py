@@ -187,19 +187,18 @@ class StoreSql(Sql):
         )
         return query, parameters
 
-    def record_commit(self, old_head: int, head: int, namespaces: Collection[int] | None = None) -> None:
+    def record_commit(self, old_head: int, head: int, namespaces: Collection[int] | None = None) -> Commit:
         """Record that this transaction has used the change numbers up to `head`, in these namespaces or in any."""
-        if head == old_head:
-            return
+        commit = Commit(head, secrets.randbits(63))
         packed = None
         if namespaces is not None and len(namespaces) <= _NAMED_NAMESPACES:
             packed = b"".join([number.to_bytes(8) for number in namespaces])
-        statement = "INSERT INTO langmem_commits (head, stamp, namespaces) VALUES (?,?,?)"
-        self.run(statement, head, secrets.randbits(63), packed)
+        self.run("INSERT INTO langmem_commits (head, stamp, namespaces) VALUES (?,?,?)", *commit, packed)
         if passes_milestone(old_head, head):
             query = "SELECT head FROM langmem_commits ORDER BY head DESC LIMIT 1 OFFSET ?"
             for (last,) in self.rows(query, KEPT_COMMITS):
                 self.run("DELETE FROM langmem_commits WHERE head <= ?", last)
+        return commit
 
     def has_commit(self, commit: Commit) -> bool:
         """False for a commit that a restore has undone, and for one too old to tell."""

@@ -193,7 +193,9 @@ class Ranker:
             return next((values.to_namespace(paths[number]) for paths in scopes if number in paths), None)
 
         _, generation, dims = self._layout
-        source = HitReader(self._reader, generation, dims, lambda n, _: name(n), self._hit_cache, self._state.commit)
+        commit = self._state.commit
+        changed = self._follower.own_commits.changed_since(commit) if self._hit_cache else {}
+        source = HitReader(self._reader, generation, dims, lambda n, _: name(n), self._hit_cache, commit, changed)
         for hit in source.read("id", wanted):
             if len(hit.vectors):
                 self.hits[hit.row.id] = hit

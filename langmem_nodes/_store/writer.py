@@ -14,6 +14,7 @@ from langmem_nodes._sql.statements import HALF_LIST, chunks, placeholders
 from langmem_nodes._store import filters, values
 from langmem_nodes._store.embedder import is_paths, texts_at
 from langmem_nodes._store.field_index import ENTRIES
+from langmem_nodes._store.own_commits import OwnCommit
 from langmem_nodes._store.schema import ALL_ITEMS, LONGEST_NAMESPACE, State, StoreSql, locked, reading, to_state
 from langmem_nodes._text.embeddings import Encoded
 from langmem_nodes.errors import InputError, TooLargeError
@@ -150,7 +151,7 @@ def read_before(sql: StoreSql, puts: Sequence[Put]) -> Before:
 
 def apply(
     sql: StoreSql, before: Before, puts: Sequence[Put], encoded: Mapping[str, Encoded] | None, *, filtered: bool = False
-) -> None:
+) -> OwnCommit | None:
     """Write puts with distinct addresses. `encoded` has all of their texts, or is `None` without an embedder.
 
     With `filtered`, a new namespace has its field index from the start, unless its first put has `index=False`.
@@ -160,15 +161,16 @@ def apply(
     for put in puts:
         changes.add(put, before.olds.get(put.address))
     if changes.head == state.head:
-        return
+        return None
     changes.write(sql)
-    sql.record_commit(state.head, changes.head, changes.touched)
+    commit = sql.record_commit(state.head, changes.head, changes.touched)
     # Looking once in a while is enough to keep the log short.
     if changes.head * 10 // KEPT_REMOVALS != state.head * 10 // KEPT_REMOVALS:
         query = "SELECT changed FROM langmem_removals WHERE changed <= ? ORDER BY changed DESC LIMIT 1 OFFSET ?"
         for (last,) in sql.rows(query, state.head, KEPT_REMOVALS):
             sql.run("DELETE FROM langmem_removals WHERE changed <= ?", last)
             sql.run("UPDATE langmem_store SET trimmed = ?", last)
+    return OwnCommit(commit, state.commit, [put.address for put in puts], changes.reach_index)
 
 
 def refresh(sql: StoreSql, ids: Iterable[int]) -> None:
@@ -216,6 +218,10 @@ class _Changes:
         self._touched_vectors: list[_Row] = []
         self._dropped_vectors: list[int] = []
         self._removals: list[_Row] = []
+
+    @property
+    def reach_index(self) -> bool:
+        return bool(self._new_vectors or self._touched_vectors or self._dropped_vectors or self._removals)
 
     def add(self, put: Put, old: Old | None) -> None:
         if not put.data and not old:

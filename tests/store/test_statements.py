@@ -1,5 +1,7 @@
 """What a call costs in statements, and that what spares them never gives a stale answer."""
 
+import random
+
 import pytest
 import sqlalchemy as sa
 from langgraph.store.base import GetOp, PutOp, SearchOp
@@ -34,7 +36,11 @@ def test_reads_and_writes_take_few_statements(traced):
     assert count(store.batch, [GetOp(NS, "1"), GetOp(("other",), "1"), SearchOp(("lessons",), {"on": 1})]) == 1
     assert count(store.batch, [PutOp(NS, key, {"n": 1}, index=False) for key in "ab"]) == 5
     ranking = ("word3", store._encode(["fox"], query=True)[0].vector, [Pool([NS], 3), Pool([NS], 5)])
-    assert [count(store._rank, *ranking) for _ in range(2)] == [3, 1]
+    assert [count(store._rank, *ranking) for _ in range(2)] == [2, 1]
+    store.put(NS, "a", {"n": 2}, index=False)
+    assert count(store._rank, *ranking) == 1
+    store.put(NS, "new", {"text": "fox"})
+    assert count(store._rank, *ranking) == 3
     assert count(store._fetch, [(NS, str(n)) for n in range(10)]) == 1
 
 
@@ -55,6 +61,20 @@ def test_a_cached_item_is_the_same_object_until_anyone_changes_it(database, open
         assert (now["a"] is first["a"], now["b"].value["n"]) == (True, number)
     other.delete(NS, "c")
     assert list(read()) == ["a", "b"]
+
+
+def test_a_ranking_sees_any_mix_of_own_and_others_writes(open_store, monkeypatch):
+    # As when a reader caches what it read just before a writer's commit.
+    monkeypatch.setattr(hits.HitCache, "forget", lambda *_: None)
+    chance, store, other, held = random.Random(0), open_store(), open_store(), {}
+    for step in range(150):
+        key, indexed = chance.choice("abcd"), chance.random() < 0.8
+        value = chance.choice([None, *({"text": text, "n": step} for text in ("fox", "fox", "fox", "owl"))])
+        chance.choice([store, store, store, other]).batch([PutOp(NS, key, value, None if indexed else False)])
+        held[key] = value if indexed else None
+        if chance.random() < 0.6:
+            found = {item.key: item.value for item in store._rank("fox", None, [Pool([NS], 9)])[0]}
+            assert found == {key: value for key, value in held.items() if value and value["text"] == "fox"}
 
 
 def test_the_cache_of_hits_keeps_what_is_used_and_stays_small(open_store, monkeypatch):
