@@ -140,7 +140,8 @@ def _relevant(
     if evidence.similarity is None:
         strength = by_words / _KEYWORDS_ALONE
     else:
-        strength = np.maximum(by_words, evidence.similarity / max(settings.min_similarity, 1e-9))
+        by_meaning = evidence.similarity / max(settings.min_similarity, 1e-9)
+        strength = np.maximum(by_words, by_meaning * ~evidence.acknowledges)
     if probe.need in WITHOUT_SUBJECT:
         return np.zeros(len(hits), dtype=bool), strength, np.full(len(hits), np.inf)
     if query.about_everything:

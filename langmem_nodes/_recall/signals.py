@@ -69,6 +69,8 @@ class Evidence:
     """The share of the query's terms in each text alone, weighted by rarity."""
     familiar: float
     """The share of them that is in any text."""
+    acknowledges: NDArray[np.bool_]
+    """Replies such as "Got it.", which an embedder finds like any short query."""
     asked_in: NDArray[np.intp]
     """The index of the message that each answers, or its own."""
     slight: NDArray[np.bool_]
@@ -145,7 +147,8 @@ def evidence_for(hits: Sequence[Hit], probe: Probe, now: datetime) -> Evidence:
     familiar = float(found.any(axis=0) @ rarity)
     messages = np.array([record.kind is _MESSAGE for record in records])
     slight = messages & ((lengths < FEW_TERMS) | replies) & (not query.about_assistant)
-    return Evidence(signals, own_past, meaning if trusted else None, (found > 0) @ rarity, familiar, asked_in, slight)
+    similarity, acknowledges = meaning if trusted else None, messages & replies & (lengths < FEW_TERMS)
+    return Evidence(signals, own_past, similarity, (found > 0) @ rarity, familiar, acknowledges, asked_in, slight)
 
 
 def _best_by(groups: NDArray[np.intp], values: Values) -> Values:

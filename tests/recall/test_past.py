@@ -79,3 +79,16 @@ def test_a_name_in_the_best_match_leads_to_the_rest_of_a_list(ada):
     text = ada.context("which novels have I read").text
     assert "halfway" in text
     assert "gutter" not in text
+
+
+@pytest.mark.parametrize(("asked", "need"), [("ok where'd we stop", Need.LAST_TIME), ("whats urgent", Need.AGENDA)])
+def test_clipped_ways_of_picking_up(asked, need):
+    assert need_in_words(Query(asked)) is need
+
+
+def test_a_bare_acknowledgement_is_not_quoted_for_being_as_short_as_the_query(ada):
+    for thread, (said, reply) in enumerate(
+        [("new tenant moves in soon", "Got it."), ("I need a poem", "I'll send it.")]
+    ):
+        ada.observe([("user", said), ("assistant", reply)], thread_id=str(thread))
+    assert "Got it" not in ada.context("did you ever finish that one").text
