@@ -206,13 +206,14 @@ def statements(turn, *databases):
         database.close()
         sa.event.listen(database.engine, "connect", lambda raw, _, log=log: raw.set_trace_callback(log.append))
     thread = uuid.uuid4().hex
-    for text in itertools.islice(messages(random.Random(thread)), 10):
+    for text in itertools.islice(messages(random.Random(thread)), 30):
         for log in logs:
             log.clear()
         turn(text, thread)
-        counts.append([count for log in logs for count in (len(log), log.count("COMMIT"))])
-    usual = [statistics.median_low(each) for each in zip(*counts, strict=True)]
-    return "{} SQL statements and {} commits in the store, {} and {} in the checkpointer.".format(*usual)
+        counts.append([len(log) for log in logs])
+    store, saver = (statistics.mean(each) for each in zip(*counts, strict=True))
+    median = statistics.median(map(sum, counts))
+    return f"{median:g} SQL statements (median). The mean is {store:.1f} in the store, {saver:.1f} in the checkpointer."
 
 
 def show_growth(heading, sizes, times):
