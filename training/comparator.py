@@ -10,11 +10,11 @@ import numpy as np
 
 from langmem_nodes._analysis import attribute_model
 from langmem_nodes._analysis.attributes import ATTRIBUTES, EFFECTS, ROLES, plain
-from langmem_nodes._analysis.word_network import forward, softmax
+from langmem_nodes._analysis.word_network import softmax
 from training.reading_examples import examples
-from training.word_network import Batch, Example, Network, Outputs, batches_of, fit, save, vectors_of
+from training.word_network import Batch, Example, Network, Outputs, batches_of, fit, forward, save, vectors_of
 
-NETWORKS, PARTS, EPOCHS = 3, 8, 7
+NETWORKS, PARTS, EPOCHS = 3, 8, 14
 OUTPUTS = Outputs((len(ATTRIBUTES), len(EFFECTS)), len(ROLES))
 MOST_FALSE_CHANGES = (0.065, 0.05)
 """Of the held-out clauses that are read as a change with enough confidence, the share that may state none. The second

@@ -22,9 +22,8 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from langmem_nodes._analysis import boundaries, hashed_model, language_id, statement_model
 from langmem_nodes._analysis.attributes import plain
 from langmem_nodes._analysis.clauses import Clause, clauses
-from langmem_nodes._analysis.word_network import forward
 from langmem_nodes._text.embeddings import MULTILINGUAL_MODEL, LocalEmbeddings
-from training import network, word_network
+from training import contrasts, network, word_network
 
 DATA = Path(__file__).parent / "data" / "statements"
 PADDING = DATA.parent / "padding.txt"
@@ -62,6 +61,8 @@ class Example:
     is_english: bool
     group: str
     """The line as it was written. Its spellings share a fold."""
+    is_filled: bool = False
+    """Made from a frame. Its values recur in every fold, so it says nothing of how well the networks do."""
 
     @property
     def lasts(self) -> bool:
@@ -92,7 +93,7 @@ def main() -> None:
     english = [example for example in examples if example.is_english]
     train_language(examples)
     train_boundaries(english)
-    train_english([example for example in read_examples("**/*.txt") if example.is_english])
+    train_english(english_examples())
     train_multilingual(examples)
 
 
@@ -107,6 +108,12 @@ def read_examples(files: str = "*.txt") -> list[Example]:
             elif line and not line.startswith("#"):
                 examples.append(Example(line, label, about, not file.stem.startswith("languages"), line))
     return examples
+
+
+def english_examples() -> list[Example]:
+    written = [example for example in read_examples("**/*.txt") if example.is_english]
+    filled = [Example(text, label, about, True, frame, True) for text, label, about, frame in contrasts.lines()]
+    return written + filled
 
 
 def respelled(text: str) -> str:
@@ -135,7 +142,8 @@ def padded(examples: Sequence[Example]) -> Iterator[Example]:
 
 def train_english(examples: Sequence[Example]) -> None:
     """Each word network is trained without another part of the lines. The scores on those parts set the thresholds."""
-    examples = [*examples, *(replace(e, text=respelled(e.text)) for e in examples), *padded(examples)]
+    twins = (replace(e, text=respelled(e.text)) for e in examples if not e.is_filled)
+    examples = [*examples, *twins, *padded(examples)]
     heads = [_head_clause(example.text) for example in examples]
     features = [statement_model.wording_features(e.text, head) for e, head in zip(examples, heads, strict=True)]
     labels, words = Labels.of(examples), [statement_model.words_of(example.text) for example in examples]
@@ -145,7 +153,7 @@ def train_english(examples: Sequence[Example]) -> None:
     folds = [(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(NETWORKS)]
     scores, weights = _train_network(features, vectors, labels, folds, EPOCHS[statement_model.ENGLISH])
     scores += _train_words(words, by_words, labels, folds)
-    held_out = parts < NETWORKS
+    held_out = (parts < NETWORKS) & ~np.array([example.is_filled for example in examples])
     recognised = np.array([head.kind is not None for head in heads])
     thresholds = _thresholds(
         statement_model.ENGLISH, scores[held_out], labels.targets[held_out], labels.groups, recognised[held_out]
@@ -243,7 +251,7 @@ def _train_words(
     for taught, held_out in folds:
         networks.append(word_network.fit(batches(taught), len(ids) + 1, outputs, chance, WORD_EPOCHS))
         for batch in batches(held_out):
-            answers = forward(networks[-1], batch.vectors, batch.ids, batch.mask).labels
+            answers = word_network.forward(networks[-1], batch.vectors, batch.ids, batch.mask).labels
             scores[held_out[batch.rows]] = statement_model.word_scores(answers)
     word_network.save(statement_model.ENGLISH_WORDS, vocabulary, networks)
     return scores

@@ -10,7 +10,7 @@ import numpy as np
 
 from langmem_nodes._analysis import word_network as model
 from langmem_nodes._analysis.attributes import plain
-from langmem_nodes._analysis.word_network import DILATIONS, Array, softmax, times
+from langmem_nodes._analysis.word_network import DILATIONS, Array, softmax, window
 
 CACHE = Path(tempfile.gettempdir()) / "langmem-training" / "two-layers"
 WIDTH, BATCH = 80, 64
@@ -42,6 +42,16 @@ class Batch(NamedTuple):
     choices: np.ndarray
     rows: list[int]
     """Where its examples stand in the data."""
+
+
+class Layers(NamedTuple):
+    """What a pass over a batch computes. Training needs all of it."""
+
+    hidden: list[Array]
+    windows: list[Array]
+    summary: Array
+    labels: Array
+    roles: Array
 
 
 def save(name: str, vocabulary: Sequence[str], networks: Sequence[Network], thresholds: Sequence[float] = ()) -> None:
@@ -106,6 +116,24 @@ def fit(batches: list[Batch], words: int, outputs: Outputs, chance: np.random.Ge
     return network
 
 
+def forward(network: Network, vectors: Array, ids: np.ndarray, mask: Array) -> Layers:
+    """What `model.read` computes, for one network and a padded batch. `mask` is 1 for a word and 0 for padding."""
+    hidden = [np.maximum(times(vectors, network["input"]) + network["words"][ids], 0) * mask]
+    windows = []
+    for step in DILATIONS:
+        windows.append(window(hidden[-1], step))
+        added = np.maximum(times(windows[-1], network[f"window{step}"]) + network[f"bias{step}"], 0)
+        hidden.append(hidden[-1] + added * mask)
+    summary = np.hstack([hidden[-1].max(axis=1), (vectors * mask).sum(axis=1) / mask.sum(axis=1)])
+    labels = summary @ network["labels"] + network["label_bias"]
+    return Layers(hidden, windows, summary, labels, times(hidden[-1], network["roles"]) + network["role_bias"])
+
+
+def times(batch: Array, matrix: Array) -> Array:
+    """One large product, which is several times as fast as one for each clause."""
+    return (batch.reshape(-1, batch.shape[2]) @ matrix).reshape(*batch.shape[:2], -1)
+
+
 def _untrained(inputs: int, words: int, outputs: Outputs, chance: np.random.Generator) -> Network:
     labels = sum(outputs.choices)
     shapes = {"input": (inputs, WIDTH), "labels": (WIDTH + inputs, labels), "roles": (WIDTH, outputs.roles)}
@@ -118,7 +146,7 @@ def _untrained(inputs: int, words: int, outputs: Outputs, chance: np.random.Gene
 
 def _gradients(network: Network, batch: Batch, outputs: Outputs) -> Network:
     """Of the cross-entropy of each choice, and of each word's role."""
-    layers = model.forward(network, batch.vectors, batch.ids, batch.mask)
+    layers = forward(network, batch.vectors, batch.ids, batch.mask)
     groups = np.split(layers.labels, np.cumsum(outputs.choices)[:-1], axis=1)
     by_label = np.hstack([_error(scores, right) for scores, right in zip(groups, batch.choices.T, strict=True)])
     by_role = _error(layers.roles, batch.roles) * batch.mask * 0.5

@@ -49,7 +49,7 @@ class Claim:
         return not self.features.isdisjoint(features)
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
 def claims(text: str) -> tuple[Claim, ...]:
     """What each clause of a statement says. Questions and suppositions say nothing."""
     return tuple(
@@ -60,7 +60,7 @@ def claims(text: str) -> tuple[Claim, ...]:
     )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def words(text: str, code: str | None = None) -> Words:
     """The words in a standard form. Unlike search terms they keep "not", "before" and "off", which change the sense."""
     return tuple(map(stem, spelled(text, code)))

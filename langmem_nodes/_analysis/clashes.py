@@ -1,14 +1,24 @@
 """What a later clause does to an earlier one, given the model's readings. It only compares sets of words."""
 
+import re
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from langmem_nodes._analysis.places import moves_to_place
-from langmem_nodes._analysis.readings import PRACTICES, Reading, Value, sure_from
+from langmem_nodes._analysis.readings import LIKELY, PRACTICES, Reading, Value, sure_from
 from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms
 from langmem_nodes._core.candidates import Relation
 
 ONE_VALUE = frozenset({"home", "origin", "employer", "job", "name", "age", "partner", "vehicle", "diet", "property"})
 """The attributes of which a person has one value at a time."""
+
+ONE_OF_SEVERAL = "ends one of several"
+"""The one conflict that an event can raise. Its others are guesses, and a life has many events."""
+
+_NEVER_YET = re.compile(r"(?:ve|have|has) never\b", re.IGNORECASE)
+
+PARTS = "ends the relationship"
 
 _SURE_OF_TOWN = 0.95
 _SURE_OF_EMPLOYER = 0.85
@@ -53,20 +63,54 @@ def clash(old: Reading, new: Reading) -> Clash | None:
         return Clash(Relation.CHANGE, "ends what the earlier statement says")
     if not new.is_likely or not _same_person(old.subject, new.subject):
         return None
-    if old.effect == "none" or "favorit" in old.key:
-        if found := _named_ending(old, new):
-            return found
-        if old.effect == "none":
-            return None
+    if old.effect == "none":
+        return None
+    if "favorit" in old.key and old.holds and (new.attribute, new.effect) == ("like", "end"):
+        found = _given_up(old, new, new.values)
+        return found if not found or new.is_sure else found._replace(relation=Relation.CONFLICT)
     if not old.holds:
         found = _resumed(old, new) if new.holds else None
     elif new.holds:
         found = _swapped(old, new) or _other_value(old, new) or _other_dose(old, new) or _other_choice(old, new)
     else:
         found = _ended(old, new)
-    if found and found.relation is Relation.CHANGE and not (new.is_sure and (found.values or old.is_sure)):
+    if found and found.relation is Relation.CHANGE and not (new.is_sure and (_is_named(found) or old.is_sure)):
         return found._replace(relation=Relation.CONFLICT, why=f"probably {found.why}")
     return found
+
+
+def _is_named(found: Clash) -> bool:
+    """Whether words of the earlier clause bear the clash out, however surely that clause was read."""
+    return bool(found.values) or found.why == PARTS
+
+
+def gives_up_taste(new: Reading) -> bool:
+    """Whether the speaker has most likely had enough of something, and not only for today."""
+    is_over = new.effect == "end" or (new.effect == "not" and new.says("lasting"))
+    is_likely = new.chances["end"] + new.chances["not"] >= LIKELY and not _NEVER_YET.search(new.text)
+    return is_over and is_likely and new.attribute in ("like", "use") and not new.subject
+
+
+def withdraws(olds: Sequence[Reading], new: Reading) -> bool:
+    """Whether the later clause has had enough of something that an earlier taste names.
+
+    People word tastes in too many ways for every reading to be right, so this goes by the earlier statement's words.
+    """
+    if not (gives_up_taste(new) and any(old.says("tastes") or old.attribute in ("like", "use") for old in olds)):
+        return False
+    held = [old for old in olds if not (old.says("negations") or old.says("dislikes") or old.effect == "not")]
+    own = [old for old in held if not old.subject or (old.says("speaker") and not old.says("relatives"))]
+    return any(_names(old, ended) for old in own for ended in new.values)
+
+
+def _names(old: Reading, ended: Value) -> bool:
+    shared = ended.terms & old.terms
+    if shared & ended.names and 2 * len(shared & ended.names) >= len(ended.names):
+        return ended.names <= shared or not any(held.names - ended.names for held in old.values if held.names & shared)
+    if shared == ended.terms and len(shared) == 1:
+        # Coffee is not coffee ice cream.
+        return not _is_limited(ended, old) and all(shared <= held.heads for held in old.values if shared <= held.terms)
+    return len(shared) > 1 and 2 * len(shared) > len(ended.terms)
 
 
 def repeats(old: Reading, new: Reading) -> bool:
@@ -119,6 +163,8 @@ def _stated(new: Reading) -> Relation:
 
 def _ended(old: Reading, new: Reading) -> Clash | None:
     """The later clause denies something, or says that it is over."""
+    if _parts_from(old, new):
+        return Clash(Relation.CHANGE, PARTS)
     if not new.values:
         if not _ends_state(old, new):
             return None
@@ -132,7 +178,7 @@ def _ended(old: Reading, new: Reading) -> Clash | None:
         return Clash(_stated(new), "ends the job")
     if new.attribute == "own" and old.attribute == "vehicle" and _all(new.values) <= listed_terms("vehicles"):
         is_one = len(old.values) == 1 and not old.values[0].is_several
-        return Clash(_stated(new) if is_one else Relation.CONFLICT, "ends what the earlier statement says")
+        return Clash(_stated(new), "ends what is owned") if is_one else Clash(Relation.CONFLICT, ONE_OF_SEVERAL)
     if new.attribute == "own" and old.attribute == "vehicle" and _all(new.values) == old.key:
         return Clash(_stated(new), "ends what the earlier statement says")
     reaches = old.attribute in _ENDS_ALSO.get(new.attribute, ()) or (
@@ -145,21 +191,8 @@ def _ended(old: Reading, new: Reading) -> Clash | None:
         # One can stop liking a tool and go on using it.
         return found._replace(relation=Relation.CONFLICT, why="says the opposite") if found.values else None
     if not found and new.effect == "end" and old.attribute == new.attribute == "partner" and not old.values:
-        return Clash(Relation.CHANGE, "ends the relationship")
+        return Clash(Relation.CHANGE, PARTS)
     return found
-
-
-def _named_ending(old: Reading, new: Reading) -> Clash | None:
-    """A favourite, or a clause that was not understood, names what the later one has had enough of."""
-    if new.effect != "end" or new.attribute not in ("like", "use"):
-        return None
-    is_favourite = "favorit" in old.key
-    if is_favourite and old.holds and (found := _given_up(old, new, new.values)) and new.attribute == "like":
-        return found if new.is_sure else found._replace(relation=Relation.CONFLICT)
-    is_taste = is_favourite or old.attribute in ("like", "use") or not old.stands_alone
-    if is_taste and any(_overlaps(value, old) for value in new.values):
-        return Clash(Relation.CONFLICT, "may end what the earlier statement says")
-    return None
 
 
 def _loses_subject(old: Reading, new: Reading) -> bool:
@@ -172,6 +205,15 @@ def _loses_subject(old: Reading, new: Reading) -> bool:
     )
     is_named = bool(new.values) and _all(new.values) <= old.subject | _all(old.values)
     return is_owned and is_named and new.effect == "end" and new.is_sure
+
+
+def _parts_from(old: Reading, new: Reading) -> bool:
+    """Whether a break-up is with the partner whom the earlier clause has the speaker live with."""
+    if (new.attribute, new.effect) != ("partner", "end") or old.attribute not in ("home", "dwelling"):
+        return False
+    has_name = any(word.text.istitle() and before.plain in listed("partners") for before, word in pairwise(old.words))
+    names = _all(new.values) - listed_terms("partners")
+    return old.says("partners") and new.says("partner_endings") and (names <= old.terms or not has_name)
 
 
 def _ends_state(old: Reading, new: Reading) -> bool:
@@ -187,26 +229,27 @@ def _ends_state(old: Reading, new: Reading) -> bool:
 
 def _given_up(old: Reading, new: Reading, ended: tuple[Value, ...]) -> Clash | None:
     """The earlier values that are among those that the later clause gives up."""
-    activities = (new.terms - _all(ended) - _all(new.values)) & listed_terms("activities")
-    earlier = (old.terms - _all(old.values)) & listed_terms("activities")
-    if (
-        activities
-        and activities.isdisjoint(old.terms)
-        and new.attribute == "habit"
-        and (earlier or old.attribute == "like")
-    ):
+    if new.attribute == "habit" and _is_another_activity(old, new):
         return None
     hits = [(held, value) for held in old.values for value in ended if _covers(value, held, old)]
+    if new.effect == "not" or _NEVER_YET.search(new.text):
+        # Someone who has never written a Flask plug-in may well use Flask.
+        hits = [(held, value) for held, value in hits if value.terms <= old.terms]
     if hits:
         if any(held.is_several and not value.is_several for held, value in hits):
-            return Clash(Relation.CONFLICT, "ends one of several")
+            return Clash(Relation.CONFLICT, ONE_OF_SEVERAL)
         if new.attribute in ("like", "habit", "use") and any(_is_limited(value, old) for _, value in hits):
             is_named = any(value.names for _, value in hits)
             return Clash(Relation.CONFLICT, "ends it, at least in part") if is_named else None
         return Clash(Relation.CHANGE, "ends what the earlier statement says", tuple(held for held, _ in hits))
-    if old.attribute in ("like", "use") and any(_overlaps(value, old) for value in ended):
-        return Clash(Relation.CONFLICT, "may end what the earlier statement says")
     return None
+
+
+def _is_another_activity(old: Reading, new: Reading) -> bool:
+    """One can stop playing football, and still watch it or like it."""
+    given_up = (new.terms - _all(new.dropped) - _all(new.values)) & listed_terms("activities")
+    earlier = (old.terms - _all(old.values)) & listed_terms("activities")
+    return bool(given_up) and given_up.isdisjoint(old.terms) and (bool(earlier) or old.attribute == "like")
 
 
 def _covers(ended: Value, held: Value, old: Reading) -> bool:
@@ -217,11 +260,6 @@ def _covers(ended: Value, held: Value, old: Reading) -> bool:
         return True
     is_named = old.attribute not in PRACTICES or not ended.terms.isdisjoint(held.heads)
     return is_named and not ended.terms.isdisjoint(held.terms) and ended.terms <= old.terms
-
-
-def _overlaps(ended: Value, old: Reading) -> bool:
-    shared = ended.terms & old.terms
-    return bool(ended.names and ended.names <= shared) or (len(shared) > 1 and 2 * len(shared) > len(ended.terms))
 
 
 def _is_limited(ended: Value, old: Reading) -> bool:
@@ -258,8 +296,10 @@ def _other_value(old: Reading, new: Reading) -> Clash | None:
     """An attribute that has one value is given another."""
     if old.attribute != new.attribute or new.says("additions"):
         return None
-    if new.attribute == "project" and new.effect == "new" and not new.dropped and "reassign" in new.terms:
+    if new.attribute == "project" and new.effect == "new" and not new.dropped and _is_reassigned(old, new):
         return Clash(Relation.CHANGE, "tells of a reassignment") if _all(old.values) - new.terms else None
+    if new.attribute == "job" and new.says("promotions") and not old.says("titles"):
+        return None  # Whoever teaches, and is promoted, most likely still does.
     is_keyed = new.attribute == "use" and bool(new.key) and new.key == old.key
     is_replaced = new.effect == "new" and (is_keyed or new.attribute == "school")
     if not (new.attribute in ONE_VALUE or is_replaced) or (new.attribute == "property" and not _same_key(old, new)):
@@ -274,13 +314,19 @@ def _other_value(old: Reading, new: Reading) -> Clash | None:
     is_elsewhere = new.attribute == "home" and all(regions) and regions[0] != regions[1]
     if _sort(old) != _sort(new) and not (is_elsewhere or (is_move and new.attribute != "property")):
         return None
-    if new.effect == "is" and new.attribute in ("job", "employer", "vehicle") and a & b:
+    if new.effect == "is" and new.attribute in ("job", "employer", "vehicle") and a & new.terms:
         return None
     if new.attribute == "home" and new.effect == "new" and not new.says("home_changes"):
         return Clash(Relation.CONFLICT, "may give another home")
     if new.attribute in ("home", "employer") and new.chances[new.attribute] < sure_of_place(new):
         return Clash(Relation.CONFLICT, "may give another home or employer")
     return Clash(_stated(new), "gives another value", old.values if old.attribute == "property" else ())
+
+
+def _is_reassigned(old: Reading, new: Reading) -> bool:
+    """One can join a second team, but to be moved to one is to leave another."""
+    is_moved = not new.terms.isdisjoint(listed_terms("transfers"))
+    return "reassign" in new.terms or (is_moved and bool(old.terms & new.terms & {"team", "project", "squad"}))
 
 
 def _same_key(old: Reading, new: Reading) -> bool:

@@ -14,6 +14,7 @@ from langmem_nodes._analysis.grammar import Features, Frame, Grammar, Rule, gram
 from langmem_nodes._analysis.prose import mask_quotes
 from langmem_nodes._text.dates import date_spans
 from langmem_nodes._text.language import detect
+from langmem_nodes._text.shorthand import spelled_out
 from langmem_nodes.records import Kind
 
 NOT_ASSERTED = frozenset({"question", "request", "unreal"})
@@ -70,9 +71,13 @@ class _Piece(NamedTuple):
     """It may lean on the subject of the clause before."""
 
 
-@lru_cache(maxsize=4096)
 def clauses(sentence: str, boundaries: tuple[int, ...] = ()) -> tuple[Clause, ...]:
     """The clauses of one sentence. `boundaries` are more places where one begins, besides those in the grammar."""
+    return _clauses(sentence, boundaries)  # A cache tells an argument that is left out from its default.
+
+
+@lru_cache(maxsize=1024)
+def _clauses(sentence: str, boundaries: tuple[int, ...]) -> tuple[Clause, ...]:
     rules = grammar(detect(mask_quotes(sentence)))
     found: list[Clause] = []
     for piece in _pieces(sentence, rules):
@@ -152,8 +157,9 @@ def _read(sentence: str, piece: _Piece, rules: Grammar, before: Clause | None) -
     return Clause(start, end, link, subject, frozenset(features), predicate, frame, key, value, elided)
 
 
+@lru_cache(maxsize=256)  # A clause is tidied to find its end, and again to be read.
 def _tidy(text: str, rules: Grammar) -> str:
-    text = _EDGES.sub("", " ".join(text.replace("’", "'").replace("ё", "е").split()))
+    text = spelled_out(_EDGES.sub("", " ".join(text.replace("’", "'").replace("ё", "е").split())))
     for regex, words in rules.rewrites:
         text = regex.sub(words, text)
     return text

@@ -91,7 +91,7 @@ def _covers(value: set[str], heard: set[str]) -> bool:
     return numbers <= heard and len(value & heard) > _SHARE_OF_LONG_VALUE * len(value)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def _symbols(text: str) -> tuple[list[str], list[str], dict[str, set[str]]]:
     cased: dict[str, set[str]] = {}
     for word in [] if text.isupper() else _WORD.findall(text):
@@ -111,7 +111,7 @@ def _other_count(a: str, b: str) -> bool:
     return False
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def _nouns(text: str) -> tuple[set[str], set[str], set[str]]:
     """The words that follow "my" or "the", those that follow "a", and all."""
     text = text.lower()
@@ -119,7 +119,7 @@ def _nouns(text: str) -> tuple[set[str], set[str], set[str]]:
     return owned, set(_ONE.findall(text)), set(_WORD.findall(text))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def _dates(text: str) -> tuple[frozenset[tuple[datetime, datetime]], str]:
     """The periods that the text names, and the text without them."""
     found = find_dates(text, SOME_DAY)

@@ -1,16 +1,18 @@
 """The default extractor: from a message to the statements in it that are worth remembering.
 
-the writer's own sentences (`prose`) → clauses, each judged (`reader`) → statements (`standalone`) → candidates
+own sentences (`prose`) → clauses, each judged (`reader`) → statements (`joining`, `standalone`) → candidates
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 from langmem_nodes._analysis import pronouns, standalone
-from langmem_nodes._analysis.clauses import Clause, clauses
+from langmem_nodes._analysis.clauses import clauses
+from langmem_nodes._analysis.corrections import corrected, is_correction
 from langmem_nodes._analysis.grammar import Grammar, grammar
+from langmem_nodes._analysis.joining import MOST_SENTENCES, Statement, continues, in_sentence
 from langmem_nodes._analysis.language_id import OTHER, language_of
 from langmem_nodes._analysis.prose import mask_quotes, own_sentences, said_in_earnest
 from langmem_nodes._analysis.reader import Models, Reader, Reading
@@ -19,38 +21,13 @@ from langmem_nodes._analysis.retractions import retractions, with_apology
 from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said
 from langmem_nodes._text.dates import find_dates
 from langmem_nodes._text.language import detect
-from langmem_nodes._text.sentences import sentences
-from langmem_nodes._text.terms import terms
 from langmem_nodes.records import Kind
 
 _TENTATIVE = 0.6
 _EXPLICIT_IMPORTANCE = 0.7
-_LONGEST_STATEMENT = 700
-_LONGEST_LEAD_IN = 40
-_MOST_SENTENCES = 3
 _SHORTEST_ADVICE = 600
 _SHORTEST_UNREADABLE = 12
 _TRAILING = " \t,;:，；：、—–-"
-# Likes, habits and their medical reasons explain each other, so they stay in one record.
-_TASTES = frozenset({"allergy", "health", "diet", "regimen"})
-
-
-@dataclass(frozen=True, slots=True)
-class _Statement:
-    """A stretch of the message that makes one record."""
-
-    start: int
-    end: int
-    head: Reading
-    """The clause that decides what it is."""
-    kind: Kind
-    importance: float
-    elided: str = ""
-    explicit: bool = False
-    wording: str = ""
-    """The record's text, when the stretch would not stand by itself."""
-    lead_in: int = 0
-    """How many characters before `start` belong in the quote: "Sorry, typo: " tells the comparator of a correction."""
 
 
 class LearnedExtractor:
@@ -105,7 +82,9 @@ def extract(said: Said, *, previous: Said | None = None, models: Models | None =
 def _meant_by(reply: Said, previous: Said, models: Models | None) -> list[Candidate]:
     """What a short reply states: its answer in full, or the assistant's decisions, which agreeing makes the user's."""
     if previous.role == "user":
-        return _pointed_at(previous, models) if points_back(reply) and previous.speaker == reply.speaker else []
+        if previous.speaker != reply.speaker:
+            return []
+        return _pointed_at(previous, models) if points_back(reply) else _mended(previous, reply.text, models)
     if full := spell_out(reply.text, previous.text):
         statements = _statements(full, own_sentences(full), Reader(None))
         return [_candidate(statement, replace(reply, text=full)) for statement in statements]
@@ -113,10 +92,22 @@ def _meant_by(reply: Said, previous: Said, models: Models | None) -> list[Candid
     return [candidate for candidate in settled if candidate.kind is Kind.DECISION]
 
 
+def _mended(earlier: Said, reply: str, models: Models | None) -> list[Candidate]:
+    """What "I meant Mark" states: the one statement of the user's last message that it corrects, as it was meant."""
+    found = extract(earlier, models=models) if is_correction(reply) else []
+    mended = [replace(each, text=text) for each in found if (text := corrected(each.text, reply))]
+    # An event is never replaced, so its correction would be a second event.
+    if len(mended) != 1 or mended[0].kind is Kind.EVENT:
+        return []
+    ahead = mended[0].kind is Kind.TASK
+    dates = find_dates(mended[0].text, earlier.at, ahead=ahead) if mended[0].valid_from else []
+    return [replace(mended[0], valid_from=dates[0].start if dates else None)]
+
+
 def _pointed_at(earlier: Said, models: Models | None) -> list[Candidate]:
     """What "Save that" asks for: the statements of the user's last message, understood or not."""
     reader, statements = Reader(models, earlier.text), []
-    for start, end in said_in_earnest(earlier)[-_MOST_SENTENCES:]:
+    for start, end in said_in_earnest(earlier)[-MOST_SENTENCES:]:
         sentence = earlier.text[start:end]
         if reader.read(sentence)[0].clause.asserted and not is_small_talk(sentence):
             statements += _requested(sentence, start, reader)
@@ -136,13 +127,13 @@ def _from_assistant(said: Said, previous: Said | None) -> list[Candidate]:
         if not rules.cue("concludes").search(sentence) or rules.cue("hearsay").search(sentence):
             continue
         if not (previous and echoes(sentence, previous.text)):
-            found += _in_sentence(sentence, start, Reader(None))
+            found += in_sentence(sentence, start, Reader(None))
     return [_candidate(statement, said) for statement in found if statement.kind in {Kind.DECISION, Kind.INSIGHT}]
 
 
-def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, before: str = "") -> list[_Statement]:
+def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, before: str = "") -> list[Statement]:
     """The statements in these sentences of the text. `before` is what a pronoun in the first may stand for."""
-    found: list[_Statement] = []
+    found: list[Statement] = []
     parts = [reading.clause for start, end in spans for reading in reader.read(text[start:end])]
     asks = any(clause.features & {"question", "request", "unsure"} for clause in parts)
     last = (0, 0)
@@ -157,15 +148,17 @@ def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, bef
             found += _requested(sentence, start, reader)
         elif wanted := _to_remember(sentence, rules):
             request, first, final = wanted
-            found += _in_sentence(sentence[:request].rstrip(_TRAILING), start, reader) if request else []
+            found += in_sentence(sentence[:request].rstrip(_TRAILING), start, reader) if request else []
             found += _requested(sentence[first:final], start + first, reader)
         elif change := rules.cue("asks_to_change").fullmatch(sentence):
             # "Please change my address to 3 Oak Road" says what the address now is.
             found += _reworded(f"My {change['what']} is now {change['value']}.", start, end, reader)
-        elif follows and _continues(found[-1], text[found[-1].start : found[-1].end], sentence, reader):
+        elif (greeting := rules.cue("introduces_self").match(sentence)) and reader.is_name(greeting["name"]):
+            found += _introduction(greeting, start, reader)
+        elif follows and continues(found[-1], text[found[-1].start : found[-1].end], sentence, reader):
             found[-1] = replace(found[-1], end=end)
         else:
-            found += _in_sentence(sentence, start, reader, asks=asks)
+            found += in_sentence(sentence, start, reader, asks=asks)
             found = _with_pronouns(found, sentence, start, earlier or before, reader)
         last = (start, end)
     found = _standing_alone(found or _said_in_passing(text, spans, reader), text, spans, reader)
@@ -179,10 +172,10 @@ def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, bef
 
 
 def _standing_alone(
-    found: Sequence[_Statement], text: str, spans: Sequence[tuple[int, int]], reader: Reader
-) -> list[_Statement]:
+    found: Sequence[Statement], text: str, spans: Sequence[tuple[int, int]], reader: Reader
+) -> list[Statement]:
     """The statements that mean something without their conversation, reworded if they need it."""
-    kept: list[_Statement] = []
+    kept: list[Statement] = []
     for each in found:
         if each.explicit:
             kept.append(each)
@@ -202,13 +195,13 @@ def _standing_alone(
     return kept
 
 
-def _said_in_passing(text: str, spans: Sequence[tuple[int, int]], reader: Reader) -> list[_Statement]:
+def _said_in_passing(text: str, spans: Sequence[tuple[int, int]], reader: Reader) -> list[Statement]:
     """The first statement that takes more than one clause to make, or that a request takes for granted."""
     for start, end in spans:
         sentence = text[start:end]
         if (whole := reader.read_whole(sentence)) and whole.kind:
             return [
-                _Statement(start + whole.clause.start, start + whole.clause.end, whole, whole.kind, whole.importance)
+                Statement(start + whole.clause.start, start + whole.clause.end, whole, whole.kind, whole.importance)
             ]
         is_real = not any(each.clause.features & {"unreal", "condition", "reports"} for each in reader.read(sentence))
         if is_real and (named := grammar("en").cue("names_favourite").search(sentence)):
@@ -216,7 +209,17 @@ def _said_in_passing(text: str, spans: Sequence[tuple[int, int]], reader: Reader
     return []
 
 
-def _sets_scene(statement: _Statement) -> bool:
+def _introduction(greeting: re.Match[str], offset: int, reader: Reader) -> list[Statement]:
+    """The statements of "Marek here, backend dev at Allegro"."""
+    rest, middle = greeting.string[greeting.end() :], offset + greeting.end()
+    name = _reworded(f"My name is {greeting['name']}.", offset, middle, reader)
+    if greeting["role"] is None or rest.endswith("?"):
+        return name + (in_sentence(rest, middle, reader) if rest else [])
+    article = "" if rest.startswith(("a ", "an ")) else "an " if rest[0] in "aeiou" else "a "
+    return name + _reworded(f"I am {article}{rest}", middle, middle + len(rest), reader)
+
+
+def _sets_scene(statement: Statement) -> bool:
     clause = statement.head.clause
     if clause.kind:
         return "scene" in clause.features
@@ -224,9 +227,7 @@ def _sets_scene(statement: _Statement) -> bool:
     return statement.kind in (Kind.THOUGHT, Kind.TASK) or (is_plan and "since" not in clause.features)
 
 
-def _with_pronouns(
-    found: list[_Statement], sentence: str, offset: int, earlier: str, reader: Reader
-) -> list[_Statement]:
+def _with_pronouns(found: list[Statement], sentence: str, offset: int, earlier: str, reader: Reader) -> list[Statement]:
     """The statements so far, and those that the sentence makes of a "he" or "she" whose person is plain."""
     for reading in reader.read(sentence):
         clause = reading.clause
@@ -239,9 +240,9 @@ def _with_pronouns(
     return found
 
 
-def _reworded(wording: str, start: int, end: int, reader: Reader) -> list[_Statement]:
+def _reworded(wording: str, start: int, end: int, reader: Reader) -> list[Statement]:
     """The statement for a stretch of the message that means this wording, if the wording is worth a record."""
-    first = _in_sentence(wording, 0, reader)[:1]
+    first = in_sentence(wording, 0, reader)[:1]
     return [replace(statement, start=start, end=end, wording=wording, lead_in=0) for statement in first]
 
 
@@ -255,124 +256,19 @@ def _to_remember(sentence: str, rules: Grammar) -> tuple[int, int, int] | None:
     return None
 
 
-def _requested(sentence: str, offset: int, reader: Reader) -> list[_Statement]:
+def _requested(sentence: str, offset: int, reader: Reader) -> list[Statement]:
     """What the user asked to have remembered is kept, whether or not it is understood."""
     parts = clauses(sentence)
-    found = _in_sentence(sentence, offset, reader)
+    found = in_sentence(sentence, offset, reader)
     if len(found) < 2:
         end = next((a.end for a, b in pairwise(parts) if "question" in b.features), len(sentence))
-        head = found[0] if found else _Statement(0, 0, Reading(parts[0]), Kind.FACT, 0)
+        head = found[0] if found else Statement(0, 0, Reading(parts[0]), Kind.FACT, 0)
         kind = Kind.FACT if head.kind is Kind.THOUGHT else head.kind
         found = [replace(head, start=offset, end=offset + end, kind=kind, elided="", lead_in=0)]
     return [replace(each, explicit=True, importance=max(each.importance, _EXPLICIT_IMPORTANCE)) for each in found]
 
 
-def _in_sentence(sentence: str, offset: int, reader: Reader, *, asks: bool = False) -> list[_Statement]:
-    """The sentence stays in one piece, unless it holds several statements or its message asks for something."""
-    readings = reader.read(sentence)
-    parts = [reading.clause for reading in readings]
-    only_states = not asks and all(c.asserted and ("seeks" not in c.features or c.link == "because") for c in parts)
-    found: list[_Statement] = []
-    is_open = False
-    for index, reading in enumerate(readings):
-        clause, end = reading.clause, offset + reading.clause.end
-        if reading.kind and not (is_open and _belongs(found[-1], reading)):
-            first = index - 1 if "conditional" in clause.features else index
-            # "I was a smoker but I quit" needs its first half. "Big news: I quit" does not.
-            while only_states and not found and first and parts[first].link != "comma":
-                first -= 1
-            start = parts[first].start
-            if opening := grammar(detect(sentence)).cue("lead_in").match(sentence, start, clause.end):
-                start = opening.end()
-            elided = clause.elided if first == index else ""
-            lead_in = start if start <= _LONGEST_LEAD_IN and not found else start - parts[first].start
-            found.append(
-                _Statement(offset + start, end, reading, reading.kind, reading.importance, elided, lead_in=lead_in)
-            )
-            is_open = True
-        elif is_open and (reading.kind or _adds_to(clause, only_states=only_states)):
-            found[-1] = replace(found[-1], end=end, importance=max(found[-1].importance, reading.importance))
-            if reading.kind and "former" in found[-1].head.clause.features:
-                found[-1] = replace(found[-1], head=reading, kind=reading.kind)
-        else:
-            is_open = False
-    return [statement for statement in found if statement.end - statement.start <= _LONGEST_STATEMENT]
-
-
-def _is_taste(reading: Reading) -> bool:
-    frame = reading.clause.frame
-    return reading.kind is Kind.PREFERENCE or bool({reading.topic, frame and frame.attribute} & _TASTES)
-
-
-def _belongs(statement: _Statement, reading: Reading) -> bool:
-    """Whether a clause that could make a record of its own is better kept with the one before."""
-    head, clause = statement.head.clause, reading.clause
-    if statement.kind is Kind.THOUGHT and reading.kind is not Kind.THOUGHT and clause.link == "comma":
-        return False  # It would wait for approval along with the musing.
-    if _wonders(clause):
-        return False
-    if clause.link == "because" and (_is_taste(statement.head) or "one" not in head.features | clause.features):
-        return True
-    if "refers_back" in clause.features or (clause.link == "because" and statement.kind is Kind.DECISION):
-        return True
-    if not clause.kind and "bare" in clause.features:
-        return True  # With no subject and no wording that the grammar knows, it may not stand alone.
-    is_unparsed = (
-        not (head.kind and clause.kind) and clause.link != "comma" and "speaker" in head.features & clause.features
-    )
-    if (
-        is_unparsed
-        and (_is_taste(statement.head) or _is_taste(reading))
-        and "one" not in head.features | clause.features
-    ):
-        return True  # "I'm scared of flying and I only take trains" is a taste and its reason.
-    if _is_taste(statement.head) and ("speaker" in head.features) == ("speaker" in clause.features):
-        starts_afresh = clause.link == "and" and not clause.elided and "choice" not in clause.features
-        if _is_taste(reading) or "habit" in clause.features:
-            return not starts_afresh or bool(set(terms(head.value)) & set(terms(clause.value)))
-    same_attribute = head.frame and clause.frame and head.frame.attribute == clause.frame.attribute != ""
-    return bool(same_attribute) and head.subject.casefold() == clause.subject.casefold() and clause.link != "and"
-
-
-def _wonders(clause: Clause) -> bool:
-    """Whether it is a question in the form of a statement: "I'm wondering if I should"."""
-    return {"hedge", "scene"} <= clause.features
-
-
-def _adds_to(clause: Clause, *, only_states: bool) -> bool:
-    """Whether a clause that is worth no record of its own is still part of the statement before it."""
-    if only_states:
-        return not _wonders(clause)
-    is_new_topic = "speaker" in clause.features and clause.link != "because"
-    return clause.asserted and not is_new_topic and clause.features.isdisjoint({"seeks", "unsure", "condition"})
-
-
-def _continues(statement: _Statement, so_far: str, sentence: str, reader: Reader) -> bool:
-    """Whether a sentence only carries on the statement before it: "I avoid dairy. It upsets my stomach."."""
-    readings, head = reader.read(sentence), statement.head.clause
-    rules = grammar(detect(mask_quotes(sentence)))
-    if len(so_far) + len(sentence) >= _LONGEST_STATEMENT or len(sentences(so_far)) >= _MOST_SENTENCES:
-        return False
-    if statement.wording or not all(r.clause.asserted and "seeks" not in r.clause.features for r in readings):
-        return False
-    kept = [reading for reading in readings if reading.kind]
-    if "kin" in head.features or "introduces" in head.features:
-        return not any(reading.clause.kind for reading in kept) and bool(rules.cue("same_person").match(sentence))
-    if not (_is_taste(statement.head) or statement.kind is Kind.DECISION):
-        return False
-    if not all(_is_taste(reading) or "habit" in reading.clause.features for reading in kept):
-        return False
-    first = kept[0].clause if kept else None
-    if first and first.kind and ("speaker" not in first.features or "change" in first.features):
-        return False
-    if len(readings) == 1 and first and first.features == head.features and first.frame is head.frame:
-        return False  # "I like green tea. I like green apples." is a list, and either may change alone.
-    shares_words = _is_taste(statement.head) and bool(set(terms(head.value)) & set(terms(sentence)))
-    offers_instead = first is not None and "choice" in first.features and "negative" in head.features
-    return shares_words or offers_instead or bool(rules.cue("continues").search(sentence.replace("’", "'")))
-
-
-def _words(statement: _Statement, message: str) -> str:
+def _words(statement: Statement, message: str) -> str:
     text = statement.wording or message[statement.start : statement.end]
     text = re.sub(r"\s+", " ", text.strip(_TRAILING + "?？"))
     if statement.elided and not statement.wording:
@@ -380,7 +276,7 @@ def _words(statement: _Statement, message: str) -> str:
     return text
 
 
-def _candidate(statement: _Statement, said: Said) -> Candidate:
+def _candidate(statement: Statement, said: Said) -> Candidate:
     quote = said.text[statement.start - statement.lead_in : statement.end].strip(_TRAILING + "?？")
     text = _words(statement, said.text)
     features = statement.head.clause.features

@@ -29,7 +29,7 @@ class Rule:
         return pattern(self.code, self.source)
 
     def applies(self, features: Features | set[str]) -> bool:
-        return self.unless.isdisjoint(features) and not any(choice.isdisjoint(features) for choice in self.needs)
+        return self.unless.isdisjoint(features) and not any(map(features.isdisjoint, self.needs))
 
 
 @dataclass(frozen=True)

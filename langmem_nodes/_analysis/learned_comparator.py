@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from langmem_nodes._analysis.attributes import WORD
 from langmem_nodes._analysis.claims import claims
-from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_sort, repeats, sure_of_place
+from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_sort, repeats, sure_of_place, withdraws
 from langmem_nodes._analysis.comparator import relate, slot_of
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.readings import Reading, readings, sure_from
@@ -147,24 +147,26 @@ def _compare(earlier: str, later: str) -> Comparison:
         return Comparison(Relation.CHANGE, reason, remainder(olds, ended, news))
     if clashes and exact.relation is Relation.COMPATIBLE:
         return Comparison(Relation.CONFLICT, f"It {next(iter(clashes.values())).why}.")
+    if exact.relation is Relation.COMPATIBLE and any(withdraws(olds, new) for new in fresh):
+        return Comparison(Relation.CONFLICT, "It may end what the earlier statement says.")
     return exact
 
 
 def _may_clash(new: Reading, earlier: str) -> bool:
-    """A statement of many values can only bear on one that has a word of its value."""
+    """A statement of a property, or of many values, can only bear on one that has a word of its key or value."""
     if new.effect == "none":
         return False
-    if new.attribute in ONE_VALUE or new.dropped or new.key or not new.values:
+    if new.attribute in (ONE_VALUE - {"property"}) | {"pregnancy"} or (new.attribute == "school" and not new.values):
         return True
     # "The car" may be a Honda, and "statins" atorvastatin.
-    if new.effect == "end" and (new.says("vehicles") or new.attribute in ("medication", "school")):
+    if (new.effect == "end" or new.dropped) and (new.says("vehicles") or new.attribute in ("medication", "school")):
         return True
     if new.effect == "new" and new.attribute in ("project", "school"):
         return True
-    return not _terms(earlier).isdisjoint(term for value in new.values for term in value.terms)
+    return not _terms(earlier).isdisjoint(new.key.union(*(value.terms for value in (*new.values, *new.dropped))))
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _terms(text: str) -> frozenset[str]:
     return frozenset(term for word in WORD.findall(text) for term in terms_of(word))
 

@@ -121,7 +121,7 @@ class Named:
         return any(_is_same_relation(relation, own) for own in self.relations)
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def mentions(text: str) -> tuple[Mention, ...]:
     """The names that the text gives a relation or another name for."""
     found = list(_related(text)) if _MAY_RELATE.search(text) else []

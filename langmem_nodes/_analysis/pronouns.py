@@ -8,7 +8,8 @@ _PRONOUN = re.compile(
     r"(?:(?:and|but|so|now),? )?(?P<pronoun>he|she|his|her)(?P<short>['’]s|(?<=he)s)?(?= \S)", re.IGNORECASE
 )
 _INTRODUCTION = re.compile(r"\b([A-Z][a-z]+) is (my \w+(?: \w+)??)(?=[,.!]| and |$)")
-_OTHER_NAME = re.compile(r"(?<=[^.!?] )(?!I\b)[A-Z]|\b[Ww]ho\b")
+# A name after "in" or "at" is that of a place or a firm.
+_OTHER_NAME = re.compile(r"(?<=[^.!?] )(?<! in )(?<! at )(?!I\b)[A-Z]|\b[Ww]ho\b")
 _CONTEXT = 300
 
 

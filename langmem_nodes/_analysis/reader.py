@@ -16,7 +16,9 @@ from langmem_nodes._analysis.clauses import Clause, clauses
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.language_id import OTHER, language_of
 from langmem_nodes._analysis.prose import mask_quotes
+from langmem_nodes._analysis.readings import readings_if_able, sure_from
 from langmem_nodes._analysis.statement_model import Judgement, StatementModel
+from langmem_nodes._text.dates import has_time_words
 from langmem_nodes._text.sentences import sentences
 from langmem_nodes.errors import SetupError, UnavailableError
 from langmem_nodes.records import Kind
@@ -144,9 +146,14 @@ class Reader:
             return None
         return _by_model(Clause(parts[-1].end - len(text), parts[-1].end, "", "", parts[-1].features), judgement)
 
+    def is_name(self, word: str) -> bool:
+        """Whether a word is a given name. "Beginner here" has a capital too, so the model is asked without it."""
+        found = readings_if_able(f"im {word.lower()}") if self._models else ()
+        return any(each.chances["name"] >= sure_from() for each in found)
+
     def _read_english(self, sentence: str, clause: Clause) -> Reading:
         text = f"{clause.elided} {without_lead_in(sentence, clause.start, clause.end)}".strip()
-        if _is_one_off(text, clause):
+        if _is_one_off(text, clause) or grammar("en").cue("wants_help").search(mask_quotes(text)):
             return Reading(clause)
         # In a message of one short sentence the grammar is right about what it recognises.
         is_trusted = clause.kind is not None and self._is_short and self._sentences == 1
@@ -176,7 +183,6 @@ class Reader:
 
     def _standard(self, text: str, clause: Clause, judgement: Judgement) -> str:
         """The name of the threshold that a clause must reach."""
-        rules, masked = grammar("en"), mask_quotes(text)
         if clause.kind and self._sets_task and "scene" in clause.features:
             return "careful"
         if _is_vital(clause) or clause.kind is Kind.THOUGHT or (clause.kind and self._is_hasty):
@@ -184,7 +190,7 @@ class Reader:
         if not clause.kind and self._is_unlikely(text, clause):
             return "usual" if self._is_hasty and _is_own(text) else "sure"
         # A reason in the past tense mostly explains a passing matter: "because I missed the bus".
-        if rules.cue("pronoun_object").search(masked) or {"subordinate", "past"} <= clause.features:
+        if {"subordinate", "past"} <= clause.features:
             return "sure"
         if judgement.is_health and _is_own(text):
             return "usual"
@@ -194,18 +200,21 @@ class Reader:
             return "careful" if self._is_hasty else "strict"
         if self._is_hasty or (self._is_short and self._sentences == 1):
             return self._standard_alone(text, clause)
-        leans = bool(rules.cue("points_away").search(masked)) or not (clause.kind or _is_own(text))
-        if not (self._is_short or self._sets_task):
-            # Whoever writes at length has news. Of the doubtful clauses, only the best is kept in the end.
-            return "usual" if leans else "lenient"
-        if self._answers_advice and not clause.kind:
+        return self._standard_among_others(text, clause)
+
+    def _standard_among_others(self, text: str, clause: Clause) -> str:
+        """For a clause of a longer message, where most of what is said is a remark on a little news."""
+        if self._answers_advice and self._is_short and not clause.kind:
             return "strict"
-        if leans:
-            has_detail = _is_own(text) and ("dated" in clause.features or bool(_DETAIL.search(text)))
-            return "careful" if has_detail else "strict"
-        if clause.kind and self.is_brief:
-            return "usual" if "speaker" in clause.features else "recognised"
-        return "usual" if _is_definite(clause) or _is_own(text) else "careful"
+        leans = bool(grammar("en").cue("points_away").search(mask_quotes(text))) or not (clause.kind or _is_own(text))
+        if self.is_brief and not leans:
+            return "recognised" if clause.kind and "speaker" not in clause.features else "usual"
+        # News tells of something that happened, or has a time, a name or a number.
+        happened = {"past", "speaker"} <= clause.features
+        has_detail = _is_own(text) and (has_time_words(text) or bool(_DETAIL.search(text)))
+        if not (happened or has_detail or _is_definite(clause)) or (leans and self._sets_task):
+            return "strict"
+        return "lenient" if happened and not (leans or self._sets_task) else "usual"
 
     def _standard_alone(self, text: str, clause: Clause) -> str:
         """For a clause that is most of what its message says. Typed in haste, it is cut and read less surely."""

@@ -15,6 +15,7 @@ from langmem_nodes._analysis.places import moves_to_place
 from langmem_nodes._analysis.word_lists import Terms, Word, listed, listed_terms, terms_of, words_in
 from langmem_nodes._text.language import detect
 from langmem_nodes._text.sentences import sentences
+from langmem_nodes.errors import SetupError, UnavailableError
 
 PRACTICES = frozenset(
     {"like", "habit", "use", "member", "project", "own", "vehicle", "medication", "health", "allergy"}
@@ -27,11 +28,13 @@ _WORK = frozenset({"employer", "job"})
 _SOUGHT = _WORK | {"home", "school", "vehicle", "partner"}
 _LISTED_PLACE_ODDS = 10
 """How much likelier a move is one of home when the name is that of a known place."""
+_SHORT_CLAUSE = 9
 _MOST_CLAUSES = 12
 _LONGEST_TEXT = 2000
 _NO_CHANGE = re.compile(
     r"\bany ?more than\b|\bfor (?:an?|the|a few|one|two|three|\d) (?:day|night|week|weekend)s?\b(?! now)"
-    r"|\bwhen (?:i|we) (?:was|were)\b|\bas a (?:child|kid|teen\w*)\b|\b(?:many|\d\d) years ago\b",
+    r"|\bwhen (?:i|we) (?:was|were)\b|\bas a (?:child|kid|teen\w*)\b|\b(?:many|\d\d) years ago\b"
+    r"|\ba (?:\w+ )?break from\b|\bfinished (?:another|an?)\b",
     re.IGNORECASE,
 )
 _JOINERS = frozenset({",", "and", "or", "&"})
@@ -112,7 +115,7 @@ class Reading:
         return any(word.plain in listed(list_name) for word in self.words)
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=1024)
 def readings(text: str) -> tuple[Reading, ...]:
     """A reading of each clause. Text in another script has none."""
     if len(text) > _LONGEST_TEXT or detect(text) != "en":
@@ -139,6 +142,14 @@ def readings(text: str) -> tuple[Reading, ...]:
             corrects = reading.attribute == "correction" or (corrects and reading.attribute == "other")
             found.append(before := reading)
     return tuple(found)
+
+
+def readings_if_able(text: str) -> tuple[Reading, ...]:
+    """For the extractor, which has already reported it if the embedder is missing."""
+    try:
+        return readings(text)
+    except (UnavailableError, SetupError):
+        return ()
 
 
 def sure_from(*, names_value: bool = True) -> float:
@@ -180,17 +191,23 @@ def _read(clause: str, link: str, before: Reading | None) -> Reading:
     if chances["none"] >= LIKELY or attribute in ("other", "correction"):
         effect = "none"
     plains = {word.plain for word in words}
+    is_long = sum(word.text[0].isalnum() for word in words) > _SHORT_CLAUSE
+    if (effect == "not" or (effect == "end" and is_long)) and plains.isdisjoint(listed("endings")):
+        effect = "none" if plains.isdisjoint(listed("negations") | listed("denials")) else "not"
     is_remark = link in listed("reasons") or clause.endswith("?") or not plains.isdisjoint(listed("back_references"))
+    subject = _subject(words, roles, attribute, before)
+    # "The clutch is slipping" is about the car before it.
+    is_remark |= bool(before and link) and not subject and plains.isdisjoint(listed("speaker"))
     return Reading(
         text=clause,
         words=tuple(words),
         terms=_terms(words),
-        subject=_subject(words, roles, attribute, before),
+        subject=subject,
         attribute=attribute,
         effect=effect,
         chances=chances,
         values=tuple(_values(words, roles, "value", attribute)),
-        dropped=tuple(_values(words, roles, "dropped", attribute)),
+        dropped=() if plains.isdisjoint(listed("swaps")) else tuple(_values(words, roles, "dropped", attribute)),
         key=_key(words, roles),
         stands_alone=(effect != "none" and link not in listed("reasons") and "value" in roles)
         or (not is_remark and len(words) > 3 and attribute != "correction"),
@@ -262,7 +279,7 @@ def _values(words: Sequence[Word], roles: Sequence[str], role: str, attribute: s
 
 
 def _value(words: Sequence[Word], first: int, end: int, attribute: str) -> Value | None:
-    if attribute in ("own", "like") and first > 2 and end < len(words) and _is_noun(words[end]):
+    if attribute in ("own", "like", "use") and first > 2 and end < len(words) and _is_noun(words[end]):
         end += 1  # A car seat is not a car, even where the model stopped short.
     while end < len(words) and attribute not in PRACTICES and _is_name(words[end - 1]) and _is_name(words[end]):
         end += 1  # Nor is Oslo Airport Oslo.
@@ -281,6 +298,7 @@ def _value(words: Sequence[Word], first: int, end: int, attribute: str) -> Value
             head = found
     before = words[first - 1].plain if first else ""
     counts = [term for word in words[max(0, first - 2) : end] for term in terms_of(word.text) if term.isdigit()]
+    is_one = counts == ["1"] or [word.plain for word in words[max(0, first - 3) : first - 1]] == ["one", "of"]
     is_limited = end < len(words) and words[end].plain in listed("limits")
     return Value(
         terms=terms,
@@ -289,7 +307,7 @@ def _value(words: Sequence[Word], first: int, end: int, attribute: str) -> Value
         start=words[first].start,
         end=words[end - 1].end,
         before=before,
-        is_several=attribute in ("own", "vehicle") and own[-1].plain.endswith("s") and not names and counts != ["1"],
+        is_several=attribute in ("own", "vehicle") and own[-1].plain.endswith("s") and not (names or is_one),
         limits=_terms(words[end + 1 : end + 4]) | ({"here"} & {words[end].plain}) if is_limited else frozenset(),
     )
 

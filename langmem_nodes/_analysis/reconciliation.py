@@ -4,7 +4,8 @@ A statement holds until the first later one that states a change from it. A reco
 and end at the same change. Neither depends on the order of arrival, so a late statement may split a record in two.
 Of two statements made at one moment, the one stored first is the earlier.
 
-An event can end what is known, as "I got laid off" ends a job. Nothing ends an event, or disputes one.
+An event can end what is known, as "I got laid off" ends a job, or put it in doubt, as "my cat died" does "I have two
+cats". Nothing ends an event.
 
 The one exception to that order is a message that is saved late. It gives way to a newer statement that it conflicts
 with, where in order the two would dispute each other.
@@ -18,6 +19,8 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from langmem_nodes._analysis import musings
+from langmem_nodes._analysis.clashes import ONE_OF_SEVERAL
+from langmem_nodes._analysis.corrections import corrected
 from langmem_nodes._analysis.end_dates import end_date
 from langmem_nodes._core.candidates import PLAINLY_STATED, Relation
 from langmem_nodes._core.details import is_expired
@@ -238,6 +241,8 @@ def _obstacle(earlier: Record, later: Record, source: Source) -> str | None:
 def _stated_change(earlier: Record, later: Record, source: Source, relate: Relate) -> Comparison | None:
     """The verdict, if the later record, in the words of this source, is a change from the earlier one."""
     found = relate(earlier.text, later.text)
+    if source.quote and corrected(earlier.text, source.quote) == later.text:
+        found = Comparison(Relation.CHANGE, "It corrects the earlier statement.")
     is_settled = found.relation is Relation.CHANGE and source is later.source
     if found.relation in _OPPOSED and source.quote and not is_settled:
         # One record may have been said both as "I live in Lima" and as "I moved to Lima".
@@ -275,11 +280,14 @@ def _ends(new: Record, old: Record, relate: Relate) -> Comparison | None:
 
 
 def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str | None:
-    if {old.status, subject.status} != {Status.ACTIVE} or old.known != subject.known:
-        return None
-    if not (can_conflict(old) and can_conflict(new)):
+    if {old.status, subject.status} != {Status.ACTIVE}:
         return None
     earlier, later = (old, new) if old.created_at <= new.created_at else (new, old)
+    if later.kind is Kind.EVENT and earlier.known:
+        found = relate(earlier.text, later.text)
+        return found.reason if found.relation is Relation.CONFLICT and ONE_OF_SEVERAL in found.reason else None
+    if old.known != subject.known or not (can_conflict(old) and can_conflict(new)):
+        return None
     relation, reason, _ = relate(earlier.text, later.text)
     if relation is Relation.COMPATIBLE and earlier.protected and later.source.role == "user":
         # The app may write of its user by name: "Ada's credit limit is 500".

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from langmem_nodes._analysis.clashes import Clash
+from langmem_nodes._analysis.clashes import PARTS, Clash
 from langmem_nodes._analysis.readings import PRACTICES, Reading, Value
 
 _COMPANY = re.compile(r"^(?P<lives>.*?\bliv(?:es?|ing))\b.*?(?P<company> with .+?)(?: in [^,]+)?$", re.IGNORECASE)
 _TOGETHER = re.compile(r"(?P<company>my \w+(?: \w+)?) and I live\b", re.IGNORECASE)
+_PLACE = re.compile(r"\b(?:in|near) .+?(?= with |$)")
 _JOB = re.compile(r"(?:\bas|\bam|'m|’m|\bim|\bis) (?P<job>an? .+?)(?: (?:at|for|with|in) .*)?$", re.IGNORECASE)
 _AFTER_ITEM = re.compile(r"\s*(?:,\s*(?:and |or )?|and |or |& )")
 _BEFORE_ITEM = re.compile(r"(?:,? (?:and|or|&)|,) (?:(?:an?|the|my|some|\d+|two|three) )?$")
@@ -35,6 +36,9 @@ def _rest_of_clause(clause: Reading, clash: Clash, later: Sequence[Reading]) -> 
     text = clause.text.rstrip(_END)
     if clause.attribute in PRACTICES and clash.values and set(clause.values) - set(clash.values):
         return _without(text, clash.values)
+    if clash.why == PARTS and clause.attribute != "partner":
+        place = _PLACE.search(text)
+        return f"I live {place[0]}" if place else None
     if clause.attribute == "home" and (match := _TOGETHER.match(text)):
         return f"I live with {match['company'].lower()}"
     if clause.attribute == "home" and (match := _COMPANY.match(text)):

@@ -3,6 +3,7 @@
 import re
 
 from langmem_nodes._analysis.clauses import clauses
+from langmem_nodes._analysis.corrections import is_correction
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.pronouns import opens_with_pronoun
 from langmem_nodes._analysis.prose import own_sentences
@@ -31,8 +32,8 @@ def points_back(said: Said) -> bool:
 
 
 def continues_own(said: Said) -> bool:
-    """Whether a message goes on from the user's last one, past any reply: "Save that", or "she can't have dairy"."""
-    return points_back(said) or (said.role == "user" and opens_with_pronoun(said.text))
+    """Whether a message goes on from the user's last one, past any reply: "Save that", "she's five", "*Mark"."""
+    return points_back(said) or (said.role == "user" and (opens_with_pronoun(said.text) or is_correction(said.text)))
 
 
 def agrees(text: str) -> bool:

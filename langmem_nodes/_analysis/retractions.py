@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from langmem_nodes._analysis.clashes import gives_up_taste
 from langmem_nodes._analysis.prose import mask_quotes, said_in_earnest
-from langmem_nodes._analysis.readings import Reading, readings
+from langmem_nodes._analysis.readings import Reading, readings_if_able
 from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said
-from langmem_nodes.errors import SetupError, UnavailableError
 from langmem_nodes.records import Kind
 
 _LONGEST_MESSAGE = 400
@@ -34,17 +34,19 @@ _ASKS = re.compile(
 
 
 def retractions(said: Said, found: Sequence[Candidate]) -> list[Candidate]:
-    """The clauses of a user's message that end or replace something, in the sentences that gave no statement."""
+    """The clauses of a user's message that end or replace something, and are part of no statement."""
     if said.role != "user" or len(said.text) > _LONGEST_MESSAGE or not _LASTING.search(said.text.replace("’", "'")):
         return []
     quotes = [each.quote for each in found if each.quote and each.kind is not Kind.THOUGHT]
     candidates = []
     for start, end in said_in_earnest(said):
         sentence = said.text[start:end]
-        if any(quote in sentence or sentence in quote for quote in quotes):
-            continue
-        if _LASTING.search(mask_quotes(sentence).replace("’", "'")):
-            candidates += [_candidate(reading, sentence, said) for reading in _read(sentence) if _retracts(reading)]
+        rest = sentence
+        for quote in quotes:
+            rest = "" if sentence in quote else rest.replace(quote, "")
+        if _LASTING.search(mask_quotes(rest).replace("’", "'")):
+            unsaved = (reading for reading in readings_if_able(sentence) if rest == sentence or reading.text in rest)
+            candidates += [_candidate(reading, sentence, said) for reading in unsaved if _retracts(reading)]
     return candidates
 
 
@@ -57,16 +59,9 @@ def with_apology(said: Said, found: Sequence[Candidate]) -> list[Candidate]:
     return [replace(found[0], quote=said.text[: start + len(quote)].lstrip()), *found[1:]]
 
 
-def _read(sentence: str) -> tuple[Reading, ...]:
-    try:
-        return readings(sentence)
-    except (UnavailableError, SetupError):
-        return ()  # The extractor has reported that the embedder is missing.
-
-
 def _retracts(reading: Reading) -> bool:
-    states_change = reading.effect in ("end", "new") and reading.is_sure and bool(reading.values)
-    return states_change and not reading.subject and not _ASKS.match(reading.text)
+    states_change = (reading.effect in ("end", "new") and reading.is_sure) or gives_up_taste(reading)
+    return states_change and bool(reading.values) and not reading.subject and not _ASKS.match(reading.text)
 
 
 def _candidate(reading: Reading, sentence: str, said: Said) -> Candidate:

@@ -108,7 +108,5 @@ def _can_lend_noun(before: str) -> bool:
 
 def _is_vague(text: str) -> bool:
     rules = grammar("en")
-    if rules.cue("remark").match(text):
-        return True
     words = (word.partition("'")[0] if not word.endswith("n't") else "not" for word in _WORD.findall(text))
     return all(rules.cue("empty_word").fullmatch(word) or not terms(word) for word in words) and '"' not in text

@@ -4,7 +4,7 @@ It gives scores for the clause as a whole, and for each word. The comparator and
 weights, which `python -m training` makes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -21,29 +21,26 @@ WEIGHTS = Path(__file__).parent / "weights"
 DILATIONS = (1, 2)
 
 
-class Layers(NamedTuple):
-    """What a pass over a batch computes. Training needs all of it."""
-
-    hidden: list[Array]
-    windows: list[Array]
-    summary: Array
-    labels: Array
-    roles: Array
-
-
 class Trained(NamedTuple):
     vocabulary: dict[str, int]
-    networks: list[dict[str, Array]]
+    networks: dict[str, Array]
+    """Each array has the networks along its first axis."""
     thresholds: list[float]
 
 
 def read(name: str, words: Sequence[str], vectors: Array) -> tuple[Array, Array]:
     """The scores of the clause and of its words, with a row for each of the networks in `weights/<name>.npz`."""
     vocabulary, networks, _ = load(name)
-    ids = np.array([[vocabulary.get(plain(word), 0) for word in words]])
-    mask = np.ones((1, len(words), 1), dtype=np.float32)
-    passes = [forward(network, vectors[np.newaxis], ids, mask) for network in networks]
-    return np.concatenate([layers.labels for layers in passes]), np.concatenate([layers.roles for layers in passes])
+    ids = [vocabulary.get(plain(word), 0) for word in words]
+    # The networks' weights are stacked, so they run as a batch in which each row has weights of its own.
+    hidden = np.maximum(vectors @ networks["input"] + networks["words"][:, ids], 0)
+    for step in DILATIONS:
+        added = window(hidden, step) @ networks[f"window{step}"] + networks[f"bias{step}"][:, np.newaxis]
+        hidden = hidden + np.maximum(added, 0)
+    width = hidden.shape[2]
+    labels = (hidden.max(axis=1, keepdims=True) @ networks["labels"][:, :width])[:, 0]
+    labels += vectors.mean(axis=0) @ networks["labels"][:, width:] + networks["label_bias"]
+    return labels, hidden @ networks["roles"] + networks["role_bias"][:, np.newaxis]
 
 
 @lru_cache(maxsize=16)  # The comparator reads the clause that the extractor has just read.
@@ -55,24 +52,14 @@ def inputs(words: tuple[str, ...]) -> Array:
     return np.hstack([word_vectors(words), np.array(shapes, dtype=np.float32)])
 
 
-def forward(network: Mapping[str, Array], vectors: Array, ids: NDArray[np.int64], mask: Array) -> Layers:
-    """Run a batch of clauses, padded to one length. `mask` is 1 for a word and 0 for padding."""
-    hidden = [np.maximum(times(vectors, network["input"]) + network["words"][ids], 0) * mask]
-    windows = []
-    for step in DILATIONS:
-        padded = np.zeros((len(ids), ids.shape[1] + 2 * step, hidden[-1].shape[2]), dtype=np.float32)
-        padded[:, step:-step] = hidden[-1]
-        windows.append(np.concatenate([padded[:, : -2 * step], hidden[-1], padded[:, 2 * step :]], axis=2))
-        added = np.maximum(times(windows[-1], network[f"window{step}"]) + network[f"bias{step}"], 0)
-        hidden.append(hidden[-1] + added * mask)
-    summary = np.hstack([hidden[-1].max(axis=1), (vectors * mask).sum(axis=1) / mask.sum(axis=1)])
-    labels = summary @ network["labels"] + network["label_bias"]
-    return Layers(hidden, windows, summary, labels, times(hidden[-1], network["roles"]) + network["role_bias"])
-
-
-def times(batch: Array, matrix: Array) -> Array:
-    """One large product, which is several times as fast as one for each clause."""
-    return (batch.reshape(-1, batch.shape[2]) @ matrix).reshape(*batch.shape[:2], -1)
+def window(hidden: Array, step: int) -> Array:
+    """For each word, its state between those of the words `step` places before and after it."""
+    width = hidden.shape[2]
+    found = np.zeros((*hidden.shape[:2], 3 * width), dtype=np.float32)
+    found[:, step:, :width] = hidden[:, :-step]
+    found[:, :, width:-width] = hidden
+    found[:, :-step, -width:] = hidden[:, step:]
+    return found
 
 
 def softmax(scores: Array) -> Array:
@@ -86,7 +73,4 @@ def load(name: str) -> Trained:
         arrays = dict(file)
     vocabulary = {str(word): id for id, word in enumerate(arrays.pop("vocabulary"), 1)}
     thresholds = arrays.pop("sure_from").tolist()
-    networks = [
-        {key: array[n].astype(np.float32) for key, array in arrays.items()} for n in range(len(arrays["input"]))
-    ]
-    return Trained(vocabulary, networks, thresholds)
+    return Trained(vocabulary, {key: array.astype(np.float32) for key, array in arrays.items()}, thresholds)

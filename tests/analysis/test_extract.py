@@ -263,3 +263,34 @@ def test_a_long_answer_to_advice_keeps_its_facts_and_not_its_reactions():
 )
 def test_an_order_is_no_part_of_a_record(text, statements):
     assert [candidate.text for candidate in found(text)] == statements
+
+
+@pytest.mark.parametrize(
+    ("text", "statements"),
+    [
+        ("Marek here, backend dev at Allegro", ["My name is Marek.", "I am a backend dev at Allegro"]),
+        ("hi, Priya here", ["My name is Priya."]),
+        ("Tom here, what's the weather?", ["My name is Tom."]),
+        ("Beginner here, how do I start with Rust?", []),
+    ],
+)
+def test_a_name_before_here_is_the_writers(text, statements):
+    assert [candidate.text for candidate in found(text)] == statements
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Good to catch up at last! It has been a strange old year, hasn't it? I went through a few rough patches.",
+        "That is a great recommendation, thank you so much for thinking of me. I also loved that other one. So good!",
+        "I'm torn between paying for Notion and going with Obsidian, what do you think?",
+        'got this from a recruiter: "I\'m Dana and I work at Stripe". should I reply?',
+    ],
+)
+def test_what_names_nothing_or_only_asks_is_not_saved(text):
+    assert found(text) == []
+
+
+@pytest.mark.parametrize("tag", ["user_text", "utterance", "human-reply"])
+def test_the_users_words_may_be_in_a_tag_that_is_named_for_them(tag):
+    assert [candidate.text for candidate in found(f"<{tag}>I keep bees.</{tag}>")] == ["I keep bees."]
