@@ -25,6 +25,7 @@ from langgraph.store.memory import InMemoryStore
 
 from langmem_nodes import LocalEmbeddings, Memory
 from langmem_nodes._api import evaluation
+from langmem_nodes._text.terms import stop_words
 
 THREAD = 30
 BUDGET = 1000
@@ -132,7 +133,8 @@ def open_mem0(folder):
     if keywords := importlib.util.find_spec("fastembed"):
         from fastembed import SparseTextEmbedding
 
-        # From an empty folder, so that it downloads no stop list.
+        # Its model is only a stop list, so it is given ours and downloads nothing.
+        (folder / "english.txt").write_text("\n".join(sorted(stop_words())), encoding="utf-8")
         memory.vector_store._bm25_encoder = SparseTextEmbedding("Qdrant/bm25", specific_model_path=str(folder))
     print(f"mem0 {mem0.__version__}, BM25 {'on' if keywords else 'off'}, spaCy {'on' if entities else 'off'}.")
     return memory
