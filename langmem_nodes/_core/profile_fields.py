@@ -43,6 +43,16 @@ _BY_ATTRIBUTE = {
     "marriage": "family",
 }
 _FAMILY = re.compile(r"own:(?:\w+ )?(?:kid|child|son|daughter|twin|dog|cat)\b")
+_CHILD = r"(?:kids?|child(?:ren)?|sons?|daughters?|boys|girls|twins|toddler|newborn|eldest|youngest|\d+[ -]year[ -]old)"
+_PARENT = re.compile(
+    rf"(?:(?:i|we)(?:['’]?ve| have)(?: got)?|got) (?:an?|\d|two|three|four|five|twin) (?:\w+ )?{_CHILD}\b"
+    r"(?=\W*$|,| (?:and|at|who|called|named|aged)\b)"
+    r"|(?:i(?:['’]?m| am) )?(?:an? )?(?:[\w-]+ )?(?:mum|mom|mother|dad|father) (?:of|to) "
+    r"(?:an?|\d|one|two|three|four|five|twins?)\b"
+    rf"|(?:my|our) (?:\w+ )?{_CHILD}(?: \w+)? (?:is|are) (?:\d|called|named)",
+    re.IGNORECASE,
+)
+"""That the user has children is said in too many ways for one slot: "mum of two", "my kids are 5 and 8"."""
 _SOMEONE_ELSE = re.compile(
     r"(?:the )?(?!(?:i|we|the|user|just|now|also|name|\w+ly)\b)\w+ (?:got|has|is|was|lives|works|moved|joined)\b", re.I
 )
@@ -78,4 +88,6 @@ def field_of(record: Record, user: str) -> str | None:
         return None
     if own and (field or _FAMILY.match(rest)):
         return field or "family"
+    if record.importance < _VITAL and _PARENT.match(record.text):
+        return "family"
     return "important" if record.importance >= _VITAL and not record.critical else None

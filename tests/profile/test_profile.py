@@ -173,3 +173,11 @@ def test_a_profile_that_is_no_model_class_is_refused(wrong):
 def test_a_new_pet_joins_the_family(ada):
     ada.observe("we adopted a greyhound last week")
     assert [each.value for each in ada.profile().fields["family"]] == ["we adopted a greyhound last week"]
+
+
+@pytest.mark.parametrize(
+    "text", ["got 3 kids", "im a mum of two", "we have a 4 year old", "my kids are 5 and 8", "my daughter Mira is 6"]
+)
+def test_children_join_the_family_however_they_are_mentioned(ada, text):
+    ada.observe(text)
+    assert [each.value for each in ada.profile().fields["family"]] == [text]
