@@ -78,6 +78,8 @@ _OTHER_NAME = (
     r"|nickname is|calls? (?:him|her|them|it)) [\"“']?(?P<other>{name})",
     r"(?P<name>{name})(?:,| \() ?(?:or |just )*[\"“']?(?P<other>{name})[\"”']? (?:for short|to (?:us|friends))",
     r"(?P<name>{name}) \([\"“'](?P<other>{name})[\"”']\)",
+    # With no quotes, only its first letters tell "Kat (Katherine)" from "Kat (Leeds)".
+    r"\b(?=(?P<start>\w\w))(?P<name>{name}) \((?=(?P=start))(?P<other>{name})\)",
     r"(?P<other>{name}) is (?:short|a nickname) for (?P<name>{name})",
 )
 _MAY_RELATE = re.compile(r"\b(?:my|our|have|got|adopted|called|named|married|work|study)|['’]s ", re.IGNORECASE)

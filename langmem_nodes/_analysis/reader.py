@@ -40,7 +40,7 @@ _MOST_JUDGEMENTS = 48
 _NEVER_LASTING = frozenset({"condition", "reports"})
 _SELDOM_LASTING = frozenset({"other", "momentary"})
 """Its subject is a word such as "this" or "you", or something short-lived such as "my question"."""
-_NO_STATEMENT = ("reported", "fiction", "code", "incomplete", "manages", "wants_help")
+_NO_STATEMENT = ("reported", "fiction", "code", "incomplete", "manages")
 _IN_TIME = frozenset({"past", "perfect", "future", "progressive", "dated", "bare"})
 """A clause with none of these tells of nothing that happened or was settled."""
 _QUESTION = re.compile(r"[?？؟][^\w]*$")
@@ -153,8 +153,10 @@ class Reader:
 
     def _read_english(self, sentence: str, clause: Clause) -> Reading:
         text = f"{clause.elided} {without_lead_in(sentence, clause.start, clause.end)}".strip()
-        if _is_one_off(text, clause) or grammar("en").cue("wants_help").search(mask_quotes(text)):
+        if _is_one_off(text, clause):
             return Reading(clause)
+        if grammar("en").cue("wants_help").search(mask_quotes(text)):
+            return Reading(replace(clause, features=clause.features | {"request"}))
         # In a message of one short sentence the grammar is right about what it recognises.
         is_trusted = clause.kind is not None and self._is_short and self._sentences == 1
         needs_model = not (is_trusted and _is_vital(clause)) if clause.kind else self._may_last(text, clause)

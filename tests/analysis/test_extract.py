@@ -294,3 +294,8 @@ def test_what_names_nothing_or_only_asks_is_not_saved(text):
 @pytest.mark.parametrize("tag", ["user_text", "utterance", "human-reply"])
 def test_the_users_words_may_be_in_a_tag_that_is_named_for_them(tag):
     assert [candidate.text for candidate in found(f"<{tag}>I keep bees.</{tag}>")] == ["I keep bees."]
+
+
+def test_a_wish_for_help_is_no_part_of_the_statement_before_it():
+    message = "My lease on the Dunmore workshop ends on 30 June, so I'd like to know which points to raise."
+    assert [candidate.text for candidate in found(message)] == ["My lease on the Dunmore workshop ends on 30 June"]

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from langmem_nodes._analysis.learned_comparator import LearnedComparator
 from langmem_nodes._analysis.musings import settles
+from langmem_nodes._analysis.people import mentions
 from langmem_nodes._analysis.standalone import repaired
 from tests.analysis.test_extract import found
 
@@ -34,6 +35,8 @@ from tests.analysis.test_extract import found
         ("how that would change my pension", None),
         ("I bet a year ago you never saw this coming", None),
         ("I see, Marta.", None),
+        ("I keep copying his technique", None),
+        ("I came across this opportunity online", None),
         ("it won't cost me a penny", None),
     ],
 )
@@ -117,3 +120,8 @@ def test_a_decision_against_something_settles_the_musing_about_it(statement, is_
 )
 def test_a_new_pet_is_a_fact_about_what_the_user_has(text, slot):
     assert ([each.kind for each in found(text)], LearnedComparator().slot(text)) == (["fact"], slot)
+
+
+@pytest.mark.parametrize(("bracketed", "others"), [("Katherine", ["Katherine"]), ("Leeds", [])])
+def test_a_name_in_brackets_is_the_same_persons_if_it_begins_alike(bracketed, others):
+    assert [each.other_name for each in mentions(f"my sister Kat ({bracketed}) rang") if each.other_name] == others
