@@ -43,6 +43,7 @@ _SELDOM_LASTING = frozenset({"other", "momentary"})
 _NO_STATEMENT = ("reported", "fiction", "code", "incomplete", "manages")
 _IN_TIME = frozenset({"past", "perfect", "future", "progressive", "dated", "bare"})
 """A clause with none of these tells of nothing that happened or was settled."""
+_SETTLED = frozenset({"future", "option", "group"})
 _QUESTION = re.compile(r"[?？؟][^\w]*$")
 _DETAIL = re.compile(r"\d|(?<=\w )(?!I\b)[\"“]?[A-Z]")
 """A number or a name."""
@@ -336,6 +337,8 @@ def _by_model(clause: Clause, judgement: Judgement) -> Reading:
         kind = Kind.FACT
     elif kind is Kind.TASK and "negative" in clause.features:
         kind = Kind.FACT  # "I don't need to renew it" is nothing to be done.
+    elif kind in (Kind.FACT, Kind.EVENT) and clause.features & {*_SETTLED, "dated", "negative"} == _SETTLED:
+        kind = Kind.DECISION  # With no date, "we will use Stripe" is what was settled, and not something to come.
     elif kind is Kind.FACT and "future" in clause.features and "negative" not in clause.features:
         kind = Kind.EVENT  # "I will move to Lima" is not yet what is known of the speaker.
     if judgement.is_health:

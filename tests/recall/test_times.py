@@ -51,7 +51,7 @@ def test_other_uses_of_those_words_ask_for_neither_end(asked):
         ("I adopted a greyhound three years ago", "2022)"),
         ("I adopted a greyhound last month", "Feb 2025)"),
         ("I adopted a greyhound on 1 February", "1 Feb 2025)"),
-        ("I am adopting a greyhound in June", "Jun 2025)"),
+        ("We are racing our greyhound at Romford in June", "Jun 2025)"),
     ],
 )
 def test_a_date_is_no_more_exact_than_it_was_told(ada, said, shown):
