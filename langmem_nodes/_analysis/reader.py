@@ -44,7 +44,7 @@ _NO_STATEMENT = ("reported", "fiction", "code", "incomplete", "manages")
 _IN_TIME = frozenset({"past", "perfect", "future", "progressive", "dated", "bare"})
 """A clause with none of these tells of nothing that happened or was settled."""
 _SETTLED = frozenset({"future", "option", "group"})
-_QUESTION = re.compile(r"[?？؟][^\w]*$")
+_QUESTION = re.compile(r"[?？؟][^\w?？؟]*$")
 _DETAIL = re.compile(r"\d|(?<=\w )(?!I\b)[\"“]?[A-Z]")
 """A number or a name."""
 _LAST_COMMA = re.compile(r"[,，、;]|\s(?=¿)")
@@ -314,7 +314,8 @@ def _is_under_way(clause: Clause) -> bool:
 
 def _is_one_off(text: str, clause: Clause) -> bool:
     """Whether a wish or a promise is limited to the work in hand: "no emojis in this reply", "I'll add those tests"."""
-    rules = grammar("en")
+    # The cues backtrack on an endless clause, which is too long to be saved anyway.
+    rules, text = grammar("en"), text[: 5 * _LONGEST_CLAUSE]
     if rules.cue("standing").search(text):
         return False
     if "choice" not in clause.features and "dated" not in clause.features and rules.cue("next_step").match(text):
