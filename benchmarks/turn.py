@@ -316,7 +316,7 @@ def concurrent(folder, options):
         "All at once",
         "Times as many",
         "Worst loop lag, ms",
-        "With no memory, ms",
+        "Its lag with no memory, ms",
     )
     worst = " | ".join(f"{1e3 * lag:.0f}" for lag in lags)
     print(f"| {options.users} | {serial:.1f} | {together:.1f} | {together / serial:.2f} | {worst} |")
