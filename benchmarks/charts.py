@@ -1,4 +1,4 @@
-"""Draws docs/benchmarks/*.png from the tables on the pages, so that each figure is written down once.
+"""Draws docs/benchmarks/peers.png from the tables on the pages, so that each figure is written down once.
 
 python -m benchmarks.charts
 """
@@ -12,14 +12,14 @@ PAGES = Path(__file__).parent.parent / "docs" / "benchmarks"
 OURS, PEERS = "#1f6feb", ["#8c959f", "#d0d7de"]
 
 
-def column(page, heading, nth=0):
-    """From the first cell of each row to its number under this heading, in the nth table that has the heading."""
+def column(page, heading):
+    """From the first cell of each row to its number under this heading, in the first table that has it."""
     text = re.sub(r"[`*]", "", (PAGES / f"{page}.md").read_text(encoding="utf-8"))
     tables = [
         [[cell.strip() for cell in row[1:-1].split("|")] for row in found.splitlines()]
         for found in re.findall(r"(?m)(?:^\|.*\n)+", text)
     ]
-    head, _, *rows = [table for table in tables if heading in table[0]][nth]
+    head, _, *rows = next(table for table in tables if heading in table[0])
     cells = {row[0]: row[head.index(heading)] for row in rows}
     return {name: float(cell.replace(",", "")) for name, cell in cells.items() if cell}
 
@@ -48,7 +48,8 @@ def scores(axes):
 
 
 def peers():
-    figure, ((a, b), (c, d)) = plt.subplots(2, 2, figsize=(12, 6.4), layout="constrained")
+    figure, ((a, b), (c, d)) = plt.subplots(2, 2, figsize=(13.5, 7), layout="constrained")
+    figure.get_layout_engine().set(hspace=0.1, wspace=0.04)
     scores(a)
     bars(b, column("recall", "Median ms"), "context", "Time to recall, ms")
     bars(c, column("store", "Top-10 search, ms"), "QdrantStore", "Top-10 search among 10,000 items, ms")
@@ -58,21 +59,6 @@ def peers():
     return figure
 
 
-def load():
-    figure, both = plt.subplots(1, 2, figsize=(10, 3.2), layout="constrained")
-    titles = {"Median CPU ms": "CPU time of a turn, ms", "MB, own": "A worker's memory, MB"}
-    runs = {"A folder": OURS, "PostgreSQL and Redis": "#bf5b04"}
-    for axes, (heading, title) in zip(both, titles.items(), strict=True):
-        for nth, (name, colour) in enumerate(runs.items()):
-            values = column("load", heading, nth)
-            turns = [int(span.split()[-1].replace(",", "")) for span in values]
-            axes.plot(turns, list(values.values()), "o-", color=colour, label=name)
-        axes.set(title=title, xlabel="Turns so far", ylim=(0, 1.15 * axes.get_ylim()[1]))
-    both[0].legend(loc="lower right", frameon=False)
-    return figure
-
-
 if __name__ == "__main__":
     plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "axes.titlelocation": "left"})
-    for draw in (peers, load):
-        draw().savefig(PAGES / f"{draw.__name__}.png", dpi=100)
+    peers().savefig(PAGES / "peers.png", dpi=100)
