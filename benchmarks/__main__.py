@@ -13,7 +13,6 @@ RUNS = {
     "saving": "-m benchmarks.saving",
     "turn": "-m benchmarks.turn",
     "intake": "-m benchmarks.intake",
-    "flood": "examples/flood.py --households 998 --years 20",
     "load": "-m benchmarks.load",
     "load-postgres": "-m benchmarks.load --postgres",
     "store": "-m benchmarks.store",
