@@ -123,8 +123,9 @@ class Searcher:
         if not names:
             return hits, probe
         draw = Draw(Section.KNOWN, _NEXT_STEPS, {"status": str(Status.ACTIVE)})
+        (facts,) = search.draw(self.scope.spaces, " ".join(names), None, [draw])
         follows, more = {}, []
-        for hit in linked if probe.whole_log else search.draw(self.scope.spaces, " ".join(names), None, [draw])[0]:
+        for hit in facts + (linked if probe.whole_log else []):
             before = [id for name, id in names.items() if id != hit.record.id and name in hit.record.text]
             if before and self.wanted.accepts(hit.record, self.now):
                 follows[hit.record.id] = before[0]

@@ -92,3 +92,12 @@ def test_a_bare_acknowledgement_is_not_quoted_for_being_as_short_as_the_query(ad
     ):
         ada.observe([("user", said), ("assistant", reply)], thread_id=str(thread))
     assert "Got it" not in ada.context("did you ever finish that one").text
+
+
+def test_a_second_step_is_searched_for_among_many_facts_and_few_messages(make_memory):
+    ada = make_memory(settings={"recall": {"candidates": 4}}).user("ada")
+    for thing in ("bike", "coat", "desk", "lamp", "mug", "rug", "sofa", "tent", "van", "watch"):
+        ada.remember(f"My brother owns a {thing}")
+    ada.remember("My brother works at Quillon")
+    ada.remember("Quillon brews cider")
+    assert "cider" in ada.context("What does my brother do for work?", max_tokens=200).text
