@@ -134,7 +134,7 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
                 far.add(item.record.id)
     return Occasion(
         need=need,
-        request=found.probe.query.is_request(records.values()),
+        request=found.probe.query.is_request({record.source.speaker or "" for record in records.values()}),
         all_known=found.all_known,
         profile=standing.lines(scope, standing.profile(found.profile, records, now), now),
         tasks=found.tasks,

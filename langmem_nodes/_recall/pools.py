@@ -36,7 +36,7 @@ def plan(
     has_subject = probe.need not in WITHOUT_SUBJECT
     few = max(size // 6, limit, room // 200, 1)
     # Much of what is known may bear on a request. A question about the past needs only the closest.
-    is_request = not (query.looks_back or query.names_any(speakers))
+    is_request = query.is_request(speakers)
     known = max(size // 2, limit, room // 50) if is_request else max(size // 4, limit, room // 125)
     records: list[Draw] = []
     for section, held in _KINDS_IN.items():

@@ -187,9 +187,9 @@ class Query:
                 named.add(speaker)
         return named
 
-    def is_request(self, candidates: Iterable[Record]) -> bool:
+    def is_request(self, speakers: Iterable[str]) -> bool:
         """Preferences bear on what the user asks for, not on a question about the past or about another speaker."""
-        return not (self.looks_back or self.named_speakers(candidates))
+        return not (self.looks_back or self.names_any(speakers))
 
     def subject(self, speakers: Iterable[str]) -> str:
         """The text to embed. A speaker's name would swamp it, and find every greeting to that person."""

@@ -8,12 +8,13 @@ import socket
 import sys
 import threading
 import webbrowser
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from importlib.util import find_spec
 from urllib.parse import quote
 
 from langmem_nodes._api.memory import Memory
+from langmem_nodes._core.deadlines import in_thread
 from langmem_nodes.cli._session import Session
 from langmem_nodes.errors import SetupError, UsageError
 
@@ -82,17 +83,7 @@ def _prepare_in_background(session: Session) -> None:
 
     A fault that shows at once, such as the wrong embedder, still stops the command. A later one fails each tool call.
     """
-    prepared: Future[None] = Future()
-
-    def prepare() -> None:
-        try:
-            session.need_embedder()
-        except Exception as error:
-            prepared.set_exception(error)
-        else:
-            prepared.set_result(None)
-
-    threading.Thread(target=prepare, daemon=True).start()
+    prepared = in_thread(session.need_embedder)
     if wait([prepared], _SECONDS_TO_START).done:
         prepared.result()
 
