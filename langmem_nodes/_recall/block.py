@@ -3,9 +3,11 @@
 When a record and the message that it came from are both chosen, they share one line.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
+from functools import lru_cache
 
 from langmem_nodes._core.details import Mark, passage_details
 from langmem_nodes._recall import renderer
@@ -47,20 +49,33 @@ class Tally:
         return self._count(row + "\n")
 
     def cost_with_labels(self, line: Line) -> int:
-        labels = renderer.labels(line.section, line.group, line.bold)
-        return self.cost(line.text) + sum(self.cost(label) for label in labels if not self._label_uses[label])
+        cost = self._count(line.text + "\n")
+        for label in renderer.labels(line.section, line.group, line.bold):
+            if not self._label_uses[label]:
+                cost += self.cost(label)
+        return cost
 
-    def swap(self, old: Line | None, new: Line | None) -> None:
-        """Count `new` in place of `old`. Either may be `None`."""
-        for line, change in ((new, 1), (old, -1)):
-            if line is None or self.visible(line):
-                continue
-            self.used += change * self.cost(line.text)
+    def swap(self, old: Line | None, new: Line | None, limit: float = math.inf) -> bool:
+        """Count `new` in place of `old`, unless that passes the limit. Either may be `None`."""
+        if new is not None and self.visible(new):
+            new, limit = None, math.inf
+        used, changed = self.used, []
+        if new is not None:
+            used += self.cost_with_labels(new)
+            changed.append((new, 1))
+        if old is not None and not self.visible(old):
+            kept = renderer.labels(new.section, new.group, new.bold) if new else ()
+            labels = renderer.labels(old.section, old.group, old.bold)
+            freed = [label for label in labels if self._label_uses[label] == 1 and label not in kept]
+            used -= sum(map(self.cost, (old.text, *freed)))
+            changed.append((old, -1))
+        if used > limit:
+            return False
+        self.used = used
+        for line, change in changed:
             for label in renderer.labels(line.section, line.group, line.bold):
-                was_needed = self._label_uses[label] > 0
                 self._label_uses[label] += change
-                if was_needed != (self._label_uses[label] > 0):
-                    self.used += change * self.cost(label)
+        return True
 
 
 class Block:
@@ -127,9 +142,7 @@ class Block:
         old = self.lines.get(key)
         if old and old.text == line.text and old.said == line.said:
             limit = max(limit, self.tally.used)
-        self.tally.swap(old, line)
-        if self.tally.used > limit and not self.tally.visible(line):
-            self.tally.swap(line, old)
+        if not self.tally.swap(old, line, limit):
             return False
         self.lines[key] = line
         self.key_of |= dict.fromkeys(line.ids, key)
@@ -168,8 +181,10 @@ class Block:
                     self._add_record(record, limit)
         shown = [self._records[id] for id in quotes if id in self.key_of]
         if not shown:
-            ids = (message.id, *(id for id in quotes if _repeats(self._records[id], message)))
-            return self._put_once(message, renderer.excerpt_line(message, self._now)._replace(ids=ids), limit)
+            line = renderer.excerpt_line(message, self._now)
+            if said := [id for id in quotes if _repeats(self._records[id], message)]:
+                line = line._replace(ids=(message.id, *said))
+            return self._put_once(message, line, limit)
         shown.sort(key=lambda record: not record.known)
         if self._can_merge(message, shown):
             return self._merge(message, shown, [quotes[record.id] for record in shown if record.known], limit)
@@ -290,7 +305,14 @@ def _repeats(record: Record, message: Record) -> bool:
     if record.text.rstrip(".!") in message.text:
         return True
     edited = any(change.action == "edited" for change in record.changes)
-    return not edited and set(terms(record.text)) <= set(terms(f"{message.source.speaker or ''} {message.text}"))
+    return not edited and _has_terms_of(record.text, f"{message.source.speaker or ''} {message.text}")
+
+
+@lru_cache(maxsize=2048)
+def _has_terms_of(part: str, text: str) -> bool:
+    # A statement is mostly in its message's own words, which need no stemming.
+    others = set(part.split()).difference(text.split())
+    return not (wanted := set(terms(" ".join(others)))) or wanted <= set(terms(text))
 
 
 def _replace_quotes(text: str, quotes: Iterable[str], template: str = "[…]") -> str:

@@ -44,7 +44,8 @@ def follow(query: Query, records: Sequence[Record]) -> Links:
     relations = people.relations_in(asked)
     typed = [*_CAPITALISED.findall(asked), *(word for each in relations for word in people.words_for(each))]
     wanted = set(terms(asked if asked.islower() else " ".join(typed)))
-    wanted -= set(terms(" ".join(query.named_speakers(records))))
+    if wanted:
+        wanted -= set(terms(" ".join(query.names_any({record.source.speaker or "" for record in records}))))
     if not wanted:
         return Links()
     # Reading a text for names is slow, so only those that share a name or a relation with the query are read.

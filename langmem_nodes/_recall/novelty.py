@@ -1,11 +1,8 @@
 """How much each candidate adds to the better ones, so that a block covers a subject and does not repeat itself."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from langmem_nodes._recall.results import Recalled
-from langmem_nodes._repo.search import Hit
+from langmem_nodes._recall.table import Flags, Table, Values, rows_with
 
 _COMPARED, _ROWS = 48, 12
 _OVERLAP = 0.06
@@ -17,28 +14,26 @@ It only changes the order. "10 mg" and "40 mg" are as similar as that, and both 
 """
 
 
-def novelty(ranked: Sequence[Recalled], hits: Sequence[Hit]) -> dict[str, float]:
+def novelty(table: Table, scores: Values, relevant: Flags) -> dict[str, float]:
     """By id, a factor of up to 1 for the best relevant candidates. A store that gives no vectors has none."""
-    vectors = {hit.record.id: hit.vector for hit in hits if hit.vector is not None}
-    best = [item.record for item in ranked if item.relevant and item.record.id in vectors][:_COMPARED]
+    order = (-scores).argsort(kind="stable")
+    best = order[(relevant & table.embedded)[order]][:_COMPARED]
     if len(best) < 3:
         return {}
-    table = np.array([vectors[record.id] for record in best])
+    vectors = table.vectors[table.embedded.cumsum()[best] - 1]
     # A few rows at a time, since a larger product wakes BLAS's threads.
-    similarity = np.concatenate([table[row : row + _ROWS] @ table.T for row in range(0, len(best), _ROWS)])
+    similarity = np.concatenate([vectors[row : row + _ROWS] @ vectors.T for row in range(0, len(best), _ROWS)])
     # The same with the mean vector taken off each: what all the candidates have in common is the query's subject.
-    means = similarity.mean(axis=0)
-    centred = similarity - means - means[:, None] + means.mean()
+    means = similarity.sum(axis=0) / len(best)
+    centred = similarity - means - (means - means.sum() / len(best))[:, None]
     lengths = np.sqrt(np.maximum(centred.diagonal(), 1e-6))
     # A message and its records are one saying, for which the best of them stands.
-    origins = [record.source.log_id or record.id for record in best]
-    first = np.array([origins.index(origin) for origin in origins])
-    rows = np.arange(len(best))
+    first, rows = rows_with(table.log_ids[best], table.log_ids[best]), np.arange(len(best))
     better = (rows == first) & (rows < first[:, None])
-    overlap = (centred / lengths / lengths[:, None] * better).max(axis=1)
+    overlap = (centred / lengths * better).max(axis=1) / lengths
     repeats = ((similarity > _SAME_THING) & better).sum(axis=1)
-    factors = (1 - _OVERLAP * overlap) * _REPEAT ** np.maximum(repeats - 1, 0)
-    found = dict(zip((record.id for record in best), factors.tolist(), strict=True))
+    compared = (1 - _OVERLAP * overlap) * _REPEAT ** np.maximum(repeats - 1, 0)
     # Those further down were not compared, and must not gain by that.
-    usual = sorted(found.values())[len(found) // 2]
-    return {item.record.id: found.get(item.record.id, usual) for item in ranked}
+    factors = np.full(len(table), np.sort(compared)[len(best) // 2])
+    factors[best] = compared
+    return dict(zip([record.id for record in table.records], factors.tolist(), strict=True))

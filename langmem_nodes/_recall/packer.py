@@ -80,18 +80,20 @@ def pack(
     A line that is already `visible` costs nothing.
     """
     items = {item.record.id: item for item in ranked}
+    message = Kind.MESSAGE  # An enum's member is slow to look up.
+    kept = [item for item in ranked if item.record.kind is not message]
     priorities = _Priorities(
-        critical=[item for item in ranked if item.record.critical and item.record.kind is not Kind.NOTE],
+        critical=[item for item in kept if item.record.critical and item.record.kind is not Kind.NOTE],
         profile=[items[id] for id in occasion.profile],
         tasks=[items[id] for id in occasion.tasks if id in items],
         last_time=occasion.last_time,
-        known=[item for item in ranked if item.record.known and item.record.id not in occasion.off_topic],
-        notes=[item for item in ranked if item.record.kind is Kind.NOTE or item.record.id in occasion.promoted],
+        known=[item for item in kept if item.record.known and item.record.id not in occasion.off_topic],
+        notes=[item for item in kept if item.record.kind is Kind.NOTE or item.record.id in occasion.promoted],
         relevant=_relevant(ranked, occasion.request),
         lessons=lessons,
     )
     records = {item.record.id: item.record for item in ranked}
-    block = Block(records, group_by_message(records.values()), Tally(count, visible), now, occasion.profile)
+    block = Block(records, group_by_message(item.record for item in kept), Tally(count, visible), now, occasion.profile)
     if occasion.notice:
         block.put("notice", renderer.OUTAGE_NOTICE, budget)
     choose_within_budget(block, priorities, budget, settings, occasion)
@@ -144,10 +146,12 @@ def choose_within_budget(
     rest = list(priorities.relevant) if is_remark else rest
     brevity = _REMARK_BREVITY if is_remark else _BREVITY
 
+    novelty, bare = occasion.novelty, 1 if is_remark else _BARE
+
     def value(item: Recalled) -> float:
-        worth = item.score * occasion.novelty.get(item.record.id, 1)
-        worth *= _BARE if item.record.source.log_id and not is_remark else 1
-        return float(worth / max(len(item.record.text), _SHORT) ** brevity)
+        record = item.record
+        worth: float = item.score * novelty.get(record.id, 1) / max(len(record.text), _SHORT) ** brevity
+        return worth * bare if record.source.log_id else worth
 
     rest.sort(key=value, reverse=True)
     if occasion.need is Need.GENERAL:

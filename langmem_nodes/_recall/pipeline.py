@@ -27,6 +27,7 @@ from langmem_nodes._recall.results import (
     Context,
     Filters,
     Found,
+    Lessons,
     Recalled,
     copy_for_caller,
 )
@@ -55,14 +56,14 @@ def context_for_query(
     scope: Scope,
     query: Query,
     budget: int,
-    lessons: Sequence[Record],
+    lessons: Lessons,
     notes: Sequence[Record],
     down: Mapping[str, str],
     visible: Callable[[renderer.Line], bool] = lambda line: False,
 ) -> Context:
     """The memory block. `down` names the tiers that failed to give the lessons or the notes, and why."""
     block = build(scope, query, budget, lessons, notes, down, visible)
-    _count_use(scope, block.found.hits, block.context.items, scope.now(), lessons)
+    _count_use(scope, block.found.hits, block.context.items, scope.now(), block.found.lessons)
     return block.context
 
 
@@ -79,7 +80,7 @@ def build(
     scope: Scope,
     query: Query,
     budget: int,
-    lessons: Sequence[Record],
+    lessons: Lessons,
     notes: Sequence[Record],
     down: Mapping[str, str],
     visible: Callable[[renderer.Line], bool] = lambda line: False,
@@ -89,12 +90,12 @@ def build(
     now, settings = scope.now(), scope.settings
     count = counter(scope.components.model_name)
 
-    found = _gather(scope, query, _FOR_PROMPT, now, notes, room=max(budget, 1), visible=visible)
+    found = _gather(scope, query, _FOR_PROMPT, now, notes, room=max(budget, 1), visible=visible, lessons=lessons)
     tiers = {tier.value: ANSWERED if getattr(settings.tiers, tier) else OFF for tier in TIERS}
     tiers |= {**found.tiers, **down}
 
     ranking = rank(found.hits + found.notes, found.probe, settings.recall, now)
-    advice = [Recalled(lesson, 0.0, {"confidence": lesson.confidence}) for lesson in lessons]
+    advice = [Recalled(lesson, 0.0, {"confidence": lesson.confidence}) for lesson in found.lessons]
 
     occasion = _occasion(scope, found, ranking, notes, now)
     occasion = occasion._replace(notice=any(state not in (ANSWERED, OFF) for state in tiers.values()))
@@ -122,13 +123,11 @@ def build(
 
 
 def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequence[Record], now: datetime) -> Occasion:
-    from langmem_nodes._recall.novelty import novelty
-
     records = {hit.record.id: hit.record for hit in found.hits}
     need = found.probe.need or Need.PERSONAL
     far = set()
     for item in ranking.items:
-        if item.record.known and not item.relevant and (match := ranking.match(item.record.id)):
+        if not item.relevant and item.record.known and (match := ranking.match(item.record.id)):
             is_unlike = match.similarity is not None and match.similarity < _UNRELATED
             if is_unlike or need in WITHOUT_SUBJECT:
                 far.add(item.record.id)
@@ -144,7 +143,7 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
         off_topic={id for id in far if id in records and _is_about_a_thing(records[id])},
         allergies={id for field in (*ALLERGIES, UNNAMED) for id in found.profile.get(field, ())},
         # Whoever asks "how often" needs each saying.
-        novelty={} if ASKS_AMOUNT.search(found.probe.query.asked) else novelty(ranking.items, found.hits),
+        novelty={} if ASKS_AMOUNT.search(found.probe.query.asked) else ranking.novelty(),
     )
 
 
@@ -184,20 +183,21 @@ def _gather(
     limit: int = 0,
     room: int = 0,
     visible: Callable[[renderer.Line], bool] = lambda line: False,
+    lessons: Lessons = (),
 ) -> "Gathered":
     from langmem_nodes._recall.retriever import gather
 
-    found = gather(scope, query, wanted, now, limit=limit, room=room, visible=visible)
+    found = gather(scope, query, wanted, now, limit=limit, room=room, visible=visible, lessons=lessons)
     found.hits = [_without_forgotten(hit) if "marks" in hit.record.details else hit for hit in found.hits]
     if scope.settings.saving.redact:
-        found.hits = [_with_redacted_source(hit) for hit in found.hits]
+        found.hits = [_with_redacted_source(hit) if hit.record.source.document else hit for hit in found.hits]
     has_long_term = scope.settings.tiers.long_term and found.tiers.get(LONG_TERM, ANSWERED) == ANSWERED
     if scope.owner.is_part and found.hits and has_long_term:
         # Saving reconciles within one space, so what an agent was told meets the user's own records here.
         done, down = outages.call_tiers(scope, {LONG_TERM: partial(overlay, scope, found.hits, wanted.as_of)})
         found.hits = [hit for hit in done.get(LONG_TERM, found.hits) if wanted.accepts(hit.record, now)]
         found.tiers |= down
-    ids = {hit.record.id for hit in found.hits}
+    ids = {hit.record.id for hit in found.hits} if notes else ()
     for note in notes:
         if wanted.accepts(note, now) and note_details(note).get("promoted") not in ids:
             found.notes.append(Hit(scope.own, note))

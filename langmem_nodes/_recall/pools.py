@@ -24,7 +24,6 @@ def plan(
     scope: Scope,
     probe: Probe,
     wanted: Filters,
-    now: datetime,
     limit: int,
     room: int,
     *,
@@ -53,7 +52,7 @@ def plan(
         replies = max(few, size) if query.about_assistant else few
         messages.append(Draw(Section.LOG, max(size, limit, room // 40), {"role": "user", **span}))
         messages.append(Draw(Section.LOG, replies, {"role": "assistant", **span}))
-        for period in query.periods(wanted.as_of or now):
+        for period in probe.periods:
             messages.append(Draw(Section.LOG, max(size // 2, 1), {"role": "user", **_between(*period)}))
     tiers = scope.settings.tiers
     planned = {LONG_TERM: records if tiers.long_term else [], SESSION: messages if tiers.session else []}

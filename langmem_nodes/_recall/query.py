@@ -10,14 +10,13 @@ from langchain_core.messages import BaseMessage
 
 from langmem_nodes._core import arguments
 from langmem_nodes._text.content import words_of
-from langmem_nodes._text.dates import date_spans, find_dates
+from langmem_nodes._text.dates import find_dates
 from langmem_nodes._text.keywords import keywords
 from langmem_nodes._text.language import detect
 from langmem_nodes._text.messages import role_of, turn_start
 from langmem_nodes._text.sentences import sentences
 from langmem_nodes._text.shorthand import spelled_out
 from langmem_nodes._text.terms import terms
-from langmem_nodes.records import Record
 
 FIRST_PERSON = re.compile(
     r"\b(?:i|my|we|our|я|мы|меня|мне|нас|мо[йяёеию]|наш\w{0,3})\b"
@@ -175,14 +174,11 @@ class Query:
         """Such as "What have we discussed so far?"."""
         return self.looks_back and not self.borrowed and not terms(FRAMING.sub(" ", self.asked))
 
-    def named_speakers(self, records: Iterable[Record]) -> set[str]:
-        """The speakers of these records whose first name is among the words asked."""
-        return self.names_any({record.source.speaker or "" for record in records})
-
     def names_any(self, speakers: Iterable[str]) -> set[str]:
+        """Those of the speakers whose first name is among the words asked."""
         named = set()
         for speaker in speakers:
-            first_name = _name_terms(speaker)
+            first_name = name_terms(_first_name(speaker))
             if first_name and all(self.terms.get(term) == 1 for term in first_name):
                 named.add(speaker)
         return named
@@ -214,15 +210,11 @@ class Query:
         own = keywords(f"{self._unframed} {self.linked}")
         return dict.fromkeys(every, _BORROWED_WEIGHT) | dict.fromkeys(own, 1.0)
 
-    @cached_property
-    def _dated(self) -> str:
-        """The words asked, if they have a date. In a question about the past, "in the summer" is the last one."""
-        text = _THE_SEASON.sub("last", self.asked) if self.looks_back else self.asked
-        return text if date_spans(text) else ""
-
     def periods(self, now: datetime) -> list[tuple[datetime, datetime]]:
         """When the things asked about may have been said: people tell of a day during the days after it."""
-        past = [date for date in find_dates(self._dated, now)[:3] if date.start <= now] if self._dated else []
+        # In a question about the past, "in the summer" is the last one.
+        text = _THE_SEASON.sub("last", self.asked) if self.looks_back else self.asked
+        past = [date for date in find_dates(text, now)[:3] if date.start <= now]
         return [(date.start, date.end + min(_TOLD_WITHIN, (now - date.start) / 4)) for date in past]
 
 
@@ -255,13 +247,14 @@ def from_messages(messages: Sequence[BaseMessage]) -> Query:
     return Query(asked, arguments.storable(" ".join([*questions, reply]).strip()))
 
 
+@lru_cache(maxsize=1024)
 def _first_name(speaker: str) -> str:
     return re.split(r"[\s_]", speaker)[0]
 
 
 @lru_cache(maxsize=1024)
-def _name_terms(speaker: str) -> list[str]:
-    return keywords(_first_name(speaker))
+def name_terms(name: str) -> list[str]:
+    return keywords(name)
 
 
 def _unframed(text: str) -> str:

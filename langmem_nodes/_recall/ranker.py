@@ -5,19 +5,21 @@ Relevance is a weighted sum of signals. Each signal runs from 0 to 1, and is nam
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
+from itertools import compress, repeat
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._core.settings.root import RecallSettings
-from langmem_nodes._recall.block import is_wholly
-from langmem_nodes._recall.matching import Values
 from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
+from langmem_nodes._recall.novelty import novelty
 from langmem_nodes._recall.results import Recalled
 from langmem_nodes._recall.signals import Evidence, Probe, evidence_for
+from langmem_nodes._recall.table import Flags, Table, Values
+from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.search import Hit
 from langmem_nodes.records import Kind
 
@@ -48,6 +50,8 @@ class Ranking(NamedTuple):
     """The item with its reasons."""
     match: Callable[[str], "Match | None"]
     """How the record with this id matches; `None` without a query."""
+    novelty: Callable[[], dict[str, float]]
+    """By id, a factor of up to 1 for what each adds to the better ones."""
 
 
 class Match(NamedTuple):
@@ -70,53 +74,50 @@ def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datet
     rest = _rank(others, probe, settings, now)
     lessons = [item for item in every.items if item.record.kind is Kind.LESSON]
     items = _best_first([*rest.items, *lessons])
-    return Ranking(items, lambda item: (every if item.record.kind is _LESSON else rest).explain(item), rest.match)
+    return rest._replace(
+        items=items, explain=lambda item: (every if item.record.kind is _LESSON else rest).explain(item)
+    )
 
 
 def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:
+    if not hits:
+        return Ranking([], lambda item: item, lambda id: None, dict)
+    table = Table(hits)
     names: list[str] = []
-    columns: list[Sequence[Any]] = []
-    table = np.zeros((len(hits), 0))
-    relevance, relevant = [1.0] * len(hits), [False] * len(hits)
-    if hits and probe.query.text:
-        evidence = evidence_for(hits, probe, now)
-        names = list(evidence.signals)
-        earned, strength, needed = _relevant(hits, evidence, probe, settings)
-        similarity = [None] * len(hits) if evidence.similarity is None else evidence.similarity.tolist()
-        columns = [similarity, strength.tolist(), needed.tolist()]
+    parts, relevance, relevant = np.zeros((0, len(hits))), np.ones(len(hits)), np.zeros(len(hits), dtype=bool)
+    if probe.query.text:
+        evidence = evidence_for(table, probe)
+        relevant, strength, needed = _relevant(table, evidence, probe, settings)
+        names, signals = list(evidence.signals), np.array(list(evidence.signals.values()))
         if not probe.need:
-            for name in _PROMPT_SIGNALS.intersection(names):
-                evidence.signals[name] *= earned
-        weights = np.array([getattr(settings.weights, name) for name in names])
-        table = np.array(list(evidence.signals.values())).T * weights / max(weights.sum(), 1e-9)
+            signals[[name in _PROMPT_SIGNALS for name in names]] *= relevant
+        weights = [getattr(settings.weights, name) for name in names]
+        parts = signals * (np.array(weights) / max(sum(weights), 1e-9))[:, None]
         # Any message gets a fair sum just for who said it and how. Squaring leaves age and importance to settle
         # near ties, where they would otherwise outweigh the match.
-        table *= table.sum(axis=1, keepdims=True)
-        relevance, relevant = table.sum(axis=1).round(6).tolist(), earned.tolist()
-    records = [hit.record for hit in hits]
-    rows = {record.id: row for row, record in enumerate(records)}
-    ages = [0.0 if record.critical else (now - record.said_at).total_seconds() for record in records]
-    yearly_decay, importance_weight = settings.yearly_decay, settings.importance_weight
-    decay = [yearly_decay ** (age / _YEAR) if age > 0 else 1.0 for age in ages]
-    importance = [1 + importance_weight * (record.importance - 0.5) for record in records]
-    shares = table.round(4)
+        parts *= parts.sum(axis=0)
+        relevance = parts.sum(axis=0).round(6)
+    years = np.maximum(now.timestamp() - table.times, 0) * ~table.critical / _YEAR
+    decay, importance = settings.yearly_decay**years, 1 + settings.importance_weight * (table.importance - 0.5)
+    scores = relevance * (decay * importance)
+    rows = {record.id: row for row, record in enumerate(table.records)}
+    reasons = np.vstack((parts.round(4), relevance, decay.round(6), importance.round(6))).T
 
     def explain(item: Recalled) -> Recalled:
         if item.record.id not in rows:
             return item
-        row = rows[item.record.id]
-        why = {name: part for name, part in zip(names, shares[row].tolist(), strict=True) if part}
-        why |= {"relevance": relevance[row], "decay": round(decay[row], 6), "importance": round(importance[row], 6)}
+        *shares, total, aged, weight = reasons[rows[item.record.id]].tolist()
+        why = dict(compress(zip(names, shares, strict=True), shares), relevance=total, decay=aged, importance=weight)
         return Recalled(item.record, item.score, why, item.relevant)
 
     def match(id: str) -> Match | None:
-        return Match(*(column[rows[id]] for column in columns)) if columns and id in rows else None
+        if not names or (row := rows.get(id)) is None:
+            return None
+        similarity = None if evidence.similarity is None else evidence.similarity.item(row)
+        return Match(similarity, strength.item(row), needed.item(row))
 
-    items = [
-        Recalled(record, value * (aged * weight), {}, flag)
-        for record, value, aged, weight, flag in zip(records, relevance, decay, importance, relevant, strict=True)
-    ]
-    return Ranking(_best_first(items), explain, match)
+    items = _best_first(list(map(Recalled, table.records, scores.tolist(), repeat({}), relevant.tolist())))
+    return Ranking(items, explain, match, partial(novelty, table, scores, relevant))
 
 
 def _best_first(items: list[Recalled]) -> list[Recalled]:
@@ -128,9 +129,7 @@ def _order(item: Recalled) -> tuple[float, datetime, int, str]:
     return (item.score, item.record.created_at, passage_details(item.record).get("position", 0), item.record.id)
 
 
-def _relevant(
-    hits: Sequence[Hit], evidence: Evidence, probe: Probe, settings: RecallSettings
-) -> tuple[NDArray[np.bool_], Values, Values]:
+def _relevant(table: Table, evidence: Evidence, probe: Probe, settings: RecallSettings) -> tuple[Flags, Values, Values]:
     """Which hits are relevant, how strong each is, and how strong it had to be.
 
     Who said a thing, and how, only orders the candidates: it takes the text or the date to be relevant.
@@ -143,32 +142,35 @@ def _relevant(
         by_meaning = evidence.similarity / max(settings.min_similarity, 1e-9)
         strength = np.maximum(by_words, by_meaning * ~evidence.acknowledges)
     if probe.need in WITHOUT_SUBJECT:
-        return np.zeros(len(hits), dtype=bool), strength, np.full(len(hits), np.inf)
+        return np.zeros(len(table), dtype=bool), strength, np.full(len(table), np.inf)
     if query.about_everything:
-        return np.ones(len(hits), dtype=bool), strength, np.zeros(len(hits))
+        return np.ones(len(table), dtype=bool), strength, np.zeros(len(table))
     is_open = evidence.own_past or probe.need is Need.REMARK
     best, near = (_OWN_PAST, _NEAR_MISS_PAST) if is_open else (1, _NEAR_MISS)
-    if probe.whole_log and evidence.similarity is not None and probe.need is not Need.REMARK:
+    if Section.LOG in probe.whole and evidence.similarity is not None and probe.need is not Need.REMARK:
         # In a short history, the worst candidates are as unlike the query as any text.
         # A question about the past may want a whole list, of which one entry happens to match well.
         closest = 0 if evidence.own_past else float(evidence.similarity.max()) / max(settings.min_similarity, 1e-9)
         near = min(best, max(near, _NEAR_MISS_FEW, _OF_CLOSEST * closest))
-    needed = np.full(len(hits), near if strength.max() >= best else best, dtype=float)
-    needed[evidence.slight | [is_wholly(hit.record, "outdated") for hit in hits]] = 1
+    needed = np.full(len(table), near if strength.max() >= best else best, dtype=float)
+    needed[evidence.slight | table.outdated] = 1
     # "What did we discuss on Monday?" is about that day's messages; "What's the weather today?" is not.
-    dated = evidence.signals.get("date", np.zeros(len(hits))) > 0
+    dated = evidence.signals.get("date", np.zeros(len(table))) > 0
     dated &= (~evidence.slight & (query.looks_back or evidence.own_past)) | (strength >= _NEAR_MISS)
     relevant = (strength >= needed) | (strength[evidence.asked_in] >= best) | dated
     if probe.need is Need.GENERAL and not is_open and evidence.similarity is not None:
         # In a long history something resembles any question, so meaning and words have to agree.
-        told = np.array([hit.record.kind is not Kind.KNOWLEDGE for hit in hits])
+        told = ~table.document
         both = (evidence.similarity / max(settings.min_similarity, 1e-9) + by_words) / 2
         bar = _FAMILIAR if evidence.familiar >= _FAMILIAR_TERMS else _GENERAL
         # Among a few texts a match is seldom chance.
         bar *= min(
-            _SHORT_HISTORY if probe.whole_log else 1, (told.sum() + settings.candidates) / (2 * settings.candidates)
+            _SHORT_HISTORY if Section.LOG in probe.whole else 1,
+            (told.sum() + settings.candidates) / (2 * settings.candidates),
         )
         if not (told & (both >= bar)).any():
             strength, needed = np.where(told, both, strength), np.where(told, bar, needed)
             relevant &= ~told | (dated & query.looks_back)
-    return relevant & [hit.record.id not in probe.namesakes for hit in hits], strength, needed
+    if probe.namesakes:
+        relevant &= [record.id not in probe.namesakes for record in table.records]
+    return relevant, strength, needed

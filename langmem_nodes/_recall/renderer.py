@@ -208,12 +208,14 @@ def excerpt_line(passage: Record, now: datetime, words: str | None = None) -> Li
             notes.append(f" [{mark['state']}]" if whole else f" [{mark['state']}: {quote(mark['quote'])}]")
     text = f"{_speaker(passage.source.speaker, passage.source.role)}: {quote(words)}{''.join(dict.fromkeys(notes))}"
     order = (at.toordinal(), at.timestamp(), thread_of(passage), details.get("position", 0))
-    return Line(EXCERPTS, text, order=order, group=day(at), ids=(passage.id,), said=said(passage, passage.text))
+    return Line(EXCERPTS, text, order, day(at), (passage.id,), said(passage, passage.text))
 
 
 @lru_cache(maxsize=4096)
 def quote(text: str) -> str:
     """One line, inside quotation marks that the text cannot close."""
+    if text.isprintable() and "“" not in text and "”" not in text:  # Most are, and the rest is slow.
+        return f"“{' '.join(text.split())}”"
     rows = (" ".join(_CONTROLS.sub(" ", row).split()) for row in text.translate(_QUOTES).splitlines())
     return f"“{' ¶ '.join(filter(None, rows))}”"
 

@@ -1,10 +1,11 @@
 """Which records a recall may return, and what it gives back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from langmem_nodes._repo.space import Space
@@ -50,7 +51,7 @@ class Filters:
     def accepts(self, record: Record, now: datetime) -> bool:
         if record.kind not in self.kinds or record.status not in self.statuses or not record.text:
             return False
-        if self.has_expired(record, now):
+        if record.expires_at and self.has_expired(record, now):
             return False
         if self.as_of and not _held_at(record, self.as_of):
             return False
@@ -61,7 +62,7 @@ class Filters:
             return False
         if self.metadata and not _matches(record.metadata, self.metadata):
             return False
-        return record.confidence >= self.min_confidence and self.tags.issubset(record.tags)
+        return record.confidence >= self.min_confidence and (not self.tags or self.tags.issubset(record.tags))
 
     def has_expired(self, record: Record, now: datetime) -> bool:
         return bool(record.expires_at and self.status is Status.ACTIVE and record.expires_at <= (self.as_of or now))
@@ -89,6 +90,9 @@ def _matches(value: Any, wanted: Any) -> bool:
         return isinstance(value, Mapping) and all(k in value and _matches(value[k], wanted[k]) for k in wanted)
     return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
 
+
+Lessons = Sequence[Record] | Callable[[], Sequence[Record]]
+"""The lessons for a block, or a call that finds them, which recall makes along with its own reads."""
 
 ANSWERED = "ok"
 """What the report says of a tier that answered in full. Of any other it says what went wrong."""
@@ -118,9 +122,17 @@ class Recalled:
     relevant: bool = True
 
 
+_FIELDS = tuple(Record.__dataclass_fields__)
+_values_of, _SETTERS = attrgetter(*_FIELDS), [getattr(Record, name).__set__ for name in _FIELDS]
+
+
 def own_copy(record: Record) -> Record:
     """A copy whose dicts the caller may change. The original is cached, and shared between recalls."""
-    return replace(record, metadata=dict(record.metadata), details=dict(record.details))
+    # `dataclasses.replace` takes five times as long, and a block has dozens of records.
+    copy = object.__new__(Record)
+    for set_field, value in zip(_SETTERS, _values_of(record), strict=True):
+        set_field(copy, value.copy() if type(value) is dict else value)
+    return copy
 
 
 def copy_for_caller(item: Recalled) -> Recalled:

@@ -13,7 +13,7 @@ from langmem_nodes._recall import last_time, links, outages, pools, screening, s
 from langmem_nodes._recall.need import Need, need_in_meaning, need_in_words
 from langmem_nodes._recall.query import Query
 from langmem_nodes._recall.renderer import Line
-from langmem_nodes._recall.results import ANSWERED, LONG_TERM, SESSION, Filters
+from langmem_nodes._recall.results import ANSWERED, LONG_TERM, SESSION, Filters, Lessons
 from langmem_nodes._recall.searcher import Searcher, encode
 from langmem_nodes._recall.signals import Probe
 from langmem_nodes._repo import Scope
@@ -22,7 +22,7 @@ from langmem_nodes._repo.search import Draw, Hit
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.records import Record
 
-EMBEDDER, INDEX = "embedder", "index"
+EMBEDDER, INDEX, LESSONS = "embedder", "index", "lessons"
 
 T = TypeVar("T")
 _Pools = dict[str, list[list[Hit]]]
@@ -43,6 +43,7 @@ class Gathered:
     """The ids of the hits that are on the agenda."""
     last_time: list[str] = field(default_factory=list)
     """The ids of the hits that make up the last conversation."""
+    lessons: Sequence[Record] = ()
 
 
 def gather(
@@ -54,10 +55,11 @@ def gather(
     limit: int = 0,
     room: int = 0,
     visible: Callable[[Line], bool] = lambda line: False,
+    lessons: Lessons = (),
 ) -> Gathered:
     """Enough candidates to choose `limit` records from, or to fill `room` tokens."""
     outages.wait_for_loading(scope)
-    return outages.run_steps(scope, _Retrieval(scope, wanted, now).steps(query, limit, room, visible))
+    return outages.run_steps(scope, _Retrieval(scope, wanted, now).steps(query, limit, room, visible, lessons))
 
 
 class _Retrieval:
@@ -68,7 +70,9 @@ class _Retrieval:
         self._started = time.monotonic()
         self._tiers: dict[str, str] = {}
 
-    def steps(self, query: Query, limit: int, room: int, visible: Callable[[Line], bool]) -> Timed[Gathered]:
+    def steps(
+        self, query: Query, limit: int, room: int, visible: Callable[[Line], bool], lessons: Lessons
+    ) -> Timed[Gathered]:
         scope, wanted, now = self._scope, self._wanted, self._now
 
         # Read the pins. Should this fail, so will the searches, which report it.
@@ -78,14 +82,15 @@ class _Retrieval:
 
         # Embed the query, and tell what it needs.
         query = links.with_full_names(query, speakers)
-        probe = Probe(query, need=need_in_words(query, speakers) if room else None)
+        need = need_in_words(query, speakers) if room else None
+        probe = Probe(query, need=need, periods=query.periods(wanted.as_of or now))
         subject = query.subject(speakers) if query.text else ""
         if scope.backend.extras and query.text:
             probe = (yield from self._try(EMBEDDER, partial(_embedded, scope, probe, subject), until=0.5)) or probe
 
         # Search each tier. Another store has no lock across processes, so its pins may have missed a critical record.
         critical = bool(room) and (not pinned or pinned.has_critical or not scope.backend.extras)
-        draws = pools.plan(scope, probe, wanted, now, limit, room, critical=critical, speakers=speakers)
+        draws = pools.plan(scope, probe, wanted, limit, room, critical=critical, speakers=speakers)
         searcher = Searcher(scope, probe, subject, wanted, now, limit)
         by_tier, was_scanned = yield from self._search(searcher, draws)
         found, expired = self._first_hits(probe, draws, by_tier)
@@ -106,6 +111,7 @@ class _Retrieval:
             found.hits = list({hit.record.id: hit for hit in (*last, *found.hits)}.values())
 
         found.hits = yield from self._screened(found.hits, expired)
+        found.lessons = ((yield from self._try(LESSONS, lessons)) or ()) if callable(lessons) else lessons
         if scope.backend.extras and (outage := scope.backend.extras.outage()):
             self._tiers[INDEX] = outages.reported(scope, INDEX, UnavailableError(outage))
         found.tiers = self._tiers
@@ -132,15 +138,18 @@ class _Retrieval:
 
     def _first_hits(self, probe: Probe, draws: dict[str, list[Draw]], by_tier: _Pools) -> tuple[Gathered, list[Record]]:
         """Each hit once, and apart from them the records that have expired."""
-        found, by_id, expired = Gathered(probe), {}, []
+        by_id, expired = {}, []
+        short, full = set[Section](), set[Section]()
         for tier in draws:
             for draw, hits in zip(draws[tier], by_tier.get(tier, ()), strict=False):
                 by_id.update({hit.record.id: hit for hit in hits})
-                found.all_known &= draw.section is not Section.KNOWN or len(hits) < draw.limit
-                if draw.section is Section.LOG and draw.filter == {"role": "user"} and len(hits) < draw.limit:
-                    found.probe = replace(probe, whole_log=probe.encoded is not None)
+                if draw.section is not Section.LOG or draw.filter == {"role": "user"}:
+                    (short if len(hits) < draw.limit else full).add(draw.section)
+        # A search by keywords alone comes back short however much there is.
+        whole = frozenset(short - full if probe.encoded else ())
+        found = Gathered(replace(probe, whole=whole), all_known=Section.KNOWN not in full)
         for hit in by_id.values():
-            if self._wanted.has_expired(hit.record, self._now):
+            if hit.record.expires_at and self._wanted.has_expired(hit.record, self._now):
                 expired.append(hit.record)
             else:
                 found.hits.append(hit)

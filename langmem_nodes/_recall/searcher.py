@@ -55,7 +55,9 @@ class Searcher:
                 # Not every filter can be left to every store, so a pool that they thin out is drawn again, wider.
                 draw = replace(draw, limit=draw.limit * _WIDEN)
                 (hits,) = read([draw])
-            pools.append(kept + [hit for hit in hits if self.wanted.has_expired(hit.record, self.now)])
+            if len(kept) < len(hits):
+                kept += [hit for hit in hits if self.wanted.has_expired(hit.record, self.now)]
+            pools.append(kept)
         return pools
 
     def _scan(self, draws: Sequence[Draw]) -> list[list[Hit]]:
@@ -118,14 +120,17 @@ class Searcher:
 
         In a short history messages count too, since they are at hand and a name in them is seldom chance.
         """
-        linked = [hit for hit in hits if hit.record.known or probe.whole_log]
+        is_short = Section.LOG in probe.whole
+        linked = [hit for hit in hits if is_short or hit.record.known]
         names = links.next_names(probe.query, linked)
         if not names:
             return hits, probe
-        draw = Draw(Section.KNOWN, _NEXT_STEPS, {"status": str(Status.ACTIVE)})
-        (facts,) = search.draw(self.scope.spaces, " ".join(names), None, [draw])
+        if Section.KNOWN not in probe.whole:
+            draw = Draw(Section.KNOWN, _NEXT_STEPS, {"status": str(Status.ACTIVE)})
+            (facts,) = search.draw(self.scope.spaces, " ".join(names), None, [draw])
+            linked = facts + linked if is_short else facts
         follows, more = {}, []
-        for hit in facts + (linked if probe.whole_log else []):
+        for hit in linked:
             before = [id for name, id in names.items() if id != hit.record.id and name in hit.record.text]
             if before and self.wanted.accepts(hit.record, self.now):
                 follows[hit.record.id] = before[0]

@@ -1,6 +1,7 @@
 """What a block has whatever the query: the user's profile, and the tasks that are due."""
 
 import math
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -25,6 +26,8 @@ _PROFILE_LETTERS = 500
 """About 160 tokens with the dates. Allergies are shown past it."""
 
 _schema_ids: Cache[tuple[object, ...], dict[str, list[str]]] = Cache(size=1024, seconds=math.inf)
+_without_critical: Cache[tuple[object, ...], bool] = Cache(size=1024, seconds=60)
+"""By store and tenant. It lapses, since a database may be restored to one without pins."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +59,23 @@ def read(scope: Scope) -> Standing:
     stored = scope.backend.get(addresses)
     by_space, speakers = {}, []
     for space in scope.spaces:
-        # Most tenants share no statement, and so have no pins. Of theirs only the critical ones matter.
-        unpinned = space.statements if space.owner.user else partial(search.critical, space)
+        unpinned = space.statements if space.owner.user else partial(_shared_critical, space)
         by_space[space] = pins.read(stored.get(pins.address(space.owner)), space.owner, unpinned)
         speakers += stored.get(message_log.speakers_at(space), {}).get("names", ())
     return Standing(by_space, list(dict.fromkeys(speakers)))
+
+
+def _shared_critical(space: Space) -> list[Record]:
+    """Most tenants share no statement, and so have no pins. Of theirs only the critical ones matter.
+
+    Writing a statement stores pins, so that there is none stays true for as long as this is asked.
+    """
+    key = (weakref.ref(space.backend.store), space.owner)
+    if _without_critical.get(key):
+        return []
+    found = search.critical(space)
+    _without_critical.put(key, not found)
+    return found
 
 
 def profile_ids(scope: Scope, standing: Standing) -> dict[str, list[str]]:

@@ -3,13 +3,30 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
-from langgraph.store.base import Item
+from langgraph.store.base import GetOp, Item, Op, SearchOp
 
 from langmem_nodes._store.extras import Address
+from langmem_nodes.records import Status
+
+ANY_ACTIVE = "\0"
+"""As a key, it stands for any one active record of the namespace. No record has such an id."""
 
 Values = dict[Address, Item | None]
 """`None` for an item that does not exist."""
+
+
+def read(batch: Callable[[list[Op]], list[Any]], addresses: Sequence[Address]) -> Values:
+    """The items, in one batch."""
+    ops: list[Op] = [
+        SearchOp(namespace, {"status": str(Status.ACTIVE)}, 1, refresh_ttl=False)
+        if key == ANY_ACTIVE
+        else GetOp(namespace, key, False)
+        for namespace, key in addresses
+    ]
+    found = (next(iter(each), None) if isinstance(each, list) else each for each in batch(ops))
+    return dict(zip(addresses, found, strict=True))
 
 
 class GatheredReads:

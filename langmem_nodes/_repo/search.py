@@ -14,9 +14,10 @@ from langgraph.store.base import SearchItem, SearchOp
 
 from langmem_nodes._repo import message_log
 from langmem_nodes._repo.backend import Backend
+from langmem_nodes._repo.gathered_reads import ANY_ACTIVE, read
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.space import Space, from_item, oldest_first
-from langmem_nodes._store.extras import Namespace, Pool, Stored
+from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
 from langmem_nodes._text.keywords import keywords
 from langmem_nodes.records import PRIORITIES, Kind, Record, Status
 
@@ -40,6 +41,15 @@ class Draw:
     filter: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(slots=True)
+class Parsed:
+    """A record, for as long as the store caches that version of its item."""
+
+    record: Record
+    derived: object = None
+    """Free for recall, to keep what it makes of the record."""
+
+
 class Hit(NamedTuple):
     """A candidate, with what the store knows about its likeness to the query."""
 
@@ -48,6 +58,7 @@ class Hit(NamedTuple):
     similarity: float | None = None
     token_bits: bytes | None = None
     vector: NDArray[np.float32] | None = None
+    parsed: Parsed | None = None
 
 
 def similar(
@@ -129,8 +140,8 @@ def _homes(spaces: Sequence[Space], draw: Draw) -> dict[Namespace, Space]:
 def _hits(items: Sequence[Stored], homes: Mapping[Namespace, Space], encoded: Encoded | None) -> list[Hit]:
     hits = []
     for item, similarity in zip(items, _similarities(items, encoded), strict=True):
-        if record := _record(item):
-            hits.append(Hit(homes[item.namespace], record, similarity, item.token_bits, item.vector))
+        if parsed := (item.parsed if isinstance(item.parsed, Parsed) else _parsed(item)):
+            hits.append(Hit(homes[item.namespace], parsed.record, similarity, item.token_bits, item.vector, parsed))
     return hits
 
 
@@ -141,19 +152,18 @@ def _similarities(items: Sequence[Stored], encoded: Encoded | None) -> list[floa
         return [None] * len(items)
     import numpy as np
 
-    cosines = iter(np.vecdot(np.array(vectors), encoded.vector).tolist())
+    table = np.frombuffer(b"".join(vectors), np.float32).reshape(len(vectors), -1)  # type: ignore[arg-type]
+    cosines = iter(np.vecdot(table, encoded.vector).tolist())
     return [None if item.vector is None else next(cosines) for item in items]
 
 
-def _record(item: Stored) -> Record | None:
-    """Parsed once for as long as the store caches the item."""
-    if isinstance(item.parsed, Record):
-        return item.parsed
-    if item.value.get("metadata"):
-        # Callers may change their metadata in place, so it is never shared with the store's cache.
-        return from_item(item.namespace, item.key, deepcopy(item.value))
-    item.parsed = record = from_item(item.namespace, item.key, item.value)
-    return record
+def _parsed(item: Stored) -> Parsed | None:
+    # Callers may change their metadata in place, so it is never shared with the store's cache.
+    is_shared = not item.value.get("metadata")
+    record = from_item(item.namespace, item.key, item.value if is_shared else deepcopy(item.value))
+    parsed = Parsed(record) if record else None
+    item.parsed = parsed if is_shared else None
+    return parsed
 
 
 def _read(spaces: Sequence[Space], text: str, draws: Sequence[Draw], limit: int | None, ask: bool) -> list[list[Hit]]:
@@ -198,11 +208,16 @@ _LESSON_POOL = 32
 
 def lessons(spaces: Sequence[Space], text: str) -> list[tuple[Record, float | None]]:
     """Active lessons, each with its cosine if the store gives one. Nothing is embedded for owners who have none."""
-    probes = [SearchOp(space.owner.namespace(Section.LESSONS), _ACTIVE, 1, refresh_ttl=False) for space in spaces]
-    found = []
-    for space, has_lessons in zip(spaces, spaces[0].backend.batch(probes), strict=True):
-        found += _lessons_in(space, text) if has_lessons else []
-    return found
+    probes = lesson_probes(spaces)
+    held = [probe for probe, item in read(spaces[0].backend.batch, probes).items() if item]
+    return [
+        each for space, probe in zip(spaces, probes, strict=True) if probe in held for each in _lessons_in(space, text)
+    ]
+
+
+def lesson_probes(spaces: Sequence[Space]) -> list[Address]:
+    """What `lessons` reads first, for `Backend.gathering`."""
+    return [(space.owner.namespace(Section.LESSONS), ANY_ACTIVE) for space in spaces]
 
 
 def _lessons_in(space: Space, text: str) -> list[tuple[Record, float | None]]:

@@ -10,6 +10,7 @@ from langmem_nodes._repo import (
     pins,
     privacy,
     queue_index,
+    search,
     thread_records,
     turn_log,
 )
@@ -18,9 +19,9 @@ from langmem_nodes._repo.scope import Scope
 from langmem_nodes._store.extras import Address
 
 
-def to_recall(scope: Scope, thread_id: str | None) -> list[Address]:
+def to_recall(scope: Scope, thread_id: str | None, *, with_lessons: bool = False) -> list[Address]:
     """To follow the thread's branch, and to know what a block must have and what it must hide."""
-    found = _thread(scope, thread_id)
+    found = _thread(scope, thread_id) + (search.lesson_probes(scope.spaces) if with_lessons else [])
     for space in scope.spaces:
         lists = space.owner.namespace(forgotten.SECTION)
         found += [(lists, forgotten.KEY), (lists, outdated.KEY), pins.address(space.owner)]
