@@ -8,6 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from langmem_nodes._sql.statements import Sql
+
 _MOST_CACHED = 4
 _TRUSTED_SECONDS = 5
 
@@ -24,21 +26,21 @@ class ConnectionCache:
         # A server's connection can be cached only if there is a way to see that the server has hung up.
         watched = engine.driver in ("psycopg", "psycopg2") and hasattr(select, "poll")
         self._capacity = _MOST_CACHED if own_pool and (engine.dialect.name == "sqlite" or watched) else 0
-        self._idle: deque[tuple[sa.Connection, float]] = deque()
+        self._idle: deque[tuple[Sql, float]] = deque()
         self._inherited: list[object] = []
 
-    def take(self) -> sa.Connection | None:
+    def take(self) -> Sql | None:
         trusted = time.monotonic() - _TRUSTED_SECONDS
         try:
             while self._idle[0][1] < trusted:
-                self.release(self._idle.popleft()[0])
-            connection, _ = self._idle.pop()
+                self.release(self._idle.popleft()[0].connection)
+            sql, _ = self._idle.pop()
         except IndexError:
             return None
-        if self._postgres and _hung_up(connection):
-            self.release(connection)
+        if self._postgres and _hung_up(sql.connection):
+            self.release(sql.connection)
             return None
-        return connection
+        return sql
 
     def open(self, engine: sa.Engine) -> sa.Connection:
         pool = engine.pool
@@ -51,9 +53,10 @@ class ConnectionCache:
             raw.autocommit = True
         return connection
 
-    def keep(self, connection: sa.Connection) -> None:
+    def keep(self, sql: Sql) -> None:
+        connection = sql.connection
         if len(self._idle) < self._capacity and not (connection.invalidated or connection.in_transaction()):
-            self._idle.append((connection, time.monotonic()))
+            self._idle.append((sql, time.monotonic()))
         else:
             self.release(connection)
 
@@ -72,7 +75,7 @@ class ConnectionCache:
     def close(self) -> None:
         with suppress(IndexError):
             while True:
-                self.release(self._idle.pop()[0])
+                self.release(self._idle.pop()[0].connection)
 
     def abandon(self) -> None:
         """Set the connections aside unclosed, in a forked child, which must leave the parent's sockets alone."""

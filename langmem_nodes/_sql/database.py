@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
@@ -17,10 +18,11 @@ from langmem_nodes._sql import driver_errors, engines
 from langmem_nodes._sql.connections import ConnectionCache
 from langmem_nodes._sql.engines import LOCK_SECONDS, Location, adapt
 from langmem_nodes._sql.migrations import Migration, migrate
-from langmem_nodes._sql.statements import BEGIN, Mode, Sql
+from langmem_nodes._sql.statements import Mode, Sql
 from langmem_nodes.errors import SetupError, UnavailableError
 
 _FORK_SECONDS = 2
+_S = TypeVar("_S", bound=Sql)
 
 
 class Database:
@@ -82,35 +84,12 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """A connection on which each statement sees everything committed before it. End any transaction begun on it."""
-        with self.translated_errors():
-            pool = self._engine.pool
-            connection = self._cache.take() or self._cache.open(self.engine)
-            try:
-                yield connection
-            except BaseException:
-                self._cache.release(connection)
-                raise
-            self._cache.keep(connection)
-            # Checked last, so that a fork or a `close` that has just begun misses nothing.
-            if _forking.locked() or pool is not self._engine.pool:
-                self._cache.close()
+        with self.statements("statements") as sql:
+            yield sql.connection
 
-    @contextmanager
-    def statements(self, mode: Mode) -> Iterator[Sql]:
-        """Plain SQL on a connection from `read`. The caller queues its own writers."""
-        with self.read() as connection:
-            try:
-                sql = Sql(connection)
-                begin = BEGIN.get((self.dialect, mode), ())
-                for statement in begin:
-                    sql.run(statement)
-                yield sql
-                if begin:
-                    sql.run("COMMIT")
-            except BaseException:
-                # Closing ends the transaction in whatever state the failure left it.
-                connection.invalidate()
-                raise
+    def statements(self, mode: Mode) -> "Session[Sql]":
+        """Plain SQL on one connection."""
+        return Session(self, mode, Sql)
 
     @contextmanager
     def translated_errors(self) -> Iterator[None]:
@@ -118,17 +97,20 @@ class Database:
         try:
             yield
         except Exception as error:
-            cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
-            driver = self._engine.dialect.loaded_dbapi
-            if isinstance(cause, driver.Error) and (fix := driver_errors.fix_for_refusal(cause, self.path)):
-                # A connection keeps the rights that it was opened with, even once they are mended.
-                self.close()
-                # Refused from the start, it was set up wrongly. Later on it is a fault, which may pass.
-                kind = UnavailableError if self._ready else SetupError
-                raise kind(f"The database at {self} cannot be used: {str(cause).strip()}. {fix}") from error
-            if fault := driver_errors.fault(cause, driver, str(self), self.path):
-                raise fault from error
+            self._raise_as_ours(error)
             raise
+
+    def _raise_as_ours(self, error: BaseException) -> None:
+        cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+        driver = self._engine.dialect.loaded_dbapi
+        if isinstance(cause, driver.Error) and (fix := driver_errors.fix_for_refusal(cause, self.path)):
+            # A connection keeps the rights that it was opened with, even once they are mended.
+            self.close()
+            # Refused from the start, it was set up wrongly. Later on it is a fault, which may pass.
+            kind = UnavailableError if self._ready else SetupError
+            raise kind(f"The database at {self} cannot be used: {str(cause).strip()}. {fix}") from error
+        if fault := driver_errors.fault(cause, driver, str(self), self.path):
+            raise fault from error
 
     def scrub(self) -> bool:
         """Clear deleted text out of SQLite's files, by rewriting them. False when a reader kept it from finishing."""
@@ -162,20 +144,6 @@ class Database:
         if self._lock_engine:
             self._lock_engine.dispose(close=False)
 
-    @contextmanager
-    def write_queue(self) -> Iterator[None]:
-        """This process's turn to write. SQLite's own waiting sleeps for up to 0.1 s at a time, and in no order."""
-        if self.dialect != "sqlite":
-            yield
-            return
-        lock = self._write_lock
-        if not lock.acquire(timeout=LOCK_SECONDS):
-            raise UnavailableError(f"Another thread has been writing to {self} for {LOCK_SECONDS} s. Try again.")
-        try:
-            yield
-        finally:
-            lock.release()
-
     def _migrate(self) -> None:
         if self.path:
             try:
@@ -192,6 +160,70 @@ class Database:
                 protect_database(self.path)
         with self._engine.connect() as connection:
             migrate(connection, self._component, self._migrations, str(self))
+
+
+class Session(Generic[_S]):
+    """A connection for one `with` block, with any transaction, and with the driver's errors translated.
+
+    A class, since a stack of generators would cost more than most statements do.
+    """
+
+    def __init__(self, database: Database, mode: Mode, kind: type[_S]) -> None:
+        self._database, self._mode, self._kind = database, mode, kind
+        self._sql: _S | None = None
+        # This process's writers queue here. SQLite's own waiting sleeps for up to 0.1 s at a time, and in no order.
+        self._lock = database._write_lock if mode == "write" and database.dialect == "sqlite" else None
+
+    def __enter__(self) -> _S:
+        database = self._database
+        if self._lock and not self._lock.acquire(True, LOCK_SECONDS):
+            raise UnavailableError(f"Another thread has been writing to {database} for {LOCK_SECONDS} s. Try again.")
+        try:
+            self._pool = database._engine.pool
+            sql = database._cache.take()
+            if type(sql) is not self._kind:
+                sql = self._kind(sql.connection if sql else database._cache.open(database.engine))
+            self._sql = sql
+            if self._mode != "statements":
+                sql.begin(self._mode)
+        except BaseException as error:
+            self._fail(error)
+            raise
+        return sql
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            self._fail(error)
+            return
+        database, sql = self._database, self._sql
+        assert sql
+        try:
+            if self._mode != "statements":
+                sql.run("COMMIT")
+            self._sql = None
+            database._cache.keep(sql)
+            # Checked last, so that a fork or a `close` that has just begun misses nothing.
+            if _forking.locked() or self._pool is not database._engine.pool:
+                database._cache.close()
+        except BaseException as failure:
+            self._fail(failure)
+            raise
+        if self._lock:
+            self._lock.release()
+
+    def _fail(self, error: BaseException) -> None:
+        try:
+            if self._sql:
+                with self._database.translated_errors():
+                    if self._mode != "statements":
+                        # Closing ends the transaction in whatever state the failure left it.
+                        self._sql.connection.invalidate()
+                    self._database._cache.release(self._sql.connection)
+            if isinstance(error, Exception):
+                self._database._raise_as_ours(error)
+        finally:
+            if self._lock:
+                self._lock.release()
 
 
 _open_databases: weakref.WeakSet[Database] = weakref.WeakSet()

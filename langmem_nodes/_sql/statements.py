@@ -11,7 +11,7 @@ import sqlalchemy as sa
 Mode: TypeAlias = Literal["statements", "snapshot", "write"]
 """Separate statements, reads that all see one moment, or one transaction that writes."""
 
-BEGIN = {
+_BEGIN = {
     ("sqlite", "snapshot"): ["BEGIN"],
     ("sqlite", "write"): ["BEGIN IMMEDIATE"],
     ("postgresql", "snapshot"): ["BEGIN ISOLATION LEVEL REPEATABLE READ"],
@@ -37,6 +37,10 @@ class Sql:
         self.connection = connection
         self._raw: Any = connection.connection.dbapi_connection
         self._gives_bytes = connection.dialect.driver not in ("psycopg2", "mysqlconnector")
+
+    def begin(self, mode: Mode) -> None:
+        for statement in _BEGIN[self.dialect, mode]:
+            self._execute(statement, ())
 
     def rows(self, statement: str, *parameters: object) -> Sequence[Any]:
         rows: Sequence[Any] = self._execute(statement, parameters, fetch=True)

@@ -20,11 +20,12 @@ def checked_op(given: Op) -> Op:
         if type(given.namespace) is not tuple or type(given.key) is not str:
             given = given._replace(namespace=checked_namespace(given.namespace), key=str(given.key))
     else:
-        given = given._replace(
-            limit=_checked_count("limit", given.limit), offset=_checked_count("offset", given.offset)
-        )
+        limit, offset = _checked_count("limit", given.limit), _checked_count("offset", given.offset)
+        if limit is not given.limit or offset is not given.offset:
+            given = given._replace(limit=limit, offset=offset)
         if isinstance(given, SearchOp):
-            given = given._replace(namespace_prefix=checked_namespace(given.namespace_prefix))
+            if type(given.namespace_prefix) is not tuple:
+                given = given._replace(namespace_prefix=checked_namespace(given.namespace_prefix))
             if not isinstance(given.query, str | None):
                 raise InputError(f"query={given.query!r} is not text. Pass a string or None.")
         else:

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ LEAST_GRAPH_SHARE = 1 / 8
 _THROUGH_GRAPH = edge.SearchParams(hnsw_ef=_SEARCH_WIDTH, acorn=edge.AcornSearchParams(True, 1.0))
 """ACORN steps over the points that fail the filter. Without it, one that a seventh pass costs half of the hits."""
 _EXACT = edge.SearchParams(exact=True)
+_IDF_OF_ALL = edge.SearchParams(idf=edge.IdfParams(None))
 
 
 Progress = dict[str, list[int]]
@@ -100,7 +102,8 @@ class Shard:
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
         with self._guard():
-            groups = [self._requests(query) for query in queries]
+            targets: dict[int, edge.Query] = {}
+            groups = [self._requests(query, targets) for query in queries]
             # In one call, since each waits for a thread of Edge's with the GIL held.
             answers = iter(self._shard.query_batch(edge.QueryBatchRequest(list(itertools.chain(*groups)))))
         found = []
@@ -180,26 +183,28 @@ class Shard:
         """In a forked child the folder is still the parent's, and freeing the shard would write to it."""
         _never_free(self)
 
-    def _requests(self, query: Query) -> list[edge.QueryRequest]:
-        corpus, conditions = _conditions(query)
+    def _requests(self, query: Query, targets: dict[int, edge.Query]) -> list[edge.QueryRequest]:
+        """`targets` keeps Edge's form of each vector and list of words, which the queries of one call share."""
+        # Listed namespaces are few, so that what is cached stays small.
+        where, by_words = _conditions(query.namespaces if query.prefix is None else (), query.prefix, query.labels)
         if query.ids is not None:
-            conditions.append(edge.HasIdCondition(set(query.ids)))
-        where = edge.Filter(must=conditions) if conditions else None
-
+            where = edge.Filter(must=[*((where and where.must) or ()), edge.HasIdCondition(set(query.ids))])
         is_approximate = self._suits_graph(query, where)
         limit = query.limit - query.for_ties * is_approximate
-
-        def nearest(vector: Any, name: str, params: edge.SearchParams | None = None) -> edge.QueryRequest:
-            return edge.QueryRequest(limit, query=edge.Query.Nearest(vector, name), filter=where, params=params)
-
         if query.vector is None:
+            if (key := id(query.words)) not in targets:
+                targets[key] = edge.Query.Nearest(edge.SparseVector(list(query.words), [1.0] * len(query.words)), WORDS)
             # Counting words within so large a pool takes most of a search, and it is much of the shard anyway.
-            idf = edge.IdfParams(edge.Filter(must=corpus) if corpus and not is_approximate else None)
-            words = edge.SparseVector(list(query.words), [1.0] * len(query.words))
-            return [nearest(words, WORDS, edge.SearchParams(idf=idf))]
-        vector = query.vector.tolist()
-        first = nearest(vector, FIRST, _THROUGH_GRAPH if is_approximate else _EXACT)
-        return [first, nearest([vector], OTHERS)] if self._has_others else [first]
+            params = _IDF_OF_ALL if is_approximate else by_words
+        else:
+            if (key := id(query.vector)) not in targets:
+                targets[key] = edge.Query.Nearest(query.vector.tolist(), FIRST)
+            params = _THROUGH_GRAPH if is_approximate else _EXACT
+        requests = [edge.QueryRequest(limit, query=targets[key], filter=where, params=params)]
+        if self._has_others and query.vector is not None:
+            others = edge.Query.Nearest([query.vector.tolist()], OTHERS)
+            requests.append(edge.QueryRequest(limit, query=others, filter=where))
+        return requests
 
     def _suits_graph(self, query: Query, where: edge.Filter | None) -> bool:
         if not self._in_graph or query.exact or query.ids is not None:
@@ -344,21 +349,23 @@ def _point(point: Point) -> edge.Point:
     return edge.Point(point.id, vectors, {TAGS: places + _numbers(point.prefixes) + labels})
 
 
-def _conditions(query: Query) -> tuple[list[Any], list[Any]]:
-    """The conditions for the query's corpus, over which IDF is taken, and those for its hits.
+@lru_cache(maxsize=1024)
+def _conditions(
+    namespaces: tuple[int, ...], prefix: tuple[str, ...] | None, labels: tuple[str, ...]
+) -> tuple[edge.Filter | None, edge.SearchParams]:
+    """The filter for a query's hits, and the parameters that take IDF over its corpus.
 
     Edge reads one condition from its index and tests any other on each point, which takes fifteen times as long.
     So a label within a namespace is a tag of its own.
     """
-    labels = _numbers(query.labels)
-    if query.prefix is not None:
-        corpus = [_has([tag]) for tag in _numbers(query.prefix)]
-        return corpus, corpus + [_has([label]) for label in labels]
-    corpus = [_has(list(query.namespaces))]
-    conditions = []
-    for label in labels:
-        conditions.append(_has([label ^ number for number in query.namespaces]))
-    return corpus, conditions or list(corpus)
+    if prefix is not None:
+        corpus = [_has([tag]) for tag in _numbers(prefix)]
+        conditions = corpus + [_has([label]) for label in _numbers(labels)]
+    else:
+        corpus = [_has(list(namespaces))]
+        conditions = [_has([label ^ number for number in namespaces]) for label in _numbers(labels)] or corpus
+    by_words = edge.SearchParams(idf=edge.IdfParams(edge.Filter(must=list(corpus)))) if corpus else _IDF_OF_ALL
+    return edge.Filter(must=list(conditions)) if conditions else None, by_words
 
 
 def _numbers(tags: Sequence[str]) -> list[int]:

@@ -22,6 +22,7 @@ _LABEL = re.compile(r"(?!.{0,8}[0-9a-f]{16})[^\W\d][\w:-]{0,23}").fullmatch
 _KEPT_TEXT = 32
 _WHOLE_FLOATS = 2**53
 _MOST_CONDITIONS = 8
+_SCALARS = {str, int, float, bool}
 _double = struct.Struct(">d").pack
 
 
@@ -32,7 +33,10 @@ class Filter:
         if spec is not None and not isinstance(spec, Mapping):
             raise InputError(f"filter={spec!r} is not a dict. Write it as {{'field': value}}.")
         spec = _as_stored(spec or {}, 0)
-        self._tests = [(field, _compile(wanted)) for field, wanted in spec.items() if "." not in field]
+        top = {field: wanted for field, wanted in spec.items() if "." not in field}
+        equal = {field: wanted for field, wanted in top.items() if type(wanted) in _SCALARS}
+        self._equal = equal.items()
+        self._tests = [(field, _compile(wanted)) for field, wanted in top.items() if field not in equal]
         self._paths = [(field, _compile(wanted)) for field, wanted in spec.items() if "." in field]
         self.key = repr(spec)
         self.spans: list[tuple[bytes, bytes]] = []
@@ -48,20 +52,36 @@ class Filter:
             if _has_operators(wanted) and "$eq" not in wanted:
                 self.spans += _range(field, wanted)
                 continue
-            equal = wanted["$eq"] if _has_operators(wanted) else wanted
-            if entry := _entry(field, equal):
+            value = wanted["$eq"] if _has_operators(wanted) else wanted
+            if entry := _entry(field, value):
                 self.spans.append((entry, entry))
-                if equal is wanted or len(wanted) == 1:
-                    exact += isinstance(equal, str) or abs(equal) < _WHOLE_FLOATS
-                    self.labels += labels({field: equal})
+                if value is wanted or len(wanted) == 1:
+                    exact += isinstance(value, str) or abs(value) < _WHOLE_FLOATS
+                    self.labels += labels({field: value})
         self.exact_in_sql = exact == len(spec)
         self.exact_in_index = len(self.labels) == len(spec)
 
     def matches(self, value: Mapping[str, Any]) -> bool:
+        if not self._equal <= value.items():
+            return False
         for field, test in self._tests:  # A generator would cost more than the tests, for every row.
             if not test(value.get(field)):
                 return False
         return not self._paths or all(test(_at(value, path)) for path, test in self._paths)
+
+
+def filter_of(spec: Mapping[str, Any] | None) -> Filter:
+    """Every turn asks for the same few plain values, such as a status, so their filters are made once."""
+    if spec is None:
+        return recent_filter()
+    if type(spec) is dict and _SCALARS.issuperset(map(type, spec.values())):
+        return recent_filter(*spec.items())
+    return Filter(spec)
+
+
+@lru_cache(maxsize=32)
+def recent_filter(*conditions: tuple[str, Any]) -> Filter:
+    return Filter(dict(conditions))
 
 
 def _at(value: Mapping[str, Any], path: str) -> Any:

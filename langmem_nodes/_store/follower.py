@@ -198,7 +198,7 @@ class Follower:
         added, removed = position
         # Checked after `state` was read: then a restore at any moment undoes either the old mark or the new one.
         mark = None if self.shared else index.mark()
-        if mark and added == mark.head and self.own_commits.leave_index_alone(mark, state.commit):
+        if mark and added == mark.head and self.own_commits.streak.leaves_index_alone(mark, state.commit):
             index.set_mark(state.commit)
             index.advance(sql, Position(head, head))
             return head

@@ -1,7 +1,8 @@
 """Reading items with their vectors, and the cache that spares recall most of those reads."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from langmem_nodes._sql.statements import HALF_LIST
 from langmem_nodes._store.extras import Namespace, Stored
+from langmem_nodes._store.own_commits import Streak
 from langmem_nodes._store.reader import ITEM, Reader, Row, to_row
 from langmem_nodes._store.schema import Commit
 
@@ -59,6 +61,10 @@ class HitCache:
             self.put(hit)
         return hit
 
+    def get_many(self, keys: Sequence[int | bytes]) -> list[Hit | None]:
+        newer = self._newer
+        return [newer.get(key) or self.get(key) for key in keys]
+
     def put(self, hit: Hit) -> None:
         # Each hit has two keys, so this is half of the cache.
         if len(self._newer) >= CACHED_HITS:
@@ -84,19 +90,19 @@ class HitReader:
     cache: HitCache | None
     commit: Commit | None = None
     """The last one, if the caller has just read it."""
-    changed_since: Mapping[Commit, set[bytes]] = field(default_factory=dict)
-    """For that and some earlier commits, the addresses of all that has changed since."""
+    streak: Streak | None = None
 
     def read(self, column: Column, wanted: Sequence[Any]) -> list[Hit]:
         """The items that exist, in any order."""
         found, doubted, missing = [], [], []
         # An item's time can run out without a commit.
-        changed_since = {} if self.reader.live else self.changed_since
-        for key in wanted:
-            hit = self.cache.get(key) if self.cache else None
+        commit, streak = None if self.reader.live else self.commit, self.streak
+        for key, hit in zip(wanted, self.cache.get_many(wanted) if self.cache else repeat(None), strict=False):
             if hit is None or hit.generation != self.generation:
                 missing.append(key)
-            elif hit.checked and hit.address not in changed_since.get(hit.checked, (hit.address,)):
+            elif commit and (
+                hit.checked == commit or (streak and streak.leaves_item_alone(hit.address, hit.checked, commit))
+            ):
                 found.append(hit)
             else:
                 doubted.append(hit)

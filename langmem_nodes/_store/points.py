@@ -74,11 +74,11 @@ class Query(NamedTuple):
     limit: int
     vector: NDArray[np.float32] | None
     words: Sequence[int]
-    namespaces: Sequence[int]
+    namespaces: tuple[int, ...]
     """The points to search, over which IDF is taken too."""
-    prefix: Sequence[str] | None
+    prefix: tuple[str, ...] | None
     """When the namespaces are many: the tags, if any, that their points and no others have."""
-    labels: Sequence[str]
+    labels: tuple[str, ...]
     ids: Sequence[int] | None = None
     exact: bool = False
     """An index in the process must compare every point. A server decides that for itself."""

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from langmem_nodes._core.cache import Cache, EmbeddingCache
 from langmem_nodes._sql import Location
-from langmem_nodes._store import checks, generations, values, writer
+from langmem_nodes._store import checks, filters, generations, values, writer
 from langmem_nodes._store.embedder import Embedder, callers_loop
 from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
 from langmem_nodes._store.hits import HitCache
@@ -257,6 +257,7 @@ class QdrantStore(BaseStore):
         self._page_ends.clear()
         self._hit_cache.clear()
         self._process.own_commits.clear()
+        filters.recent_filter.cache_clear()
         return all([self._indexes.scrub(), self._database.scrub()])
 
     def outage(self) -> str | None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,17 +12,16 @@ from numpy.typing import NDArray
 from langmem_nodes._core.cache import EmbeddingCache
 from langmem_nodes._sql import Database
 from langmem_nodes._store import field_index, values
-from langmem_nodes._store.extras import Address, Pool, Stored
-from langmem_nodes._store.filters import Filter
+from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
+from langmem_nodes._store.filters import filter_of
 from langmem_nodes._store.hits import HitCache, HitReader
 from langmem_nodes._store.index_manager import ActiveIndex, IndexManager
 from langmem_nodes._store.reader import NamespaceSet, PageEnds, Reader, Row
-from langmem_nodes._store.schema import State, StoreSql
+from langmem_nodes._store.schema import State, StoreSql, reading
 from langmem_nodes._store.search import Ranker, Ranking
 from langmem_nodes.errors import InputError, SetupError, UnavailableError
 
 _T = TypeVar("_T")
-_ANY = Filter(None)
 _Scored = list[tuple[Row, float | None]]
 
 
@@ -52,13 +50,12 @@ class Queries:
 
     def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
         """Those of the items that exist, in the order asked, with their vectors."""
-        to_path = cache(values.to_path)
-        wanted = {values.address(to_path(namespace), key): namespace for namespace, key in addresses}
+        wanted = {values.address(values.to_path(namespace), key): namespace for namespace, key in addresses}
         if not wanted:
             return []
         _, generation, dims = self.indexes.active().layout if self.indexes.embedder else ("", 0, 0)
-        with self._reader() as reader:
-            source = HitReader(reader, generation, dims, lambda _, address: wanted[address], self.hit_cache)
+        with reading(self.database) as sql:
+            source = HitReader(self._reader(sql), generation, dims, lambda _, address: wanted[address], self.hit_cache)
             found = {hit.address: hit.stored for hit in source.read("address", list(wanted))}
         return [found[address] for address in wanted if address in found]
 
@@ -67,17 +64,14 @@ class Queries:
         """A reader, with the index of the embedder that the database serves now, and the rows of some namespaces."""
         while True:
             active = self.indexes.active()
-            with self._reader() as reader:
-                state, namespaces = reader.sql.state_with_namespaces(paths)
+            with reading(self.database) as sql:
+                state, namespaces = sql.state_with_namespaces(paths)
                 if self.indexes.is_current(active, state):
-                    yield active, reader, state, namespaces
+                    yield active, self._reader(sql), state, namespaces
                     return
 
-    @contextmanager
-    def _reader(self) -> Iterator[Reader]:
-        with self.database.read() as connection:
-            sql = StoreSql(connection)
-            yield Reader(sql, omit_expired=self.omit_expired, page_ends=self.page_ends, given_up=self._given_up)
+    def _reader(self, sql: StoreSql) -> Reader:
+        return Reader(sql, omit_expired=self.omit_expired, page_ends=self.page_ends, given_up=self._given_up)
 
     def _with_field_indexes(self, read: Callable[[], _T]) -> _T:
         while True:
@@ -91,38 +85,44 @@ class Queries:
                 field_index.build(self.database, namespaces)
 
     def _run(self, ops: dict[int, GetOp | SearchOp | ListNamespacesOp], results: list[Result]) -> set[int]:
-        found: dict[int, _Scored] = {}
-        if self.indexes.embedder:
-            ranked = {n: op for n, op in ops.items() if isinstance(op, SearchOp) and op.query and op.query.strip()}
-            found = self._search(ranked) if ranked else {}
-        if rest := {number: op for number, op in ops.items() if number not in found}:
-            with self._reader() as reader:
-                gets = {n: op for n, op in rest.items() if isinstance(op, GetOp)}
-                addresses = {n: values.address(values.to_path(op.namespace), op.key) for n, op in gets.items()}
-                prefixes = [op.namespace_prefix for op in rest.values() if isinstance(op, SearchOp)]
-                rows, scopes = reader.look_up({addresses[n]: op.namespace for n, op in gets.items()}, prefixes)
-                for number, op in rest.items():
-                    if isinstance(op, ListNamespacesOp):
-                        results[number] = reader.namespaces(op)
-                    elif isinstance(op, SearchOp):
-                        page = reader.page(scopes[op.namespace_prefix], Filter(op.filter), op.offset, op.limit)
-                        found[number] = [(row, None) for row in page]
-                    elif row := rows.get(addresses[number]):
-                        found[number] = [(row, None)]
-        refreshed: set[int] = set()
-        for number, scored in found.items():
-            op = ops[number]
+        gets: list[tuple[int, GetOp, bytes]] = []
+        ranked: dict[int, SearchOp] = {}
+        pages: dict[int, SearchOp] = {}
+        listings: dict[int, ListNamespacesOp] = {}
+        wanted: dict[bytes, Namespace] = {}
+        for number, op in ops.items():
             if isinstance(op, GetOp):
-                results[number] = scored[0][0].item()
+                address = values.address(values.to_path(op.namespace), op.key)
+                gets.append((number, op, address))
+                wanted[address] = op.namespace
+            elif isinstance(op, ListNamespacesOp):
+                listings[number] = op
             else:
-                results[number] = [row.search_item(score) for row, score in scored]
-            if not isinstance(op, ListNamespacesOp) and op.refresh_ttl:
-                refreshed.update(row.id for row, _ in scored if row.ttl is not None)
+                (ranked if op.query and op.query.strip() and self.indexes.embedder else pages)[number] = op
+        found = self._search(ranked) if ranked else {}
+        refreshed: set[int] = set()
+        if len(ranked) < len(ops):
+            with reading(self.database) as sql:
+                reader = self._reader(sql)
+                rows, scopes = reader.look_up(wanted, [op.namespace_prefix for op in pages.values()])
+                for number, op in pages.items():
+                    page = reader.page(scopes[op.namespace_prefix], filter_of(op.filter), op.offset, op.limit)
+                    found[number] = [(row, None) for row in page]
+                for number, listing in listings.items():
+                    results[number] = reader.namespaces(listing)
+            for number, get, address in gets:
+                row = rows.get(address)
+                results[number] = row and row.item()
+                if row and get.refresh_ttl and row.ttl is not None:
+                    refreshed.add(row.id)
+        for number, op in (ranked | pages).items():
+            results[number] = [row.search_item(score) for row, score in found[number]]
+            if op.refresh_ttl:
+                refreshed.update(row.id for row, _ in found[number] if row.ttl is not None)
         return refreshed
 
     def _rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
-        to_path = cache(values.to_path)
-        paths = [set(map(to_path, pool.namespaces)) for pool in pools]
+        paths = [set(map(values.to_path, pool.namespaces)) for pool in pools]
         with self.index_reader(list(set().union(*paths))) as (active, reader, state, namespaces):
             if vector is not None and (len(vector) != active.layout.dims or not np.isfinite(vector).all()):
                 raise InputError(
@@ -131,12 +131,12 @@ class Queries:
             rankings = []
             for pool, wanted in zip(pools, paths, strict=True):
                 scope = NamespaceSet.of([row for row in namespaces if row[1] in wanted], state.commit)
-                rankings.append(Ranking(scope, Filter(pool.filter) if scope.paths else _ANY, pool.limit, vector))
+                rankings.append(Ranking(scope, filter_of(pool.filter), pool.limit, vector))
             ranker = Ranker(reader, state, active.follower, exact=False, hit_cache=self.hit_cache)
             return [[ranker.hits[item].stored for item in items] for items in ranker.rank_with_words(rankings, query)]
 
     def _search(self, ops: dict[int, SearchOp]) -> dict[int, _Scored]:
-        filters = [Filter(op.filter) for op in ops.values()]
+        filters = [filter_of(op.filter) for op in ops.values()]
         while True:
             embedder = self.indexes.active().embedder
             queries = embedder.encode([op.query or "" for op in ops.values()], query=True, cache=self.embedding_cache)

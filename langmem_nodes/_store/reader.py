@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence, Set
 from functools import cache
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from langgraph.store.base import Item, ListNamespacesOp, MatchCondition, SearchItem
@@ -24,6 +24,7 @@ _LARGEST_PAGE = 2000
 SCANNED_WITHOUT_INDEX = 100
 """A filter that has to read more items than this, beyond those that it gives, gets a field index."""
 _SMALLEST_SIFTED_PAGE = 16
+_NO_COMMIT = Commit(0, 0)
 _PLACE = "i.namespace, i.id"
 ITEM = f"{_PLACE}, i.item_key, i.value, i.created_at, i.updated_at, i.ttl"
 _WITHOUT_VECTOR = " AND NOT EXISTS (SELECT 1 FROM langmem_vectors v WHERE v.item = i.id AND v.generation = {:d})"
@@ -73,8 +74,12 @@ class NamespaceSet(NamedTuple):
     @staticmethod
     def of(rows: Sequence[Any], commit: Commit, prefix: Namespace | None = None) -> "NamespaceSet":
         """From the id, path and `fields_until` of each, in order."""
-        unindexed = [number for number, _, until in rows if until != ALL_ITEMS]
-        return NamespaceSet({number: path for number, path, _ in rows}, unindexed, commit, prefix)
+        paths, unindexed = {}, []
+        for number, path, until in rows:
+            paths[number] = path
+            if until != ALL_ITEMS:
+                unindexed.append(number)
+        return NamespaceSet(paths, unindexed, commit, prefix)
 
 
 class Reader:
@@ -95,15 +100,16 @@ class Reader:
     ) -> tuple[dict[bytes, Row], dict[Namespace, NamespaceSet]]:
         """Items by their addresses, and the namespaces under each prefix. Most batches take one statement."""
         items, scopes = {}, {}
-        parts = chunks(list(wanted), HALF_LIST), chunks(list(dict.fromkeys(prefixes)), _PREFIXES_AT_ONCE)
-        for addresses, some in zip_longest(*parts, fillvalue=()):
-            among, parameters = self.sql.among(addresses)
+        addresses, prefixes = list(wanted), list(dict.fromkeys(prefixes))
+        while addresses or prefixes:
+            among, parameters = self.sql.among(addresses[:HALF_LIST])
             query = f"SELECT {ITEM}, i.address FROM langmem_items i WHERE i.address {among}{self.live}"
-            if some:
-                conditions, bounds = zip(*map(_under, some), strict=True)
-                query += f" UNION ALL {_NAMESPACES} WHERE {' OR '.join(conditions)}"
-                parameters = [*parameters, *chain(*bounds)]
-            namespaces, commit = [], Commit(0, 0)
+            some, joint = prefixes[:_PREFIXES_AT_ONCE], f" UNION ALL {_NAMESPACES} WHERE "
+            del addresses[:HALF_LIST], prefixes[:_PREFIXES_AT_ONCE]
+            for prefix in some:
+                condition, bounds = _under(prefix)
+                query, parameters, joint = query + joint + condition, [*parameters, *bounds], " OR "
+            namespaces, commit = [], _NO_COMMIT
             for raw in self.sql.rows(query, *parameters):
                 if raw[1] is None:
                     namespaces.append((raw[0], raw[2], raw[4]))
@@ -111,10 +117,10 @@ class Reader:
                 else:
                     items[raw[7]] = to_row(wanted[raw[7]], raw)
             namespaces.sort()
-            for prefix, start in zip(some, map(values.to_path, some), strict=True):
-                scopes[prefix] = NamespaceSet.of(
-                    [row for row in namespaces if row[1].startswith(start)], commit, prefix
-                )
+            for prefix in some:
+                start = values.to_path(prefix)
+                under = [row for row in namespaces if row[1].startswith(start)]
+                scopes[prefix] = NamespaceSet.of(under, commit, prefix)
         return items, scopes
 
     def page(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-from langmem_nodes._sql import Database, Location, Sql
+from langmem_nodes._sql import Database, Location, Mode, Session, Sql
 from langmem_nodes._sql.statements import HALF_LIST, chunks
 from langmem_nodes.errors import DamagedDataError
 
@@ -167,6 +167,17 @@ class State(NamedTuple):
 class StoreSql(Sql):
     """Plain SQL on the store's tables."""
 
+    def begin(self, mode: Mode) -> None:
+        """No other writer overlaps the transaction, so that change numbers commit in order."""
+        super().begin(mode)
+        if self.dialect == "postgresql":
+            # A writer whose machine vanishes must not hold up the others until TCP notices.
+            self.rows(
+                "SELECT set_config('idle_in_transaction_session_timeout', '60s', true) FROM langmem_store FOR UPDATE"
+            )
+        elif self.dialect == "mysql":
+            self.rows("SELECT id FROM langmem_store FOR UPDATE")
+
     def state(self) -> State:
         return self.state_with_namespaces([])[0]
 
@@ -229,26 +240,14 @@ def passes_milestone(old_head: int, head: int) -> bool:
     return head * 10 // KEPT_COMMITS != old_head * 10 // KEPT_COMMITS
 
 
-@contextmanager
-def reading(database: Database) -> Iterator[StoreSql]:
-    with database.read() as connection:
-        yield StoreSql(connection)
+def reading(database: Database) -> Session[StoreSql]:
+    return Session(database, "statements", StoreSql)
 
 
-@contextmanager
-def locked(database: Database) -> Iterator[StoreSql]:
-    """A transaction that no other writer overlaps, so that change numbers commit in order."""
+def locked(database: Database) -> Session[StoreSql]:
+    """A transaction that no other writer overlaps."""
     # On the readers' connection: SQLite drops a connection's cached pages whenever another one writes.
-    with database.write_queue(), database.statements("write") as plain:
-        sql = StoreSql(plain.connection)
-        if sql.dialect == "postgresql":
-            # A writer whose machine vanishes must not hold up the others until TCP notices.
-            sql.rows(
-                "SELECT set_config('idle_in_transaction_session_timeout', '60s', true) FROM langmem_store FOR UPDATE"
-            )
-        elif sql.dialect == "mysql":
-            sql.rows("SELECT id FROM langmem_store FOR UPDATE")
-        yield sql
+    return Session(database, "write", StoreSql)
 
 
 @contextmanager

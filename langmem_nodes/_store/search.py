@@ -3,8 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
 
@@ -52,8 +51,6 @@ class _Attempt:
     size: int
     ids: list[int] | None = None
     tries: int = 0
-    candidates: Hits | None = None
-    """What the index gave, until it is verified."""
     found: Hits | None = None
 
     @property
@@ -81,21 +78,24 @@ class Ranker:
 
     def rank_with_words(self, rankings: Sequence[Ranking], text: str) -> list[list[int]]:
         """The best by each ranking's vector, if it has one, and then the other best by the words of `text`."""
-        started = [self._start(ranking) for ranking in rankings]
-        by_vector = {n: attempt for n, attempt in enumerate(started) if attempt.ranking.vector is not None}
-        self._ask(list(by_vector.values()))
         words = list(self._layout.words([text]))[:_MOST_WORDS]
-        by_words = {}
-        for n, first in enumerate(started):
-            # A pool that came back short has been returned whole, so words can add nothing to it.
-            is_whole = first.candidates is not None and len(first.candidates) < first.ranking.limit
-            if words and first.found is None and not is_whole:
-                by_words[n] = _Attempt(replace(first.ranking, vector=None), words, first.size, first.ids)
-        # Settled together, so that one statement reads the candidates of both.
         found: list[dict[int, float]] = [{} for _ in rankings]
-        attempts = [*by_vector.values(), *by_words.values()]
-        for n, hits in zip([*by_vector, *by_words], self._settle(attempts), strict=True):
-            found[n].update(hits)
+        attempts, places = [], []
+        for place, first in zip(found, map(self._start, rankings), strict=True):
+            if first.found is not None:
+                continue
+            ranking = first.ranking
+            if ranking.vector is not None:
+                attempts.append(first)
+                places.append(place)
+            if words:
+                attempts.append(
+                    _Attempt(Ranking(ranking.scope, ranking.filter, ranking.limit), words, first.size, first.ids)
+                )
+                places.append(place)
+        # Settled together, so that one call of the index and one statement serve them all.
+        for place, hits in zip(places, self._settle(attempts), strict=True):
+            place.update(hits)
         return [list(items) for items in found]
 
     def _start(self, ranking: Ranking) -> _Attempt:
@@ -110,17 +110,11 @@ class Ranker:
                 attempt.found = []
         return attempt
 
-    def _ask(self, attempts: list[_Attempt]) -> None:
-        if asking := [attempt for attempt in attempts if attempt.found is None and attempt.candidates is None]:
-            for attempt, candidates in zip(asking, self._candidates(asking), strict=True):
-                attempt.candidates = candidates
-
     def _settle(self, attempts: list[_Attempt]) -> list[Hits]:
         while pending := [attempt for attempt in attempts if attempt.found is None]:
-            self._ask(pending)
-            self._load(pending)
-            for attempt in pending:
-                candidates, attempt.candidates = attempt.candidates or [], None
+            answers = self._candidates(pending)
+            self._load(pending, answers)
+            for attempt, candidates in zip(pending, answers, strict=True):
                 self._verify(attempt, candidates)
         return [attempt.found or [] for attempt in attempts]
 
@@ -142,8 +136,9 @@ class Ranker:
     def _from_index(self, attempts: list[_Attempt], wait: bool) -> list[Hits]:
         """The index orders ties by chance, so it is asked for more, until the cut can be made by id."""
         # Items that are much alike tie again and again, so a pool starts with the room that it needed lately.
-        tied = self._follower.tied
-        extras = [0 if self._exact else tied.get(attempt.pool) or 0 for attempt in attempts]
+        tied, pools = self._follower.tied, [attempt.pool for attempt in attempts]
+        lately = {} if self._exact else tied.get_many(pools)
+        extras = [lately.get(pool, 0) for pool in pools]
         answers = self._search(attempts, extras, wait)
         for n, (attempt, extra) in enumerate(zip(attempts, extras, strict=True)):
             while extra < _MOST_TIES and self._ends_in_tie(attempt, extra, answers[n]):
@@ -175,39 +170,38 @@ class Ranker:
         ranking, layout = attempt.ranking, self._layout
         prefix = None
         if ranking.scope.prefix is not None and len(ranking.scope.paths) > _LISTED_NAMESPACES:
-            prefix = [layout.tag(values.to_path(ranking.scope.prefix))] if ranking.scope.prefix else []
-        labels = [layout.label(label) for label in ranking.filter.labels]
-        limit, namespaces = self._asked(attempt) + for_ties, list(ranking.scope.paths)
+            prefix = (layout.tag(values.to_path(ranking.scope.prefix)),) if ranking.scope.prefix else ()
+        labels = tuple(map(layout.label, ranking.filter.labels))
+        limit, namespaces = self._asked(attempt) + for_ties, tuple(ranking.scope.paths)
         query = Query(limit, ranking.vector, attempt.words, namespaces, prefix, labels, None, self._exact, for_ties)
         if attempt.ids is None:
             return [query]
         return [query._replace(ids=ids, labels=()) for ids in chunks(attempt.ids, _IDS_AT_ONCE)]
 
-    def _load(self, attempts: list[_Attempt]) -> None:
-        wanted = list({point for attempt in attempts for point, _ in attempt.candidates or ()} - self._read)
+    def _load(self, attempts: list[_Attempt], answers: list[Hits]) -> None:
+        wanted = list(dict(chain(*answers)).keys() - self._read)
         self._read.update(wanted)
-        scopes = [attempt.ranking.scope.paths for attempt in attempts]
+        names: dict[int, Namespace] = {}
 
-        @cache
-        def name(number: int) -> Namespace | None:
-            return next((values.to_namespace(paths[number]) for paths in scopes if number in paths), None)
+        def name(number: int, _: bytes) -> Namespace | None:
+            for attempt in attempts:
+                if number not in names and (path := attempt.ranking.scope.paths.get(number)):
+                    names[number] = values.to_namespace(path)
+            return names.get(number)
 
         _, generation, dims = self._layout
-        commit = self._state.commit
-        changed = self._follower.own_commits.changed_since(commit) if self._hit_cache else {}
-        source = HitReader(self._reader, generation, dims, lambda n, _: name(n), self._hit_cache, commit, changed)
-        for hit in source.read("id", wanted):
-            if len(hit.vectors):
-                self.hits[hit.row.id] = hit
+        streak = self._follower.own_commits.streak
+        source = HitReader(self._reader, generation, dims, name, self._hit_cache, self._state.commit, streak)
+        self.hits |= {hit.row.id: hit for hit in source.read("id", wanted) if hit.stored.vector is not None}
 
     def _verify(self, attempt: _Attempt, candidates: Hits) -> None:
         ranking = attempt.ranking
-        hits = self.hits
-        kept = []
-        for point, score in candidates:
-            hit = hits.get(point)
-            if hit and hit.row.namespace_id in ranking.scope.paths and ranking.filter.matches(hit.row.value):
-                kept.append((point, score))
+        hits, paths, matches = self.hits, ranking.scope.paths, ranking.filter.matches
+        kept = [
+            each
+            for each in candidates
+            if (hit := hits.get(each[0])) and hit.row.namespace_id in paths and matches(hit.row.value)
+        ]
         settled = full = len(kept) >= ranking.limit
         if self._exact and ranking.vector is not None:
             kept = [(point, _cosine(hits[point].vectors, ranking.vector)) for point, _ in kept]

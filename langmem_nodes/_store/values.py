@@ -31,7 +31,7 @@ def to_text(data: bytes) -> str:
 
 def to_path(namespace: Namespace) -> bytes:
     """Labels cannot hold NUL. Ending each with one makes bytes sort as tuples do, and prefixes match whole labels."""
-    return to_bytes("\0".join((*namespace, "")))
+    return "\0".join((*namespace, "")).encode("utf-8", "surrogatepass")
 
 
 def to_namespace(path: bytes) -> Namespace:
@@ -40,7 +40,7 @@ def to_namespace(path: bytes) -> Namespace:
 
 def address(path: bytes, key: str) -> bytes:
     """A fixed-size name for an item, so that a key may be of any length."""
-    return digest(path + b"\0" + to_bytes(key))
+    return blake2b(path + b"\0" + key.encode("utf-8", "surrogatepass"), digest_size=16).digest()
 
 
 def digest(data: bytes) -> bytes:
