@@ -60,8 +60,11 @@ class StoreExtras(Protocol):
     def _rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
         """For each pool, the union of its dense and keyword hits, checked against SQL. No vector means keyword only."""
 
-    def _fetch(self, addresses: Sequence[Address]) -> list[Stored]:
-        """Those of the items that exist, in one query."""
+    def _fetch(self, addresses: Sequence[Address], *, as_ranked: bool = False) -> list[Stored]:
+        """Those of the items that exist, in one query.
+
+        With `as_ranked`, they may be as they were when this thread called `_rank` just now, which often takes none.
+        """
 
     def lock(self, namespace: Namespace) -> AbstractContextManager[None]:
         """Exclude every other thread and process that locks the same namespace. A holder's death releases it."""

@@ -1,8 +1,7 @@
 """Reading items with their vectors, and the cache that spares recall most of those reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -54,6 +53,8 @@ class HitCache:
     def clear(self) -> None:
         self._newer: dict[int | bytes, Hit] = {}
         self._older: dict[int | bytes, Hit] = {}
+        self.absent: dict[bytes, Commit] = {}
+        """By address, a commit at which there was no such item."""
 
     def get(self, key: int | bytes) -> Hit | None:
         hit = self._newer.get(key)
@@ -71,6 +72,11 @@ class HitCache:
             self._newer, self._older = {}, self._newer
         self._newer[hit.row.id] = self._newer[hit.address] = hit
 
+    def note_absent(self, addresses: Iterable[bytes], commit: Commit) -> None:
+        if len(self.absent) >= CACHED_HITS:
+            self.absent = {}
+        self.absent.update(dict.fromkeys(addresses, commit))
+
     def forget(self, addresses: Sequence[bytes]) -> None:
         for hits in filter(None, (self._newer, self._older)):
             for address in addresses:
@@ -82,40 +88,54 @@ class HitCache:
 class HitReader:
     """Reads hits for one call. With a cache, their values are shared between calls: do not hand them to users."""
 
-    reader: Reader
     generation: int
     dims: int
     name: Callable[[int, bytes], Namespace | None]
     """Gives the namespace from its id and the item's address, or `None` to leave the item out."""
     cache: HitCache | None
-    commit: Commit | None = None
-    """The last one, if the caller has just read it."""
-    streak: Streak | None = None
+    commit: Commit | None
+    """The last one, if the caller has just read it. Items that are known to have been so then are not read again."""
+    streak: Streak
 
-    def read(self, column: Column, wanted: Sequence[Any]) -> list[Hit]:
-        """The items that exist, in any order."""
-        found, doubted, missing = [], [], []
-        # An item's time can run out without a commit.
-        commit, streak = None if self.reader.live else self.commit, self.streak
-        for key, hit in zip(wanted, self.cache.get_many(wanted) if self.cache else repeat(None), strict=False):
-            if hit is None or hit.generation != self.generation:
-                missing.append(key)
-            elif commit and (
-                hit.checked == commit or (streak and streak.leaves_item_alone(hit.address, hit.checked, commit))
+    def cached(self, wanted: Sequence[Any]) -> tuple[list[Hit], list[Any]]:
+        """The items that need no reading, and the keys of the others that may exist."""
+        commit, cache, is_unchanged = self.commit, self.cache, self.streak.leaves_item_alone
+        if not (commit and cache):
+            return [], list(wanted)
+        found, rest = [], []
+        for key, hit in zip(wanted, cache.get_many(wanted), strict=True):
+            if hit is None:
+                if (since := cache.absent.get(key)) != commit and not is_unchanged(key, since, commit):
+                    rest.append(key)
+            elif hit.generation == self.generation and (
+                hit.checked == commit or is_unchanged(hit.address, hit.checked, commit)
             ):
+                hit.checked = commit
                 found.append(hit)
             else:
+                rest.append(key)
+        return found, rest
+
+    def read(self, reader: Reader, column: Column, wanted: Sequence[Any]) -> list[Hit]:
+        """The items that exist, in any order."""
+        found, doubted, missing = [], [], []
+        for key in wanted:
+            hit = self.cache.get(key) if self.cache else None
+            # `reindex` can give an item a vector and leave its version as it is.
+            if hit and hit.generation == self.generation and hit.stored.vector is not None:
                 doubted.append(hit)
+            else:
+                missing.append(key)
         for start in range(0, max(len(missing), len(doubted)), HALF_LIST):
             end = start + HALF_LIST
-            found += self._read(column, missing[start:end], doubted[start:end])
+            found += self._read(reader, column, missing[start:end], doubted[start:end])
         for hit in found:
             hit.checked = self.commit or hit.checked
         return found
 
-    def _read(self, column: Column, missing: Sequence[Any], doubted: Sequence[Hit]) -> list[Hit]:
+    def _read(self, reader: Reader, column: Column, missing: Sequence[Any], doubted: Sequence[Hit]) -> list[Hit]:
         """One statement reads what is missing, and sums the versions of the rest, which is enough if none changed."""
-        sql, live = self.reader.sql, self.reader.live
+        sql, live = reader.sql, reader.live
         among, parameters = sql.among(missing)
         query = f"{_WITH_VECTORS} WHERE i.{column} {among}{live}"
         keys = [hit.row.id if column == "id" else hit.address for hit in doubted]
@@ -130,7 +150,7 @@ class HitReader:
             elif (raw[1], raw[-1]) == (len(doubted), sum([hit.version for hit in doubted])):
                 found += doubted
             else:
-                found += self._read(column, keys, ())
+                found += self._read(reader, column, keys, ())
         return found
 
     def _to_hit(self, raw: Any) -> list[Hit]:
@@ -139,12 +159,16 @@ class HitReader:
         if namespace is None:
             return []
         known = self.cache.get(item) if self.cache else None
-        if known and (known.generation, known.version) == (self.generation, version):
+        if known and (known.generation, known.version, known.vectors.nbytes) == (
+            self.generation,
+            version,
+            len(data or b""),
+        ):
             return [known]
         row = to_row(namespace, raw)
         vectors = np.frombuffer(data or b"", "<f4").reshape(-1, self.dims or 1)
         stored = Stored(namespace, row.key, row.value, vectors[0] if data else None, token_bits)
         hit = Hit(row, vectors, stored, address, self.generation, int(version))
-        if self.cache and data and len(value) + len(data) <= _LARGEST_CACHED:
+        if self.cache and (data or self.commit) and len(value) + vectors.nbytes <= _LARGEST_CACHED:
             self.cache.put(hit)
         return [hit]

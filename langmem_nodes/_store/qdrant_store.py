@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
 
 
 _T = TypeVar("_T")
+_RANKED_SECONDS = 0.1
+"""For how long a ranking's view of the database serves `_fetch`. Later on, its thread may have another caller."""
 
 
 class QdrantStore(BaseStore):
@@ -86,6 +90,7 @@ class QdrantStore(BaseStore):
         self._indexes = IndexManager(self._process, None if index is False else Embedder(index or {}), qdrant)
         self._page_ends = PageEnds(size=256, seconds=600)
         self._hit_cache = HitCache()
+        self._thread = threading.local()
         self._sweep_minutes: float | None = (ttl or {}).get("sweep_interval_minutes")
         weakref.finalize(self, self._process.close)
 
@@ -224,11 +229,15 @@ class QdrantStore(BaseStore):
 
     def _rank(self, query: str, vector: NDArray[np.float32] | None, pools: Sequence[Pool]) -> list[list[Stored]]:
         """For each pool, its best items by `vector`, then its other best by the keywords of `query`."""
-        return self._queries.rank(query, vector, pools)
+        queries, self._thread.ranked = self._queries, (None, 0)
+        found = queries.rank(query, vector, pools)
+        self._thread.ranked = queries.ranked_at, time.monotonic() + _RANKED_SECONDS
+        return found
 
-    def _fetch(self, addresses: Sequence[Address]) -> list[Stored]:
+    def _fetch(self, addresses: Sequence[Address], *, as_ranked: bool = False) -> list[Stored]:
         """Those of the items that exist, in the order asked, with their vectors. No time to live is refreshed."""
-        return self._queries.fetch(addresses)
+        commit, until = getattr(self._thread, "ranked", (None, 0))
+        return self._queries.fetch(addresses, commit if as_ranked and time.monotonic() < until else None)
 
     def lock(self, namespace: Namespace) -> AbstractContextManager[None]:
         """Exclude every other thread and process that locks this namespace, for a read followed by a write.
@@ -273,9 +282,8 @@ class QdrantStore(BaseStore):
     @property
     def _queries(self) -> Queries:
         omit_expired = bool(self.ttl_config and self.ttl_config.get("omit_expired"))
-        return Queries(
-            self._database, self._indexes, omit_expired, self._embedding_cache, self._page_ends, self._hit_cache
-        )
+        caches = self._embedding_cache, self._page_ends, self._hit_cache, self._process.own_commits.streak
+        return Queries(self._database, self._indexes, omit_expired, *caches)
 
     def _write(self, ops: list[PutOp], refreshed: set[int]) -> None:
         while True:

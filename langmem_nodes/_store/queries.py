@@ -16,8 +16,9 @@ from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
 from langmem_nodes._store.filters import filter_of
 from langmem_nodes._store.hits import HitCache, HitReader
 from langmem_nodes._store.index_manager import ActiveIndex, IndexManager
+from langmem_nodes._store.own_commits import Streak
 from langmem_nodes._store.reader import NamespaceSet, PageEnds, Reader, Row
-from langmem_nodes._store.schema import State, StoreSql, reading
+from langmem_nodes._store.schema import Commit, State, StoreSql, reading
 from langmem_nodes._store.search import Ranker, Ranking
 from langmem_nodes.errors import InputError, SetupError, UnavailableError
 
@@ -35,6 +36,9 @@ class Queries:
     embedding_cache: EmbeddingCache
     page_ends: PageEnds
     hit_cache: HitCache
+    streak: Streak
+    ranked_at: Commit | None = None
+    """The last commit that `rank` saw, unless items can expire without one."""
     _given_up: set[int] = field(default_factory=set)
     """The namespaces whose field index this call has asked for already."""
 
@@ -48,15 +52,20 @@ class Queries:
             return [[] for _ in pools]
         return self._with_field_indexes(lambda: self._rank(query, vector, pools))
 
-    def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
-        """Those of the items that exist, in the order asked, with their vectors."""
+    def fetch(self, addresses: Sequence[Address], commit: Commit | None) -> list[Stored]:
+        """Those of the items that exist, in the order asked, with their vectors. They are no older than `commit`."""
         wanted = {values.address(values.to_path(namespace), key): namespace for namespace, key in addresses}
         if not wanted:
             return []
         _, generation, dims = self.indexes.active().layout if self.indexes.embedder else ("", 0, 0)
-        with reading(self.database) as sql:
-            source = HitReader(self._reader(sql), generation, dims, lambda _, address: wanted[address], self.hit_cache)
-            found = {hit.address: hit.stored for hit in source.read("address", list(wanted))}
+        source = HitReader(generation, dims, lambda _, address: wanted[address], self.hit_cache, commit, self.streak)
+        hits, rest = source.cached(list(wanted))
+        if rest:
+            with reading(self.database) as sql:
+                hits += source.read(self._reader(sql), "address", rest)
+        found = {hit.address: hit.stored for hit in hits}
+        if commit and rest:
+            self.hit_cache.note_absent([address for address in rest if address not in found], commit)
         return [found[address] for address in wanted if address in found]
 
     @contextmanager
@@ -128,6 +137,7 @@ class Queries:
                 raise InputError(
                     f"The vector must be {active.layout.dims} finite numbers. Take it from the store's embedder."
                 )
+            self.ranked_at = None if self.omit_expired else state.commit
             rankings = []
             for pool, wanted in zip(pools, paths, strict=True):
                 scope = NamespaceSet.of([row for row in namespaces if row[1] in wanted], state.commit)

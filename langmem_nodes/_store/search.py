@@ -190,9 +190,12 @@ class Ranker:
             return names.get(number)
 
         _, generation, dims = self._layout
-        streak = self._follower.own_commits.streak
-        source = HitReader(self._reader, generation, dims, name, self._hit_cache, self._state.commit, streak)
-        self.hits |= {hit.row.id: hit for hit in source.read("id", wanted) if hit.stored.vector is not None}
+        # An item's time can run out without a commit.
+        commit = None if self._reader.live else self._state.commit
+        source = HitReader(generation, dims, name, self._hit_cache, commit, self._follower.own_commits.streak)
+        found, rest = source.cached(wanted)
+        found += source.read(self._reader, "id", rest)
+        self.hits |= {hit.row.id: hit for hit in found if hit.stored.vector is not None}
 
     def _verify(self, attempt: _Attempt, candidates: Hits) -> None:
         ranking = attempt.ranking

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 from langgraph.store.base import GetOp, PutOp, SearchOp
 
-from langmem_nodes._store import hits
+from langmem_nodes._store import hits, qdrant_store
 from langmem_nodes._store.extras import Pool
 from tests.store.helpers import keys
 
@@ -44,6 +44,19 @@ def test_reads_and_writes_take_few_statements(traced):
     assert count(store._fetch, [(NS, str(n)) for n in range(10)]) == 1
 
 
+def test_a_fetch_right_after_a_ranking_takes_no_statement_for_what_it_has_seen(traced, monkeypatch):
+    def fetch():
+        assert keys(store._fetch([(NS, "1"), (NS, "plain"), (NS, "absent")], as_ranked=True)) == ["1", "plain"]
+
+    store, count = traced
+    store.put(NS, "plain", {}, index=False)
+    for seconds, statements in [(60, 1), (60, 0), (0, 1)]:
+        monkeypatch.setattr(qdrant_store, "_RANKED_SECONDS", seconds)
+        store.put(NS, "other", {"seconds": seconds}, index=False)
+        store._rank("fox", None, [Pool([NS], 3)])
+        assert count(fetch) == statements
+
+
 def test_a_cached_item_is_the_same_object_until_anyone_changes_it(database, open_store, monkeypatch):
     def read():
         ranked = store._rank("fox", None, [Pool([NS], 9)])[0]
@@ -66,15 +79,18 @@ def test_a_cached_item_is_the_same_object_until_anyone_changes_it(database, open
 def test_a_ranking_sees_any_mix_of_own_and_others_writes(open_store, monkeypatch):
     # As when a reader caches what it read just before a writer's commit.
     monkeypatch.setattr(hits.HitCache, "forget", lambda *_: None)
-    chance, store, other, held = random.Random(0), open_store(), open_store(), {}
-    for step in range(150):
+    monkeypatch.setattr(qdrant_store, "_RANKED_SECONDS", 60)
+    chance, store, other, held, stored = random.Random(0), open_store(), open_store(), {}, {}
+    for step in range(300):
         key, indexed = chance.choice("abcd"), chance.random() < 0.8
         value = chance.choice([None, *({"text": text, "n": step} for text in ("fox", "fox", "fox", "owl"))])
         chance.choice([store, store, store, other]).batch([PutOp(NS, key, value, None if indexed else False)])
-        held[key] = value if indexed else None
+        held[key], stored[key] = value if indexed else None, value
         if chance.random() < 0.6:
             found = {item.key: item.value for item in store._rank("fox", None, [Pool([NS], 9)])[0]}
             assert found == {key: value for key, value in held.items() if value and value["text"] == "fox"}
+            fetched = store._fetch([(NS, key) for key in "abcd"], as_ranked=True)
+            assert {item.key: item.value for item in fetched} == {key: value for key, value in stored.items() if value}
 
 
 def test_the_cache_of_hits_keeps_what_is_used_and_stays_small(open_store, monkeypatch):
