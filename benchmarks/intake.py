@@ -54,7 +54,7 @@ def main():
                 "`observe`": partial(memory.user("u").observe, thread, thread_id=str(number)),
             }
             for name, call in calls.items():
-                model._model()._states.cache_clear()
+                model._model().runs.clear()
                 began, used = time.perf_counter(), time.process_time()
                 call()
                 wall[name] += time.perf_counter() - began

@@ -5,6 +5,7 @@ from functools import partial
 from langmem_nodes._api.memory import Memory
 from langmem_nodes._graph.node import Node, Update
 from langmem_nodes._recall import outages
+from langmem_nodes._turn import ahead
 from langmem_nodes._turn.prompts import Query, check_query, lessons_for, prompt_sizes, query_of, recall
 from langmem_nodes._turn.turn import Turn
 
@@ -40,8 +41,9 @@ def advisory_inject(
 
 
 def _advise(turn: Turn, query: Query | None) -> Update:
-    asked = query_of(turn, query, turn.messages).text
-    found, down = outages.call_tiers(turn.offline_scope(None), {"lessons": lambda: lessons_for(turn, asked)})
+    asked = query_of(turn, query, turn.messages)
+    ahead.embed_query(turn, asked)
+    found, down = outages.call_tiers(turn.offline_scope(None), {"lessons": lambda: lessons_for(turn, asked.text)})
     chosen = found.get("lessons", [])
     turn.keep("lessons", chosen)
     # The report is checkpointed, so it holds no text that would outlive `forget`.

@@ -21,6 +21,7 @@ from langmem_nodes._save.message_batches import Batch
 from langmem_nodes._save.receipts import Saved, failure
 from langmem_nodes._text.messages import tool_calls_open
 from langmem_nodes._text.strings import shortened
+from langmem_nodes._turn import ahead
 from langmem_nodes._turn.lessons import episodes, vote
 from langmem_nodes._turn.ownership import field
 from langmem_nodes._turn.saves import (
@@ -89,6 +90,7 @@ def _extracted(turn: Turn, batch: Batch) -> extractors.Extraction | None:
 def _extract(turn: Turn) -> Steps[Update]:
     if tool_calls_open(turn.messages):
         return {_CANDIDATES: {"candidates": [], "waiting": WAITING}}
+    ahead.embed_last_message(turn)
     if _is_reviewed(turn):
         withdraw_shown(turn)
     if turn.components.settings.save == "background":
@@ -180,6 +182,7 @@ def _save(turn: Turn) -> Steps[Update]:
     confirm_shown(turn)
     if tool_calls_open(turn.messages):
         return {_SAVED: {"receipts": [], "waiting": WAITING}}
+    ahead.embed_last_message(turn)
     saved = yield from _write(turn)
     if not saved.queued and any(receipt.action is Action.FAILED for receipt in saved.receipts):
         hold(turn)

@@ -136,6 +136,13 @@ class Backend:
         with self.translated_errors():
             return self.extras._encode(texts, query=query) if self.extras else None
 
+    def start_encoding(self, texts: Sequence[str]) -> Mapping[str, object]:
+        """Have the local embedder begin on texts, and return at once. Keep the result until they are asked for."""
+        from langmem_nodes._text.embeddings import LocalEmbeddings
+
+        embedder = getattr(self.store, "embeddings", None)
+        return embedder._start(texts) if isinstance(embedder, LocalEmbeddings) else {}
+
     def rank(self, query: str, vector: "NDArray[np.float32] | None", pools: Sequence[Pool]) -> list[list[Stored]]:
         """Only for a store with `extras`."""
         assert self.extras

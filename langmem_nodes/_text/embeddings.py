@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from langmem_nodes._core.deadlines import in_threads
 from langmem_nodes._core.forks import ForkSafeLock
 from langmem_nodes._text.bert import Bert
+from langmem_nodes._text.encoder_runs import EncoderRun, EncoderRuns, Ids
 from langmem_nodes._text.onnx_encoder import OnnxEncoder
 from langmem_nodes.errors import SetupError, UnavailableError
 
@@ -37,7 +37,6 @@ _MOST_TOKEN_VECTORS = 96
 _MOST_THREADS = 4
 _LETTERS_A_THREAD = 200
 """Less text than this is embedded in about the time that handing it to another thread takes."""
-_RECENT_RUNS = 16
 _HUB_SECONDS = 5
 _models: dict[str, "_Model"] = {}
 _loading = ForkSafeLock()
@@ -117,6 +116,12 @@ class LocalEmbeddings(Embeddings):
         made = in_threads(lambda number: model.encode(texts[number], query), order, threads)
         return [made[number] for number in range(len(texts))]
 
+    def _start(self, texts: Sequence[str]) -> dict[str, EncoderRun]:
+        """Begin on texts that will soon be asked for, if the model is loaded and there is another core for it."""
+        if not (texts and (model := _models.get(self._source)) and _cores() > 1):
+            return {}
+        return dict(zip(texts, model.runs.start([model.ids(text) for text in texts]), strict=True))
+
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
         """One vector of unit length for each of the `texts`. Only a text's first 256 tokens count."""
         return [encoded.vector.tolist() for encoded in self._encode(texts)]
@@ -138,7 +143,7 @@ class LocalEmbeddings(Embeddings):
 class _Model:
     def __init__(self, weights: Path, vocabulary: Path, *, with_middle: bool) -> None:
         try:
-            self._run = (
+            self.runs = EncoderRuns(
                 Bert(weights, weights.with_name("config.json"))
                 if weights.name == _SAFETENSORS
                 else OnnxEncoder(weights, with_middle=with_middle)
@@ -148,17 +153,17 @@ class _Model:
             raise SetupError(
                 f"The embedder in {vocabulary.parent} cannot be loaded ({error}). Delete it and download it again."
             ) from error
-        # Recall, extraction and the store often embed the same words within one turn.
-        self._states = lru_cache(_RECENT_RUNS)(lambda ids: self._run(np.array(ids, dtype=np.int64)))
         # Punctuation and markers such as [CLS] and [UNK] match everything, so they get no token vector.
         self._is_word = np.zeros(max(numbers.values()) + 1, dtype=bool)
         for token, number in numbers.items():
             self._is_word[number] = token.lstrip("#▁Ġ")[:1].isalnum()
 
+    def ids(self, text: str) -> Ids:
+        return tuple(self._token_ids(text[:_LONGEST_TEXT].encode(errors="replace").decode().replace("\0", " ")))
+
     def encode(self, text: str, query: bool) -> Encoded:
-        clean = text[:_LONGEST_TEXT].encode(errors="replace").decode().replace("\0", " ")
-        token_ids = tuple(self._token_ids(clean))
-        ids, states = np.array(token_ids, dtype=np.int64), self._states(token_ids).last
+        token_ids = self.ids(text)
+        ids, states = np.array(token_ids, dtype=np.int64), self.runs.states(token_ids).last
         first_uses = np.sort(np.unique(ids, return_index=True)[1])
         kept = first_uses[self._is_word[ids[first_uses]]]
         if len(kept) > _MOST_TOKEN_VECTORS:
@@ -173,7 +178,7 @@ class _Model:
         """One row for each word of a short text: the mean of its tokens' vectors in the last and the middle layer."""
         opening, closing = self._token_ids("")
         pieces = [self._token_ids(word.encode(errors="replace").decode())[1:-1][:_LONGEST_WORD] for word in words]
-        last, middle = self._states((opening, *(id for piece in pieces for id in piece), closing))
+        last, middle = self.runs.states((opening, *(id for piece in pieces for id in piece), closing))
         if middle is None or last.shape[1] != _DEFAULT_DIMS:
             raise SetupError(
                 f"The folder in {PATH_VARIABLE} does not hold {DEFAULT_MODEL}. "
@@ -195,7 +200,7 @@ def word_vectors(words: Sequence[str]) -> NDArray[np.float32]:
 def forget_runs() -> None:
     """Drop the models' latest results, whose token ids spell out users' words."""
     for model in list(_models.values()):
-        model._states.cache_clear()
+        model.runs.clear()
 
 
 def _cores() -> int:

@@ -44,7 +44,7 @@ from langmem_nodes._repo.forgotten import load as load_forgotten
 from langmem_nodes._text.content import plain_text
 from langmem_nodes._text.messages import role_of, turn_start
 from langmem_nodes._text.tokens import Counter, counter
-from langmem_nodes._turn import branch, log_notes
+from langmem_nodes._turn import ahead, branch, log_notes
 from langmem_nodes._turn.lessons import reminded, tools_at_hand
 from langmem_nodes._turn.ownership import field
 from langmem_nodes._turn.saves import keep_shown, will_be_saved
@@ -191,6 +191,7 @@ def recall(
             recalled = _recall(turn, query, trim, advised, by_node)
     finally:
         if will_be_saved(turn) or turn.mode != "on":
+            ahead.embed_last_message(turn)
             keep_shown(turn)
         if turn.admission:
             turn.admission.store_waiting()

@@ -59,6 +59,8 @@ class RunInput:
         self.last_read: list[BaseMessage] = []
         """The thread, as a node last read it."""
         self.scratch: dict[Any, tuple[int, Any]] = {}
+        self.embeddings: dict[str, object] = {}
+        """By text, those that were begun before they are needed."""
         self.prompted_nodes: set[str] = set()
         """The nodes that have asked for a prompt."""
         self.is_paused = False

@@ -149,7 +149,8 @@ def test_a_statements_words_are_read_once_however_many_it_meets(calls):
 
 def test_erasing_a_user_empties_the_caches_of_their_words(plain):
     plain.user("ada").observe([rent(1), rent(2)])
-    caches = [comparator.relate, comparator._amounts, claims.spelled, LocalEmbeddings()._model()._states]
-    assert all(cache.cache_info().currsize for cache in caches)
+    caches = [comparator.relate, comparator._amounts, claims.spelled]
+    runs = LocalEmbeddings()._model().runs
+    assert len(runs) and all(cache.cache_info().currsize for cache in caches)
     plain.user("ada").erase()
-    assert not any(cache.cache_info().currsize for cache in caches)
+    assert not len(runs) and not any(cache.cache_info().currsize for cache in caches)
