@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Set
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from langmem_nodes._lessons.selection import notes_and_lessons
+from langmem_nodes._lessons.selection import choose, notes_and_lessons
 from langmem_nodes._lifecycle.undo import lapsed
 from langmem_nodes._recall import outages, pipeline
 from langmem_nodes._recall.query import from_text
@@ -49,8 +50,9 @@ def search(scope: Scope, query: str, wanted: Filters, limit: int) -> list[Recall
 
 def context(scope: Scope, query: str, max_tokens: int) -> Context:
     asked = from_text(query)
-    working, lessons, down = notes_and_lessons(scope, asked.text)
-    with scope.backend.gathering(usual_reads.to_recall(scope, None)):
+    working, _, down = notes_and_lessons(scope, None)
+    lessons = partial(choose, scope, asked.text) if asked.text else ()
+    with scope.backend.gathering(usual_reads.to_recall(scope, None, with_lessons=True)):
         block = pipeline.context_for_query(scope, asked, max_tokens, lessons, working, down)
     block.items[:] = map(copy_for_caller, block.items)
     return block

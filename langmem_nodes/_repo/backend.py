@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import (
     BaseStore,
-    GetOp,
     Item,
     ListNamespacesOp,
     MatchCondition,
@@ -77,8 +76,7 @@ class Backend:
         return {address: item for address in addresses if (item := found[address])}
 
     def _read(self, addresses: Sequence[Address]) -> gathered_reads.Values:
-        items = self.batch(GetOp(namespace, key, refresh_ttl=False) for namespace, key in addresses)
-        return dict(zip(addresses, items, strict=True))
+        return gathered_reads.read(self.batch, addresses)
 
     def gathering(self, expected: Iterable[Address]) -> AbstractContextManager[None]:
         """Within the block, the first `get` also reads the `expected` items, and no item is read twice.
