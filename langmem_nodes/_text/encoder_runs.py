@@ -45,6 +45,8 @@ class EncoderRuns:
     A run is found again while it is among the latest, or for as long as whoever started it keeps it.
     """
 
+    _ahead: Future[None] | None
+
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self._reset()
@@ -92,4 +94,4 @@ class EncoderRuns:
         self._lock = threading.Lock()
         self._known: weakref.WeakValueDictionary[Ids, EncoderRun] = weakref.WeakValueDictionary()
         self._recent: deque[EncoderRun] = deque(maxlen=_RECENT)
-        self._ahead: Future[None] | None = None
+        self._ahead = None
