@@ -41,7 +41,7 @@ from langmem_nodes._save import app_extractor
 from langmem_nodes._save.comparator import CheckedComparator
 from langmem_nodes._save.workers import Workers
 from langmem_nodes._turn import prompts
-from langmem_nodes._turn.admission import TurnComponents
+from langmem_nodes._turn.components import TurnComponents
 from langmem_nodes._turn.held_saves import HeldSaves
 from langmem_nodes._turn.ownership import Id, Identity, IdSource, field
 from langmem_nodes._turn.run import current_run

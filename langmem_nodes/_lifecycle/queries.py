@@ -54,8 +54,7 @@ def context(scope: Scope, query: str, max_tokens: int) -> Context:
     lessons = partial(choose, scope, asked.text) if asked.text else ()
     with scope.backend.gathering(usual_reads.to_recall(scope, None, with_lessons=True)):
         block = pipeline.context_for_query(scope, asked, max_tokens, lessons, working, down)
-    block.items[:] = map(copy_for_caller, block.items)
-    return block
+    return replace(block, items=list(map(copy_for_caller, block.items)), _lines=[])
 
 
 def get(scope: Scope, id: object) -> Record | None:

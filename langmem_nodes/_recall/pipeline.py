@@ -118,7 +118,7 @@ def build(
     dropped = [by_id[id] for id in renderer.ids_in(needed[len(shown) :])] + dropped
     report = _report(budget, tokens, tiers, items, dropped) | {"in_history": len(lines) - len(needed)}
     sources = dict.fromkeys(renderer.document_of(item.record) for item in items if item.record.kind is Kind.KNOWLEDGE)
-    context = Context(text, tokens, items, list(sources), report, [line.to_json() for line in lines])
+    context = Context(text, tokens, items, list(sources), report, lines)
     return Built(context, found, ranking, dropped)
 
 
@@ -170,7 +170,7 @@ def search(scope: Scope, query: Query, wanted: Filters, limit: int, *, notes: Se
 
 def outage_context(down: Mapping[str, str]) -> Context:
     """The context of a turn that has no memory but a notice. Its prompt renders that, so there is no text here."""
-    return Context("", 0, [], [], _report(0, 0, down, [], []), [renderer.OUTAGE_NOTICE.to_json()])
+    return Context("", 0, [], [], _report(0, 0, down, [], []), [renderer.OUTAGE_NOTICE])
 
 
 def _gather(

@@ -130,9 +130,8 @@ class Layout:
         return min(self._joint_share, self._room - self.counter.tokens(self.question))
 
 
-def build(layout: Layout, lines: Sequence[dict[str, Any]]) -> Prompt:
-    """The messages for the model. `lines` is `Context._lines`, perhaps packed for more room than is left."""
-    offered = [Line.from_json(line) for line in lines]
+def build(layout: Layout, offered: Sequence[Line]) -> Prompt:
+    """The messages for the model. The lines may have been packed for more room than is left."""
     if layout.in_turn:
         escape = escaped_text
         offered = [line._replace(text=escape(line.text), group=escape(line.group)) for line in offered]

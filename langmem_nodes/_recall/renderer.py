@@ -1,10 +1,10 @@
 """The memory block as text: sections by authority, and one dated, quoted line an item."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from langmem_nodes._core.details import passage_details
@@ -55,14 +55,6 @@ class Line(NamedTuple):
     said: Sequence[str] = ()
     """The role, message id and words by which to tell that the conversation already shows it."""
     bold: bool = False
-
-    def to_json(self) -> dict[str, Any]:
-        values = zip(self._fields, self, strict=True)
-        return {name: list(value) if type(value) is tuple else value for name, value in values if value}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Line":
-        return cls(**{name: data[name] for name in cls._fields if name in data})
 
 
 OUTAGE_NOTICE = Line(NOTICE, "Some memory could not be reached, so there may be more than is shown.")

@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+from langmem_nodes._recall.renderer import Line
 from langmem_nodes._repo.space import Space
 from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Status
 
@@ -173,8 +174,8 @@ class Context:
     items: list[Recalled]
     sources: list[str]
     report: dict[str, Any] = field(default_factory=dict)
-    _lines: list[dict[str, Any]] = field(default_factory=list, repr=False)
-    """The block before rendering, so that a prompt can fit it to less room without recalling again."""
+    _lines: list[Line] = field(default_factory=list, repr=False)
+    """The block before rendering, so that a turn can fit it to less room. An app is given none."""
 
     def __str__(self) -> str:
         return self.text

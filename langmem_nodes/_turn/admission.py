@@ -7,52 +7,33 @@ import logging
 import threading
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta, tzinfo
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from langchain_core.messages import BaseMessage
 
-from langmem_nodes._core.cache import Cache
 from langmem_nodes._repo import Backend, Components, Owner, Scope, erasure
 from langmem_nodes._repo.spool import note_checkpointer
 from langmem_nodes._repo.thread_records import Arrival, Entry, Options, Thread
 from langmem_nodes._text.content import plain_text
 from langmem_nodes._text.dates import time_zone
 from langmem_nodes._turn import checkpoints, ownership
+from langmem_nodes._turn.components import TurnComponents
 from langmem_nodes._turn.guardrails import Guardrails
-from langmem_nodes._turn.held_saves import HeldSaves
-from langmem_nodes._turn.ownership import Caller, Identity, reported_owner
+from langmem_nodes._turn.ownership import Caller, reported_owner
 from langmem_nodes._turn.run import Run
 from langmem_nodes._turn.run_record import RunRecord
 from langmem_nodes._turn.transcript import RunMessages, message_id, of_others, user_messages
 from langmem_nodes.errors import ThreadAccessError
 
-if TYPE_CHECKING:
-    from langmem_nodes._turn.prompts import Fingerprint
-
 logger = logging.getLogger(__name__)
 
-_WEEK = 7 * 24 * 3600
 _NOT_FOLLOWED = (
     "Memory did not see this run begin, so it cannot tell which words are the user's, and saves none. "
     "Import Memory before the graph runs, and use a version of langgraph that langmem-nodes requires."
 )
-
-
-@dataclass(eq=False, kw_only=True)
-class TurnComponents:
-    identity: Identity
-    held: HeldSaves
-    advised_agents: set[str | None] = field(default_factory=set)
-    """The agents that have an `advisory_inject` node, whose prompts need lessons again after a resume."""
-    saving_agents: set[str | None] = field(default_factory=set)
-    """The agents that have an `auto_save` node."""
-    fingerprints: "Cache[tuple[str, tuple[str, ...]], Fingerprint]" = field(default_factory=lambda: Cache(4096, _WEEK))
-    """`Memory.prompt` cannot write to the state, and its node may not be able to read `memory_context` either."""
-    has_reached_store: bool = False
-    """The store's first answer takes longer, since it sets itself up."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from langmem_nodes._lifecycle.branches import ANSWER
 from langmem_nodes._lifecycle.prompt_mask import mask
 from langmem_nodes._recall import outages
 from langmem_nodes._recall.prompt import Prompt
-from langmem_nodes._recall.renderer import LESSONS
+from langmem_nodes._recall.renderer import LESSONS, Line
 from langmem_nodes._repo import forgotten, privacy
 from langmem_nodes._save import message_batches, withheld
 from langmem_nodes._text.messages import role_of, turn_start
@@ -53,11 +53,11 @@ def tools_at_hand(turn: Turn) -> dict[str, str]:
     return tools
 
 
-def reminded(turn: Turn, prompt: Prompt, lines: Sequence[Mapping[str, Any]]) -> Prompt:
+def reminded(turn: Turn, prompt: Prompt, lines: Sequence[Line]) -> Prompt:
     """The prompt, with lessons after the results that call for them. `lines` are those that its block was made from."""
     settings = turn.components.settings.lessons
-    in_block = [line for line in lines if line["section"] == LESSONS and line["text"] in prompt.block]
-    shown: dict[str, str | None] = {id: None for line in in_block for id in line["ids"]}
+    in_block = [line for line in lines if line.section == LESSONS and line.text in prompt.block]
+    shown: dict[str, str | None] = {id: None for line in in_block for id in line.ids}
     messages, notes = list(prompt.messages), list[str]()
     if settings.enabled and settings.max_shown and turn.agent in turn.shared.advised_agents:
         for index, call, is_new in _results(messages):

@@ -10,7 +10,7 @@ import logging
 import time
 import traceback
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -37,6 +37,7 @@ from langmem_nodes._recall.history import (
     without_thinking,
 )
 from langmem_nodes._recall.prompt import Layout, Prompt, build, system_prompt
+from langmem_nodes._recall.renderer import Line
 from langmem_nodes._recall.results import LONG_TERM, OFF, SESSION, WORKING, Context
 from langmem_nodes._repo import Owner, Scope, usual_reads
 from langmem_nodes._repo.forgotten import Entry, last_known
@@ -119,7 +120,7 @@ def _narrowed(context: Context, wanted: Sequence[str]) -> Context:
     if not by_digest.keys() >= set(wanted):
         return context
     lines = [by_digest[line] for line in wanted]
-    ids = {id for line in lines for id in line.get("ids", ())}
+    ids = {id for line in lines for id in line.ids}
     if any(item.record.critical and item.record.id not in ids for item in context.items):
         return context
     report = context.report | {"items": [entry for entry in context.report["items"] if entry["id"] in ids]}
@@ -127,9 +128,9 @@ def _narrowed(context: Context, wanted: Sequence[str]) -> Context:
     return replace(context, items=items, report=report, _lines=lines)
 
 
-def _line_digest(line: Mapping[str, Any]) -> str:
+def _line_digest(line: Line) -> str:
     """A checksum is enough to tell a block's lines apart, and a turn needs a hundred."""
-    shown = f"{line['section']} {line.get('group')} {line.get('order')} {line.get('bold')} {line['text']}"
+    shown = f"{line.section} {line.group} {line.order} {line.bold} {line.text}"
     return f"{zlib.crc32(shown.encode(errors='surrogatepass')):08x}"
 
 
@@ -148,7 +149,7 @@ Query = Callable[[Any], str]
 class Block(NamedTuple):
     """What each of a turn's prompts is made from."""
 
-    lines: list[dict[str, Any]]
+    lines: list[Line]
     forgotten: list[Entry] | None
     """`None` when the list could not be read."""
     fingerprint: Fingerprint | None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from langmem_nodes._analysis.redaction import clean_error
 from langmem_nodes._core.deadlines import DATABASE, LateError
@@ -13,11 +13,9 @@ from langmem_nodes._repo import Backend, Components, Owner, erasure, thread_reco
 from langmem_nodes._repo.spool import checkpointers_in_use, spool_of
 from langmem_nodes._repo.thread_records import Entry, Thread
 from langmem_nodes._turn import checkpoints
+from langmem_nodes._turn.components import TurnComponents
 from langmem_nodes._turn.ownership import Caller
 from langmem_nodes.errors import RunError
-
-if TYPE_CHECKING:
-    from langmem_nodes._turn.admission import TurnComponents
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -29,7 +27,7 @@ class RunRecord:
     """With no checkpointer, `thread_id` is `None`, and the record lasts only for the run."""
 
     def __init__(
-        self, components: Components, shared: "TurnComponents", backend: Backend, thread_id: str | None, started: float
+        self, components: Components, shared: TurnComponents, backend: Backend, thread_id: str | None, started: float
     ) -> None:
         self._components, self._shared, self._backend = components, shared, backend
         self._started = started

@@ -13,7 +13,8 @@ from langmem_nodes._repo import Backend, Components, Owner, Scope, erasure
 from langmem_nodes._save.message_batches import Dated
 from langmem_nodes._text.messages import turn_start
 from langmem_nodes._turn import answers, ownership, transcript
-from langmem_nodes._turn.admission import Admission, NodeCall, TurnComponents
+from langmem_nodes._turn.admission import Admission, NodeCall
+from langmem_nodes._turn.components import TurnComponents
 from langmem_nodes._turn.run import Run
 from langmem_nodes._turn.run_record import RunRecord
 from langmem_nodes.errors import SetupError

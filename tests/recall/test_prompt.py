@@ -13,7 +13,7 @@ from langmem_nodes._recall.query import Query, from_messages
 from langmem_nodes._recall.renderer import KNOWN, Line
 from langmem_nodes._text.tokens import counter
 
-LINES = [Line(KNOWN, f"- “Locker {n} holds the spare keys”", (n,), ids=(str(n),)).to_json() for n in range(300)]
+LINES = [Line(KNOWN, f"- “Locker {n} holds the spare keys”", (n,), ids=(str(n),)) for n in range(300)]
 
 
 def prompt(messages, budget=4000, lines=(), system="Be brief.", trim=True, **recall):
@@ -181,7 +181,7 @@ def test_a_huge_result_survives_and_moves_nothing_before_it():
 
 def test_a_fact_appears_once_its_message_is_trimmed_away():
     said = HumanMessage("I keep bees " + "and so on " * 40, id="1")
-    lines = [Line(KNOWN, "- “I keep bees”", said=("user", "1", "I keep bees")).to_json()]
+    lines = [Line(KNOWN, "- “I keep bees”", said=("user", "1", "I keep bees"))]
     for budget in (4000, 150):
         built = prompt([said, AIMessage("Nice"), HumanMessage("Any tips?")], budget, lines)
         assert sum(message.text.count("I keep bees") for message in built.messages) == 1
