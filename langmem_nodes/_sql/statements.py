@@ -112,7 +112,8 @@ class Sql:
             # Preparing a statement costs more than running it. Padded, lists come in few lengths, which are kept.
             count = len(values)
             length = count + -count % _LIST_STEP if count > _LIST_STEP else 1 << (count - 1).bit_length()
-            values = [*values, *[None] * (length - count)]
+            # With a number that is no id, since `sqlite3` takes ten times as long to bind a `None`.
+            values = [*values, *[-1] * (length - count)]
         return f"IN ({placeholders(values)})", values
 
     def _with_list(self, statement: str, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:

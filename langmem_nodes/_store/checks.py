@@ -1,6 +1,6 @@
 """Checks of what callers pass to the store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, SearchOp, TTLConfig, validate_op_namespace
@@ -8,11 +8,27 @@ from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, SearchOp, T
 from langmem_nodes.errors import InputError, SetupError, TooLargeError
 
 _MOST = 2**40
-_MOST_NUMBERS = 1_000_000
+MOST_NUMBERS = 1_000_000
 """In one item's vectors. More would not fit one request to Qdrant, and would hold up every change behind it."""
 
 
-def checked_op(given: Op) -> Op:
+def checked_ops(ops: Iterable[Op]) -> tuple[list[PutOp], dict[int, GetOp | SearchOp | ListNamespacesOp]]:
+    """The puts, and the other operations by their places."""
+    puts, reads = [], {}
+    passed: tuple[str, ...] = ()
+    for number, op in enumerate(ops):
+        # Most operations of a batch are in the namespace of the one before.
+        if not (isinstance(op, (GetOp, PutOp)) and op.namespace == passed and type(op.key) is str):
+            op = _checked(op)
+            passed = op.namespace if isinstance(op, (GetOp, PutOp)) else passed
+        if isinstance(op, PutOp):
+            puts.append(op)
+        else:
+            reads[number] = op
+    return puts, reads
+
+
+def _checked(given: Op) -> Op:
     """The operation, with tuples for namespaces and strings for keys."""
     if not isinstance(given, (GetOp, PutOp, SearchOp, ListNamespacesOp)):
         raise InputError(f"Unknown operation type: {type(given)}. Use GetOp, PutOp, SearchOp or ListNamespacesOp.")
@@ -40,8 +56,8 @@ def checked_op(given: Op) -> Op:
 
 
 def check_vector_count(count: int, dims: int) -> None:
-    if count * dims > _MOST_NUMBERS:
-        raise TooLargeError(f"An item has {count:,} texts to index; the limit is {_MOST_NUMBERS // dims:,}. Split it.")
+    if count * dims > MOST_NUMBERS:
+        raise TooLargeError(f"An item has {count:,} texts to index; the limit is {MOST_NUMBERS // dims:,}. Split it.")
 
 
 def checked_ttl(config: TTLConfig | None) -> TTLConfig | None:

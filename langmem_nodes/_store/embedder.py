@@ -1,12 +1,13 @@
 """Any of LangGraph's kinds of embedder behind one call, with a name that tells it from the others."""
 
 import asyncio
+import math
 import struct
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +15,20 @@ import orjson
 from langchain_core.embeddings import Embeddings
 from langgraph.store.base import IndexConfig
 from langgraph.store.base.embed import EmbeddingsLambda, ensure_embeddings, get_text_at_path, tokenize_path
+from numpy.typing import NDArray
 
 from langmem_nodes._core.cache import EmbeddingCache
 from langmem_nodes._store.values import digest, to_bytes
-from langmem_nodes._text.embeddings import Encoded, LocalEmbeddings, unit
+from langmem_nodes._text.embeddings import Encoded, LocalEmbeddings
 from langmem_nodes.errors import LangmemNodesError, SetupError, UnavailableError
 
 callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("callers_loop", default=None)
 """Set during an async call: an async-only embedder's client belongs to the loop that the caller runs on."""
 
+Packed = tuple[bytes, bytes | None]
+"""A text's vector and token bits, as SQL holds them."""
+
+_FLOAT = np.dtype("<f4")
 _NAME_ATTRIBUTES = ("identity", "model", "model_name", "model_id")
 
 
@@ -58,56 +64,71 @@ class Embedder:
             raise SetupError(f"index['dims'] is {self._dims!r}. Use the length of the embedder's vectors.")
         self._name, self._declared = _name(self.embeddings)
         self._salt = to_bytes(f"{self._name}\0{self._dims}\0")
+        self._local = self.embeddings if isinstance(self.embeddings, LocalEmbeddings) else None
+        self._is_async_only = isinstance(self.embeddings, EmbeddingsLambda) and not hasattr(self.embeddings, "func")
+        self._caches_documents = False
 
     @property
     def identity(self) -> Identity:
         if self._dims is None:
-            local = self.embeddings if isinstance(self.embeddings, LocalEmbeddings) else None
-            self._dims = local.dims if local else len(self.encode(["size"])[0].vector)
+            self._dims = self._local.dims if self._local else len(self.encode(["size"])[0].vector)
         return Identity(self._name, self._dims, self._declared)
 
     def load(self) -> None:
-        if isinstance(self.embeddings, LocalEmbeddings):
-            self.embeddings.load()
+        if self._local:
+            self._local.load()
 
     def encode(
         self, texts: Sequence[str], *, query: bool = False, cache: EmbeddingCache | None = None
     ) -> list[Encoded]:
         """Embed the texts, each distinct one once."""
-        known = self.cached(texts, cache, query=query) if cache and texts else {}
-        known |= self.embed([text for text in dict.fromkeys(texts) if text not in known], cache, query=query)
+        known = self._cached(texts, cache, query) if cache and texts else {}
+        if missing := [text for text in dict.fromkeys(texts) if text not in known]:
+            made = self._encode(missing, query)
+            if cache:
+                cache.put_many(dict(zip(self._keys(missing, query), made, strict=True)))
+            known.update(zip(missing, made, strict=True))
         return [known[text] for text in texts]
 
-    def embed(self, texts: list[str], cache: EmbeddingCache | None, *, query: bool = False) -> dict[str, Encoded]:
-        """Embed distinct texts that the cache lacks, and add them to it."""
-        made = self._encode(texts, query) if texts else []
-        if cache and made:
-            cache.put_many(dict(zip(self._keys(texts, query), made, strict=True)))
-        return dict(zip(texts, made, strict=True))
+    def packed(self, texts: list[str]) -> dict[str, Packed]:
+        """Embed distinct texts for storing."""
+        if self._local or not texts:
+            return dict(zip(texts, map(_pack, self.encode(texts)), strict=True))
+        data = self._vectors(texts, query=False).astype(_FLOAT, copy=False).tobytes()
+        size = len(data) // len(texts)
+        return {text: (data[at : at + size], None) for text, at in zip(texts, range(0, len(data), size), strict=True)}
 
-    def cached(self, texts: Sequence[str], cache: EmbeddingCache, *, query: bool = False) -> dict[str, Encoded]:
-        """Those of the texts that the cache has."""
+    def packed_in(self, cache: EmbeddingCache, texts: Sequence[str]) -> dict[str, Packed]:
+        """Those of the texts that `encode` has left in the cache."""
+        if not self._caches_documents:
+            return {}
+        return {text: _pack(each) for text, each in self._cached(texts, cache, query=False).items()}
+
+    def _cached(self, texts: Sequence[str], cache: EmbeddingCache, query: bool) -> dict[str, Encoded]:
+        self._caches_documents |= bool(self._local) or not query
         by_key = dict(zip(self._keys(texts, query), texts, strict=True))
-        needs_tokens = query and isinstance(self.embeddings, LocalEmbeddings)
+        needs_tokens = query and self._local
         held = cache.get_many(list(by_key))
         return {by_key[key]: each for key, each in held.items() if not needs_tokens or each.tokens is not None}
 
     def _keys(self, texts: Sequence[str], query: bool) -> list[bytes]:
         # To the local embedder a query is a document with token vectors, so what was asked is stored at no cost.
-        salt = self._salt + (b"query" if query and not isinstance(self.embeddings, LocalEmbeddings) else b"document")
+        salt = self._salt + (b"query" if query and not self._local else b"document")
         return [digest(salt + to_bytes(text)) for text in texts]
 
     def _encode(self, texts: list[str], query: bool) -> list[Encoded]:
-        if isinstance(self.embeddings, LocalEmbeddings):
-            encoded = self.embeddings._encode(texts, query=query)
-        else:
-            encoded = [Encoded(vector) for vector in self._vectors(texts, query)]
-        if self._dims not in (None, len(encoded[0].vector)):
-            size = len(encoded[0].vector)
-            raise SetupError(f"index['dims'] is {self._dims}, but {self._name} gives {size}. Set dims={size}.")
+        if not self._local:
+            return [Encoded(vector) for vector in self._vectors(texts, query)]
+        encoded = self._local._encode(texts, query=query)
+        self._check_size(len(encoded[0].vector))
         return encoded
 
-    def _vectors(self, texts: list[str], query: bool) -> Any:
+    def _check_size(self, size: int) -> None:
+        if self._dims not in (None, size):
+            raise SetupError(f"index['dims'] is {self._dims}, but {self._name} gives {size}. Set dims={size}.")
+
+    def _vectors(self, texts: list[str], query: bool) -> NDArray[np.float32]:
+        """Of length one, or zero."""
         # No service accepts a lone surrogate.
         texts = [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]
         try:
@@ -118,18 +139,22 @@ class Embedder:
             raise UnavailableError(f"The embedder {self._name} failed: {type(error).__name__}: {error}") from error
         try:
             vectors = _matrix(answer)
+            squares = np.vecdot(vectors, vectors).tolist() if vectors.ndim == 2 and vectors.size else []
         except (TypeError, ValueError, LookupError, OverflowError, struct.error):
-            vectors = np.empty(0, dtype=np.float32)
-        if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size or not np.isfinite(vectors).all():
+            squares = []
+        if len(squares) != len(texts) or not math.isfinite(sum(squares)):
             raise SetupError(f"{self._name} must give one vector of finite numbers for each text, all of one length.")
-        return unit(vectors)
+        self._check_size(vectors.shape[1])
+        # Few calls of numpy, since each costs a single put more than its arithmetic does.
+        return vectors / np.array([math.sqrt(square) or 1 for square in squares], np.float32)[:, None]
 
     def _call(self, texts: list[str], query: bool) -> list[list[float]]:
         embeddings = self.embeddings
-        is_async_only = isinstance(embeddings, EmbeddingsLambda) and not hasattr(embeddings, "func")
-        if not is_async_only:
-            with suppress(NotImplementedError):
+        if not self._is_async_only:
+            try:
                 return [embeddings.embed_query(text) for text in texts] if query else embeddings.embed_documents(texts)
+            except NotImplementedError:
+                pass
 
         async def call() -> list[list[float]]:
             if query:
@@ -139,12 +164,16 @@ class Embedder:
         return _wait(call)
 
 
-def _matrix(rows: Any) -> Any:
+def _pack(encoded: Encoded) -> Packed:
+    return encoded.vector.astype(_FLOAT, copy=False).tobytes(), encoded.token_bits
+
+
+def _matrix(rows: Any) -> NDArray[np.float32]:
     if not isinstance(rows[0], list):
         return np.asarray(rows, dtype=np.float32)
     # Three times as quick as numpy is with lists.
-    pack = struct.Struct(f"{len(rows[0])}f").pack
-    return np.frombuffer(b"".join([pack(*row) for row in rows]), np.float32).reshape(len(rows), -1)
+    size = len(rows[0])
+    return np.ndarray((len(rows), size), np.float32, b"".join(starmap(struct.Struct(f"{size}f").pack, rows)))
 
 
 def _wait(call: Callable[[], Coroutine[Any, Any, list[list[float]]]]) -> list[list[float]]:

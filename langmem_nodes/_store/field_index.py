@@ -9,7 +9,7 @@ from time import sleep
 
 from langmem_nodes._sql import Database
 from langmem_nodes._store import filters, values
-from langmem_nodes._store.schema import ALL_ITEMS, StoreSql, locked
+from langmem_nodes._store.schema import ALL_ITEMS, StoreSql, writing
 
 ENTRIES = "langmem_fields (namespace, entry, item)"
 
@@ -32,7 +32,9 @@ def build(database: Database, namespaces: Sequence[int]) -> None:
     """Make the namespaces' indexes whole, in short transactions. One that is cut short goes on the next time."""
     waiting = list(namespaces)
     while waiting:
-        with locked(database) as sql:
+        with writing(database) as (sql, state):
+            # So that a writer which has read `fields_until` reads it again.
+            sql.record_commit(state.head, state.head + 1, ())
             room = _ITEMS_AT_ONCE
             while waiting and room:
                 count = _extend(sql, waiting[-1], room)

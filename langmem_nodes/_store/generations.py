@@ -133,7 +133,7 @@ class ReindexRun:
             if (old_paths, old_digests) != ((paths, writer.digests(texts)) if texts else (None, None)):
                 wanted[item, changed] = (paths, texts)
                 every += texts
-        encoded = dict(zip(every, self._embedder.encode(every), strict=True))
+        encoded = self._embedder.packed(list(dict.fromkeys(every)))
         return {
             key: (paths, writer.digests(texts), *writer.pack(texts, encoded)) if texts else ()
             for key, (paths, texts) in wanted.items()

@@ -26,11 +26,11 @@ from numpy.typing import NDArray
 from langmem_nodes._core.cache import Cache, EmbeddingCache
 from langmem_nodes._sql import Location
 from langmem_nodes._store import checks, filters, generations, values, writer
-from langmem_nodes._store.embedder import Embedder, callers_loop
+from langmem_nodes._store.embedder import Embedder, Packed, callers_loop
 from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
 from langmem_nodes._store.hits import HitCache
 from langmem_nodes._store.index import IndexDownError
-from langmem_nodes._store.index_manager import ActiveIndex, IndexManager, PeriodicJob, Process
+from langmem_nodes._store.index_manager import IndexManager, PeriodicJob, Process
 from langmem_nodes._store.options import QdrantOptions
 from langmem_nodes._store.queries import Queries
 from langmem_nodes._store.reader import PageEnds
@@ -110,13 +110,10 @@ class QdrantStore(BaseStore):
             SetupError: The stored vectors are another embedder's. Open the store with that one, or run `reindex`.
             UnavailableError: The database or the embedder is down.
         """
-        ops = [checks.checked_op(op) for op in ops]
+        puts, reads = checks.checked_ops(ops)
         if self._sweep_minutes and not self._process.sweeper:
             self.start_ttl_sweeper()
-        results: list[Result] = [None] * len(ops)
-        # Of several puts to one key, the last counts.
-        puts = list({(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}.values())
-        reads = {number: op for number, op in enumerate(ops) if not isinstance(op, PutOp)}
+        results: list[Result] = [None] * (len(puts) + len(reads))
         refreshed = self._queries.run(reads, results) if reads else set()
         if puts or refreshed:
             self._write(puts, refreshed)
@@ -288,20 +285,31 @@ class QdrantStore(BaseStore):
     def _write(self, ops: list[PutOp], refreshed: set[int]) -> None:
         while True:
             embedder = self._indexes.embedder
-            puts = [writer.prepare(op, embedder.paths if embedder else None) for op in ops]
-            encoded: dict[str, Encoded] | None = {} if embedder else None
-            active = None
-            if indexed := [put for put in puts if put.texts]:
+            puts = writer.prepare(ops, embedder.paths if embedder else None)
+            active = before = None
+            encoded: dict[str, Packed] | None = {} if embedder else None
+            if texts := list({text: None for put in puts for text in put.texts}):
                 active = self._indexes.active()
                 if active.embedder is not embedder:
                     continue
-                checks.check_vector_count(max(len(put.texts) for put in indexed), active.layout.dims)
-                encoded = self._encoded(indexed, active)
+                if len(texts) * active.layout.dims > checks.MOST_NUMBERS:
+                    checks.check_vector_count(max(len(put.texts) for put in puts), active.layout.dims)
+                # From the cache, else from the items that the puts replace, else from the embedder.
+                encoded = active.embedder.packed_in(self._embedding_cache, texts)
+                if len(encoded) < len(texts):
+                    with reading(self._database) as sql:
+                        before = writer.read_before(sql, puts)
+                    if not self._indexes.is_current(active, before.state):
+                        continue
+                    encoded = writer.reusable(before, puts) | encoded
+                    encoded |= active.embedder.packed([text for text in texts if text not in encoded])
             with locked(self._database) as sql:
-                before = writer.read_before(sql, puts) if puts else None
-                if active and before and not self._indexes.is_current(active, before.state):
-                    continue
-                writer.refresh(sql, refreshed)
+                if puts and not (before and sql.is_still(before.state)):
+                    before = writer.read_before(sql, puts)
+                    if active and not self._indexes.is_current(active, before.state):
+                        continue
+                if refreshed:
+                    writer.refresh(sql, refreshed)
                 own = before and writer.apply(sql, before, puts, encoded, filtered=self._process.serves_memory)
             if own:
                 self._process.own_commits.add(own)
@@ -309,18 +317,3 @@ class QdrantStore(BaseStore):
             if puts:
                 self._indexes.after_write()
             return
-
-    def _encoded(self, puts: Sequence[writer.Put], active: ActiveIndex) -> dict[str, Encoded]:
-        """The puts' texts: from the cache, else from the items that they replace, else from the embedder."""
-        texts = list(dict.fromkeys(text for put in puts for text in put.texts))
-        encoded = active.embedder.cached(texts, self._embedding_cache)
-        lacking = [put for put in puts if not all(text in encoded for text in put.texts)] if encoded else puts
-        if lacking:
-            with reading(self._database) as sql:
-                encoded = writer.reusable(sql, lacking, active.layout.generation) | encoded
-        texts = [text for text in texts if text not in encoded]
-        return encoded | active.embedder.embed(texts, self._embedding_cache if len(texts) <= _FEW_TEXTS else None)
-
-
-_FEW_TEXTS = 16
-"""The embeddings of a larger write are not cached: they would push out those that turns are about to reuse."""

@@ -3,6 +3,7 @@
 Names, keys and values are bytes, so no collation folds their case and no database refuses a NUL in them.
 """
 
+import os
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -200,7 +201,7 @@ class StoreSql(Sql):
 
     def record_commit(self, old_head: int, head: int, namespaces: Collection[int] | None = None) -> Commit:
         """Record that this transaction has used the change numbers up to `head`, in these namespaces or in any."""
-        commit = Commit(head, secrets.randbits(63))
+        commit = Commit(head, int.from_bytes(os.urandom(8)) >> 1)
         packed = None
         if namespaces is not None and len(namespaces) <= _NAMED_NAMESPACES:
             packed = b"".join([number.to_bytes(8) for number in namespaces])
@@ -210,6 +211,11 @@ class StoreSql(Sql):
             for (last,) in self.rows(query, KEPT_COMMITS):
                 self.run("DELETE FROM langmem_commits WHERE head <= ?", last)
         return commit
+
+    def is_still(self, state: State) -> bool:
+        """Whether nothing has been committed since, and the same generation serves."""
+        query = "SELECT stamp, (SELECT generation FROM langmem_store) FROM langmem_commits ORDER BY head DESC LIMIT 1"
+        return list(self.rows(query)) == [(state.stamp, state.generation)]
 
     def has_commit(self, commit: Commit) -> bool:
         """False for a commit that a restore has undone, and for one too old to tell."""

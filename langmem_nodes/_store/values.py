@@ -47,6 +47,10 @@ def digest(data: bytes) -> bytes:
     return blake2b(data, digest_size=16).digest()
 
 
+def text_digest(text: str) -> bytes:
+    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).digest()
+
+
 def dump(value: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
     """The value as JSON, and as it will be read back."""
     if type(value) is not dict and not isinstance(value, Mapping):
@@ -65,7 +69,8 @@ def dump(value: Mapping[str, Any]) -> tuple[bytes, dict[str, Any]]:
         raise TooLargeError(f"The value is {len(data):,} bytes of JSON; the limit is {LARGEST_VALUE:,}. Split it.")
     loaded = load(data)
     may_be_deep = len(data) > 2 * DEEPEST_VALUE and data.count(b"[") + data.count(b"{") > DEEPEST_VALUE
-    if may_be_deep or b"null" in data:
+    # NaN is written as null.
+    if may_be_deep or (b"null" in data and loaded != plain):
         _check(plain, 0)
     return data, loaded
 

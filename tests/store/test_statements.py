@@ -6,9 +6,9 @@ import pytest
 import sqlalchemy as sa
 from langgraph.store.base import GetOp, PutOp, SearchOp
 
-from langmem_nodes._store import hits, qdrant_store
+from langmem_nodes._store import hits, qdrant_store, reader
 from langmem_nodes._store.extras import Pool
-from tests.store.helpers import keys
+from tests.store.helpers import WordEmbeddings, keys
 
 NS = ("users", "ada")
 
@@ -35,6 +35,8 @@ def test_reads_and_writes_take_few_statements(traced):
     store, count = traced
     assert count(store.batch, [GetOp(NS, "1"), GetOp(("other",), "1"), SearchOp(("lessons",), {"on": 1})]) == 1
     assert count(store.batch, [PutOp(NS, key, {"n": 1}, index=False) for key in "ab"]) == 5
+    assert count(store.put, NS, "c", {"text": "owl"}) == 7
+    store.prepare()
     ranking = ("word3", store._encode(["fox"], query=True)[0].vector, [Pool([NS], 3), Pool([NS], 5)])
     assert [count(store._rank, *ranking) for _ in range(2)] == [2, 1]
     store.put(NS, "a", {"n": 2}, index=False)
@@ -91,6 +93,26 @@ def test_a_ranking_sees_any_mix_of_own_and_others_writes(open_store, monkeypatch
             assert found == {key: value for key, value in held.items() if value and value["text"] == "fox"}
             fetched = store._fetch([(NS, key) for key in "abcd"], as_ranked=True)
             assert {item.key: item.value for item in fetched} == {key: value for key, value in stored.items() if value}
+
+
+@pytest.mark.parametrize("meanwhile", ["put", "delete", "filter"])
+def test_a_put_takes_account_of_what_happened_while_it_embedded(database, open_store, monkeypatch, meanwhile):
+    def embed(texts):
+        if texts == ["owl"] and meanwhile in actions:
+            actions.pop(meanwhile)()
+        return WordEmbeddings().embed_documents(texts)
+
+    monkeypatch.setattr(reader, "SCANNED_WITHOUT_INDEX", 0)
+    store, other = (open_store(database, index={"embed": embed, "fields": ["text"]}) for _ in range(2))
+    actions = {
+        "put": lambda: other.put(NS, "b", {"text": "cat", "kind": "mammal"}),
+        "delete": lambda: other.delete(NS, "a"),
+        "filter": lambda: other.search(NS, filter={"kind": "none"}, limit=1),
+    }
+    store.batch([PutOp(NS, key, {"text": "fox"}) for key in "axy"])
+    store.batch([PutOp(NS, key, {"text": "owl", "kind": "bird"}) for key in "ab"])
+    assert sorted(keys(other.search(NS, filter={"kind": "bird"}))) == ["a", "b"]
+    assert sorted(keys(other.search(NS, query="owl", limit=2))) == ["a", "b"]
 
 
 def test_the_cache_of_hits_keeps_what_is_used_and_stays_small(open_store, monkeypatch):
