@@ -18,6 +18,7 @@ from langgraph.store.base import (
 )
 from langgraph.store.memory import InMemoryStore
 
+from langmem_nodes._core import allocator
 from langmem_nodes._core.forks import reset_after_fork
 from langmem_nodes._repo import gathered_reads
 from langmem_nodes._store.extras import Address, Namespace, Pool, Stored, StoreExtras
@@ -123,6 +124,7 @@ class Backend:
             gathered.close()
         for batch in [puts] if self.extras else _without_repeated_text(puts):
             self.batch(batch)
+        allocator.trim_when_due()
 
     def load(self) -> None:
         """The one-time slow work of a store with `extras`."""
