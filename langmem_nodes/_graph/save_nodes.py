@@ -114,6 +114,7 @@ def _read_batches(turn: Turn) -> Steps[dict[str, Any]]:
     for batch in batches:
         found.append((yield from pipeline.read(turn.scope, batch)))
         turn.keep(("candidates", batch.key), found[-1])
+    ahead.embed_statements(turn, found[0].candidates if found else ())
     return _candidates_report(batches, found)
 
 

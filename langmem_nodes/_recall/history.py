@@ -74,10 +74,10 @@ def last_blocks(
         if first is None:
             continue
         blocks.insert(0, messages[first:end])
-        least += sum(_least_tokens(message, count) for message in messages[first : min(end, start)])
+        for message in reversed(messages[first : min(end, start)]):
+            if (least := least + _least_tokens(message, count)) > room:
+                return messages[:first], blocks
         end = first
-        if least > room:
-            return messages[:end], blocks
     return [], [messages[:end], *blocks]
 
 
@@ -94,7 +94,7 @@ def _least_tokens(message: BaseMessage, count: Counter) -> int:
 
 def system_messages(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Quick on thousands of messages, for which `isinstance` is not."""
-    return [message for message in messages if type(message) not in _SPOKEN and is_system(message)]
+    return [] if _SPOKEN.issuperset(map(type, messages)) else list(filter(is_system, messages))
 
 
 def is_system(message: BaseMessage) -> bool:
@@ -209,7 +209,7 @@ class History:
 
 def shows(messages: Sequence[BaseMessage]) -> Callable[[Line], bool]:
     """A test for lines that only repeat one of these messages."""
-    spoken = [(role_of(message), message.id, words_of(message).strip()) for message in messages if role_of(message)]
+    spoken = [(role, message.id, words_of(message).strip()) for message in messages if (role := role_of(message))]
     whole = {(role, text) for role, _, text in spoken}
     by_id = {(role, id): text for role, id, text in spoken if id}
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from langmem_nodes._recall.results import ANSWERED, OFF, Context
@@ -26,7 +27,7 @@ def recalled(turn: Turn, context: Context, began: float) -> None:
     """Note a recall that began at that `time.monotonic()`."""
     report = context.report
     items = report["items"][:_MOST_ITEMS]
-    signals = list(dict.fromkeys(name for item in items for name in item["why"]))
+    signals = list(dict.fromkeys(chain.from_iterable([item["why"] for item in items])))
     recall = {
         "budget": report["budget"],
         "tokens": report["tokens"],
@@ -73,7 +74,8 @@ def step_ended(turn: Turn, key: str, began: float, update: Mapping[str, Any]) ->
 
 def _row(item: Mapping[str, Any], signals: Sequence[str]) -> list[Any]:
     """The id, the score, and each signal in thousandths, which takes half the room."""
-    return [item["id"], item["score"], *(round(1000 * item["why"].get(name, 0)) for name in signals)]
+    why = item["why"]
+    return [item["id"], item["score"], *[round(1000 * why[name]) if name in why else 0 for name in signals]]
 
 
 def _lesson(receipt: Mapping[str, Any]) -> dict[str, Any]:

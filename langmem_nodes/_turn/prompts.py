@@ -298,7 +298,7 @@ def _masked_end(
         system = system_messages(messages[:cut])
         end = masked(without_tagged_reasoning([*system, *messages[cut:]]), forgotten, settings, is_end=cut > 0)
         shown = [*end[: len(system)], *[_LEFT_OUT] * (cut - len(system)), *end[len(system) :]]
-        if not cut or len(last_blocks(shown, count, room)[0]) >= cut:
+        if not cut or shown[cut:] == messages[cut:] or len(last_blocks(shown, count, room)[0]) >= cut:
             return shown
         cut = len(last_blocks(messages[: cut + 1], count, room)[0])  # Masking has made room for more.
 

@@ -164,7 +164,7 @@ def _withdraw_if_declined(turn: Turn, run: Run, shown: unfinished.Unfinished) ->
 def _shown(turn: Turn, owner: Owner | None) -> unfinished.Unfinished:
     """The turn's user messages that have no reply yet. Earlier ones are history that the client has sent again."""
     waiting: list[Dated] = []
-    for dated in reversed(turn.with_answers(owner)):
+    for dated in reversed(turn.with_answers(owner, from_turn=True)):
         if role_of(dated.message) == "user" and dated.is_current:
             waiting.insert(0, dated)
         elif waiting:

@@ -123,11 +123,16 @@ class RunMessages:
                 if same := without_id.get(content if isinstance(content, str) else plain_text(message)):
                     self._by_id[id] = same.pop()
                     left -= 1
-        for id in filter(self._by_id.__contains__, reversed(ids)):
+        self.earlier = set(ids)
+        self.earlier.difference_update(self._by_id)
+        # Each pass over a long thread counts. Mostly all that is not earlier stands at the end.
+        count = len(self.earlier)
+        if not self.earlier.isdisjoint(ids[count:]):
+            count = len(list(takewhile(self.earlier.__contains__, ids)))
+        for id in filter(self._by_id.__contains__, reversed(ids[count:])):
             self._originals.setdefault(self._by_id[id].text, id)
-        self.earlier = set(ids) - self._by_id.keys()
         self.last_earlier = next(filter(self.earlier.__contains__, reversed(ids)), None)
-        self._start = list(self.first[: len(list(takewhile(self.earlier.__contains__, ids)))])
+        self._start = list(self.first[:count])
 
     def brought(self, messages: Sequence[BaseMessage]) -> list[Brought]:
         """Oldest first."""
@@ -243,14 +248,15 @@ def own_messages(
     is_group: bool,
     salt: str,
     options: Options | None,
+    from_turn: bool = False,
 ) -> list[Dated]:
     """What the user said, and the replies and tool results that are theirs.
 
     `turn` has the keys of the user messages of the running turn. `earlier` has the ids of the messages from before the
     turn, if they are known. In a group, only the replies to this turn's words are known to be the user's.
-    With the run's `options`, turns of another project are left out.
+    With the run's `options`, turns of another project are left out. With `from_turn`, earlier turns may be.
     """
-    arrivals = _arrivals(messages, thread, is_group=is_group)
+    arrivals = _arrivals(messages, thread, turn if from_turn else thread.arrivals, is_group=is_group)
     spoken = [index for index, (_, arrival) in arrivals.items() if arrival.user == user]
     last = turn_start(messages) or 0
     start = min([*spoken, last])
@@ -286,13 +292,16 @@ def own_messages(
     return found
 
 
-def _arrivals(messages: Sequence[BaseMessage], thread: Thread, *, is_group: bool) -> dict[int, tuple[str, Arrival]]:
-    """By index, the messages whose arrival is on record."""
+def _arrivals(
+    messages: Sequence[BaseMessage], thread: Thread, wanted: Collection[str], *, is_group: bool
+) -> dict[int, tuple[str, Arrival]]:
+    """By index, the messages whose arrival is on record, as far back as any with a `wanted` key."""
     # Where only one user speaks, a message that the app has reworded, say to take an address out, is still theirs.
     by_id = {} if is_group else {arrival.message_id: key for key, arrival in thread.arrivals.items()}
     found: dict[int, tuple[str, Arrival]] = {}
+    left = len(wanted)
     for index, key in user_messages(messages):
-        if len(found) == len(thread.arrivals):
+        if not left:
             break
         if key not in thread.arrivals and key not in thread.hidden and messages[index].id:
             key = by_id.get(messages[index].id, key)
@@ -300,6 +309,7 @@ def _arrivals(messages: Sequence[BaseMessage], thread: Thread, *, is_group: bool
         # 0.1.0 logged messages that have no id under ids that cannot be worked out again, so they would be saved twice.
         if arrival and (arrival.message_id or messages[index].id or not found):
             found[index] = (key, arrival)
+            left -= key in wanted
     return found
 
 

@@ -206,8 +206,8 @@ class Turn:
         users = {arrivals[key].user for key in admission.turn & arrivals.keys()} - {None, owner.user}
         return [Owner(owner.tenant, user) for user in users]
 
-    def said_by(self, owner: Owner | None, *, every_project: bool = False) -> list[Dated]:
-        """The user's messages and the replies to them, each with its time."""
+    def said_by(self, owner: Owner | None, *, every_project: bool = False, from_turn: bool = False) -> list[Dated]:
+        """The user's messages and the replies to them, each with its time. `from_turn` spares reading earlier turns."""
         self.check_chat()
         self.enter()
         admission, now = self._memo.admission, self.components.now()
@@ -229,14 +229,16 @@ class Turn:
             is_group=admission.is_group or not admission.record.is_verified,
             salt=admission.salt,
             options=None if every_project else admission.options,
+            from_turn=from_turn,
         )
         if admission.is_stopped:
             own = [each._replace(is_private=each.is_private or each.is_current) for each in own]
         return self._guarded(own)
 
-    def with_answers(self, owner: Owner | None) -> list[Dated]:
+    def with_answers(self, owner: Owner | None, *, from_turn: bool = False) -> list[Dated]:
         """`said_by`, and what the user has answered to the interrupt that this run resumes."""
-        own, admission = self.said_by(owner), self._memo.admission
+        from_turn &= not (self.run and self.run.input.resume is not None)
+        own, admission = self.said_by(owner, from_turn=from_turn), self._memo.admission
         if not (admission and self.run and owner) or self.run.input.answers_memory:
             return own
         if self.run.input.resume is None or admission.answerer != owner.general:
