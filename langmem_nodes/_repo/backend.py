@@ -149,12 +149,15 @@ class Backend:
         with self.translated_errors():
             return self.extras._rank(query, vector, pools)
 
-    def fetch(self, addresses: Sequence[Address]) -> list[Stored]:
-        """Those of the items that exist, with their vectors if the store gives them."""
+    def fetch(self, addresses: Sequence[Address], *, as_ranked: bool = False) -> list[Stored]:
+        """Those of the items that exist, with their vectors if the store gives them.
+
+        With `as_ranked`, they may be as they were at this thread's last `rank`, which can spare a read.
+        """
         if not self.extras:
             return [Stored(*address, value) for address, value in self.get(addresses).items()]
         with self.translated_errors():
-            return self.extras._fetch(addresses)
+            return self.extras._fetch(addresses, as_ranked=as_ranked)
 
     @contextmanager
     def lock(self, namespace: Namespace) -> Iterator[None]:

@@ -105,21 +105,29 @@ def speakers_at(space: Space) -> Address:
     return space.owner.namespace(Section.PAGES), _SPEAKERS
 
 
-def neighbours(space: Space, placed: Sequence[Record], *, long: bool) -> list[str]:
+def neighbours(space: Space, placed: Sequence[Record], *, long: bool, as_ranked: bool = False) -> list[str]:
     """The ids of the messages within two turns of these passages; for a part of a long one, what it replies to.
 
-    Long neighbours are left out, unless `long` asks for their first passages.
+    Long neighbours are left out, unless `long` asks for their first passages. See `Backend.fetch` for `as_ranked`.
     """
+
+    def read(keys: Iterable[str]) -> dict[str, list[str]]:
+        addresses = [(space.owner.namespace(Section.PAGES), key) for key in dict.fromkeys(keys)]
+        return {page.key: page.value.get("ids", []) for page in space.backend.fetch(addresses, as_ranked=as_ranked)}
+
+    # Only a full page has one after it, and a store cannot answer for a missing one from its cache.
+    stored = read(passage_details(passage).get("page", "") for passage in placed)
     by_pages: dict[tuple[str, ...], list[Record]] = {}
     for passage in placed:
         thread, details = thread_of(passage), passage_details(passage)
         start = details["position"] - details.get("part", 0)
-        pages = range(max(0, start - _REACH) // PAGE_SIZE, (start + _REACH) // PAGE_SIZE + 1)
+        ahead = _REACH if len(stored.get(details["page"], ())) >= PAGE_SIZE else 0
+        pages = range(max(0, start - _REACH) // PAGE_SIZE, (start + ahead) // PAGE_SIZE + 1)
         by_pages.setdefault(tuple([f"{thread}-{page}" for page in pages]), []).append(passage)
-    stored = space.values(Section.PAGES, dict.fromkeys(chain(*by_pages)))
+    stored |= read(key for key in chain(*by_pages) if key not in stored)
     found: list[str] = []
     for keys, within in by_pages.items():
-        ids = list(chain(*(stored[key].get("ids", ()) for key in keys if key in stored)))
+        ids = list(chain(*(stored.get(key, ()) for key in keys)))
         # A later part's id is its message's and a number, so it has one more hyphen.
         firsts = [id for id in ids if id.count("-") == 1]
         left_out = () if long or len(firsts) == len(ids) else {id.removesuffix("-1") for id in ids if id not in firsts}
