@@ -33,6 +33,8 @@ class Weights(Group):
     """Other matches were said within a week or so, in any thread."""
     news: Weight = 1
     """It has terms that the other candidates had not brought up."""
+    early: Weight = 2
+    """The query is about the past, and it was said before the other candidates."""
     order: Weight = 8
     """The query asks for the first or the last time, and it is early or late among the candidates."""
     theme: Weight = 7

@@ -22,6 +22,7 @@ const SIGNALS = {
   nearby: "near a match",
   thread: "its thread",
   theme: "like the best",
+  early: "said early",
   when: "has a time",
   amount: "has a number",
   opening: "opens a thread",
