@@ -22,6 +22,8 @@ _FAR_BEHIND = 0.25
 """What scores less than this share of the best is padding."""
 _MOST_FOR_GENERAL = 20
 """A question that anyone might ask is not answered by more of the past than this."""
+_MOST_FOR_FAINT = 1000
+"""The tokens that faint matches may take. One of the first often answers in other words; the rest seldom do."""
 _PROFILE_SHARE = 0.4
 
 
@@ -60,6 +62,8 @@ class Occasion(NamedTuple):
     allergies: Container[str] = ()
     """The profile's lines that come first when it does not fit."""
     novelty: Mapping[str, float] = {}
+    is_faint: bool = False
+    """See `Ranking.is_faint`."""
     notice: bool = False
     """Some memory could not be reached."""
 
@@ -157,7 +161,8 @@ def choose_within_budget(
     if occasion.need is Need.GENERAL:
         further = [item.record.id for item in rest if item.record.kind is not Kind.KNOWLEDGE][_MOST_FOR_GENERAL:]
         rest = [item for item in rest if item.record.id not in further]
-    block.fill(rest, budget, prefer_messages=not is_remark)
+    limit = min(budget, block.tally.used + _MOST_FOR_FAINT) if occasion.is_faint else budget
+    block.fill(rest, limit, prefer_messages=not is_remark)
 
     if occasion.all_known and not is_impersonal and block.has_room_for(priorities.known, budget - block.tally.used):
         block.fill(priorities.known, budget)

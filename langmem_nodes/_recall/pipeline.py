@@ -144,6 +144,7 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
         allergies={id for field in (*ALLERGIES, UNNAMED) for id in found.profile.get(field, ())},
         # Whoever asks "how often" needs each saying.
         novelty={} if ASKS_AMOUNT.search(found.probe.query.asked) else ranking.novelty(),
+        is_faint=ranking.is_faint,
     )
 
 

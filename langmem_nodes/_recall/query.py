@@ -37,7 +37,7 @@ ABOUT_ASSISTANT = re.compile(
 LOOKS_BACK = re.compile(
     r"\b(?:(?:did|didn't|had|was|were) (?:i|we|you|my|our|the)|(?:have|has) (?:i|we|my|our)|how (?:many|long ago)"
     r"|(?:i|we) (?:said|told|mentioned|brought up|discussed|talked)|summar(?:y|i[sz]e)|recap|remind me|so far"
-    r"|what happened|что было"
+    r"|what happened|(?:happened|came) (?:first|earlier|later)|что было"
     r"|напомни|сколько|(?:я|мы) (?:говорил|упоминал|обсуждал)\w?)\b|之前|上次|提到过|说过|지난번|했었|말했",
     re.I,
 )
@@ -77,6 +77,10 @@ FRAMING = re.compile(
     re.I,
 )
 """Words about the asking or the conversation itself. They would match other requests, whatever their subject."""
+
+_QUESTION_FORM = re.compile(
+    r"^(?:what|when|which|where|why|how(?: long| many)?)\b ?|\b(?:do|does|did|has|have|is|was) (?=I\b)|[?.]$", re.I
+)
 
 CONTINUES = re.compile(
     r"\W{0,3}(?:(?:ok(?:ay)?|yes|no|right|thanks)\W{1,3})?"
@@ -119,6 +123,8 @@ UNRELATED = {
 """Sentences with nothing in common. How alike an embedder finds them is the zero of its scale."""
 
 
+_NAME_OR_NUMBER = re.compile(r"\d|[\w,] [A-Z]\w")
+_EXCLAIMED_TERMS = 3
 _MAX_CHARS = 1000
 _BORROWED_CHARS = 240
 _BORROWED_WEIGHT = 0.5
@@ -170,6 +176,12 @@ class Query:
         return ends.pop() if len(ends) == 1 else None
 
     @property
+    def exclaims(self) -> bool:
+        """Such as "Woohoo!": a few words with no question, name or number in them."""
+        is_short = self.asked.endswith("!") and len(self.terms) <= _EXCLAIMED_TERMS
+        return is_short and not ASKS.search(self.asked) and not _NAME_OR_NUMBER.search(self.asked)
+
+    @property
     def about_everything(self) -> bool:
         """Such as "What have we discussed so far?"."""
         return self.looks_back and not self.borrowed and not terms(FRAMING.sub(" ", self.asked))
@@ -201,6 +213,9 @@ class Query:
                 if name in text and terms(name):
                     pattern = rf"(?<![A-Za-zÀ-ӿ0-9]){re.escape(name)}(?P<possessive>['’]s)?(?![A-Za-zÀ-ӿ0-9])"
                     text = re.sub(pattern, pronoun, text)
+        if text != self.keywords:
+            # "When did I move" becomes "I move", which is how they told it, and is sooner embedded.
+            text = _QUESTION_FORM.sub("", text)
         return text if terms(text) else self.keywords
 
     @cached_property

@@ -3,7 +3,7 @@
 Relevance is a weighted sum of signals. Each signal runs from 0 to 1, and is named as in `Weights`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import compress, repeat
@@ -30,13 +30,11 @@ _NEAR_MISS = 0.6
 _OWN_PAST, _NEAR_MISS_PAST = 0.75, 0.25
 """The shares that the best match and the others need in a question that only memory can answer."""
 _NEAR_MISS_FEW, _OF_CLOSEST = 0.5, 0.6
-"""The least that they need in a short history, and the share of the best similarity."""
-_GENERAL = 1.7
+"""The least that they need when there are few of their sort, and the share of the best similarity."""
+_GENERAL = 1.33
 """The share of both thresholds, on average, that the best excerpt needs in a question that anyone might ask."""
-_FAMILIAR, _FAMILIAR_TERMS = 1.3, 0.7
-"""The same when memory has this share of the question's terms. One about the world mostly has a word that is new."""
-_SHORT_HISTORY = 0.75
-"""What is left of those two when there are few messages for a question to resemble by chance."""
+_AMONG_FEW = 0.75
+"""What is left of that when there are few texts for a question to resemble by chance."""
 _PROMPT_SIGNALS = frozenset({"known", "preference", "personal"})
 """Outside a prompt, these count only for a candidate that is relevant anyway."""
 _KEYWORDS_ALONE = 0.4
@@ -52,6 +50,8 @@ class Ranking(NamedTuple):
     """How the record with this id matches; `None` without a query."""
     novelty: Callable[[], dict[str, float]]
     """By id, a factor of up to 1 for what each adds to the better ones."""
+    is_faint: bool = False
+    """Nothing plainly matches a personal question: it may be about something that was never said."""
 
 
 class Match(NamedTuple):
@@ -60,6 +60,13 @@ class Match(NamedTuple):
     """The better of its similarity and its share of the query's terms, where 1 is the usual bar."""
     needed: float
     """The strength that it needed to be relevant."""
+
+
+class _Relevance(NamedTuple):
+    relevant: Flags
+    strength: Values
+    needed: Values
+    is_faint: bool = False
 
 
 def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:
@@ -84,10 +91,11 @@ def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: date
         return Ranking([], lambda item: item, lambda id: None, dict)
     table = Table(hits)
     names: list[str] = []
+    is_faint = False
     parts, relevance, relevant = np.zeros((0, len(hits))), np.ones(len(hits)), np.zeros(len(hits), dtype=bool)
     if probe.query.text:
         evidence = evidence_for(table, probe)
-        relevant, strength, needed = _relevant(table, evidence, probe, settings)
+        relevant, strength, needed, is_faint = _relevance(table, evidence, probe, settings)
         names, signals = list(evidence.signals), np.array(list(evidence.signals.values()))
         if not probe.need:
             signals[[name in _PROMPT_SIGNALS for name in names]] *= relevant
@@ -117,7 +125,7 @@ def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: date
         return Match(similarity, strength.item(row), needed.item(row))
 
     items = _best_first(list(map(Recalled, table.records, scores.tolist(), repeat({}), relevant.tolist())))
-    return Ranking(items, explain, match, partial(novelty, table, scores, relevant))
+    return Ranking(items, explain, match, partial(novelty, table, scores, relevant), is_faint)
 
 
 def _best_first(items: list[Recalled]) -> list[Recalled]:
@@ -129,48 +137,59 @@ def _order(item: Recalled) -> tuple[float, datetime, int, str]:
     return (item.score, item.record.created_at, passage_details(item.record).get("position", 0), item.record.id)
 
 
-def _relevant(table: Table, evidence: Evidence, probe: Probe, settings: RecallSettings) -> tuple[Flags, Values, Values]:
-    """Which hits are relevant, how strong each is, and how strong it had to be.
-
-    Who said a thing, and how, only orders the candidates: it takes the text or the date to be relevant.
-    """
-    query = probe.query
+def _relevance(table: Table, evidence: Evidence, probe: Probe, settings: RecallSettings) -> _Relevance:
+    """Who said a thing, and how, only orders the candidates: it takes the text or the date to be relevant."""
+    query, count = probe.query, len(table)
     by_words = evidence.coverage / max(settings.min_keywords, 1e-9)
-    if evidence.similarity is None:
+    by_meaning = None if evidence.similarity is None else evidence.similarity / max(settings.min_similarity, 1e-9)
+    if by_meaning is None:
         strength = by_words / _KEYWORDS_ALONE
     else:
-        by_meaning = evidence.similarity / max(settings.min_similarity, 1e-9)
         strength = np.maximum(by_words, by_meaning * ~evidence.acknowledges)
     if probe.need in WITHOUT_SUBJECT:
-        return np.zeros(len(table), dtype=bool), strength, np.full(len(table), np.inf)
+        return _Relevance(np.zeros(count, dtype=bool), strength, np.full(count, np.inf))
     if query.about_everything:
-        return np.ones(len(table), dtype=bool), strength, np.zeros(len(table))
+        return _Relevance(np.ones(count, dtype=bool), strength, np.zeros(count))
+
     is_open = evidence.own_past or probe.need is Need.REMARK
     best, near = (_OWN_PAST, _NEAR_MISS_PAST) if is_open else (1, _NEAR_MISS)
-    if Section.LOG in probe.whole and evidence.similarity is not None and probe.need is not Need.REMARK:
-        # In a short history, the worst candidates are as unlike the query as any text.
+    needed = np.full(count, near if strength.max() >= best else best, dtype=float)
+    among_few = _among_few(table, probe.whole)
+    if by_meaning is not None and probe.need is not Need.REMARK:
+        # When all of a sort are candidates, the worst are as unlike the query as any text.
         # A question about the past may want a whole list, of which one entry happens to match well.
-        closest = 0 if evidence.own_past else float(evidence.similarity.max()) / max(settings.min_similarity, 1e-9)
-        near = min(best, max(near, _NEAR_MISS_FEW, _OF_CLOSEST * closest))
-    needed = np.full(len(table), near if strength.max() >= best else best, dtype=float)
+        closest = 0 if evidence.own_past else float(by_meaning.max())
+        needed[among_few] = max(needed[0], min(best, max(_NEAR_MISS_FEW, _OF_CLOSEST * closest)))
     needed[evidence.slight | table.outdated] = 1
+    relevant = (strength >= needed) | (strength[evidence.asked_in] >= best)
     # "What did we discuss on Monday?" is about that day's messages; "What's the weather today?" is not.
-    dated = evidence.signals.get("date", np.zeros(len(table))) > 0
-    dated &= (~evidence.slight & (query.looks_back or evidence.own_past)) | (strength >= _NEAR_MISS)
-    relevant = (strength >= needed) | (strength[evidence.asked_in] >= best) | dated
-    if probe.need is Need.GENERAL and not is_open and evidence.similarity is not None:
-        # In a long history something resembles any question, so meaning and words have to agree.
+    dated = np.zeros(count, dtype=bool)
+    if "date" in evidence.signals:
+        dated = (~evidence.slight & (query.looks_back or evidence.own_past)) | (strength >= _NEAR_MISS)
+        dated &= evidence.signals["date"] > 0
+        relevant |= dated
+
+    # In a long history something resembles any question, so it is telling only when meaning and words agree.
+    both = strength if by_meaning is None else (by_meaning + by_words) / 2
+    if probe.need is Need.GENERAL and not is_open and by_meaning is not None:
         told = ~table.document
-        both = (evidence.similarity / max(settings.min_similarity, 1e-9) + by_words) / 2
-        bar = _FAMILIAR if evidence.familiar >= _FAMILIAR_TERMS else _GENERAL
-        # Among a few texts a match is seldom chance.
-        bar *= min(
-            _SHORT_HISTORY if Section.LOG in probe.whole else 1,
-            (told.sum() + settings.candidates) / (2 * settings.candidates),
-        )
+        share = min(1, (told.sum() + settings.candidates) / (2 * settings.candidates))
+        bar = _GENERAL * np.where(among_few, min(share, _AMONG_FEW), share)
+        if query.exclaims:
+            bar[:] = np.inf  # "Keep it up!" matches every time that it was said.
         if not (told & (both >= bar)).any():
             strength, needed = np.where(told, both, strength), np.where(told, bar, needed)
             relevant &= ~told | (dated & query.looks_back)
     if probe.namesakes:
         relevant &= [record.id not in probe.namesakes for record in table.records]
-    return relevant, strength, needed
+    is_faint = probe.need is Need.PERSONAL and by_meaning is not None and both.max() < _GENERAL and not dated.any()
+    return _Relevance(relevant, strength, needed, is_faint)
+
+
+def _among_few(table: Table, whole: Container[Section]) -> Flags:
+    """The candidates that are so only because there are few of their sort."""
+    few = np.full(len(table), Section.BACKGROUND in whole)
+    few[table.known] = Section.KNOWN in whole
+    few[table.document] = Section.KNOWLEDGE in whole
+    few[table.message] = Section.LOG in whole
+    return few

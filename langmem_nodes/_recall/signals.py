@@ -70,8 +70,6 @@ class Evidence:
     """Of each text alone; `None` when there is none to trust."""
     coverage: Values
     """The share of the query's terms in each text alone, weighted by rarity."""
-    familiar: float
-    """The share of them that is in any text."""
     acknowledges: Flags
     """Replies such as "Got it.", which an embedder finds like any short query."""
     asked_in: Rows
@@ -105,13 +103,16 @@ def evidence_for(table: Table, probe: Probe) -> Evidence:
     around = rows_with(np.where(table.ends_turn, places, -TURNS), places + _STEPS)
     around[:, table.by_assistant & is_short] = -1
     two_before, previous, _, two_after = around
-    asked_in = np.where((table.asks[previous] | table.by_assistant) & (previous >= 0), previous, index)
+    # People send their answer in several short messages, or add one to their question.
+    asked_in = np.where(table.asks[two_before] & (two_before >= 0) & table.message, two_before, index)
+    asked_in = np.where(table.speakers[asked_in] != table.speakers, asked_in, index)
+    asked_in = np.where((table.asks[previous] | table.by_assistant) & (previous >= 0), previous, asked_in)
     rows = {record.id: row for row, record in enumerate(table.records)} if probe.follows else {}
     second_steps = {rows[id]: rows[first] for id, first in probe.follows.items() if id in rows and first in rows}
     for row, first in second_steps.items():
         asked_in[row] = first
     near = (matches[:, around] * (_AROUND * (around >= 0))).max(axis=1)
-    threads = places // TURNS
+    threads, turns = np.divmod(places, TURNS)
     threads = rows_with(threads, threads)
     signals = {
         # One statement of a rambling message may match better than the whole does.
@@ -127,10 +128,13 @@ def evidence_for(table: Table, probe: Probe) -> Evidence:
         for values in signals.values():
             values[row] = max(values[row], _SECOND_STEP * values[first])
 
-    circumstances = _circumstances(table, places % TURNS, probe, named)
+    circumstances = _circumstances(table, turns, probe, named)
     role, whole = circumstances["role"], circumstances["whole"]
     # A question about the past is best answered where a thing was first told. For any other, the last word counts.
-    circumstances["news"] = _news(table, places % TURNS, role, forwards=own_past and query.end != "last")
+    in_order, forwards = np.lexsort((turns, table.times)), own_past and query.end != "last"
+    circumstances["news"] = _news(table, in_order if forwards else in_order[::-1], role)
+    if forwards:
+        circumstances["early"] = role * (1 - in_order.argsort()[table.origins] / len(table))
     if query.end:
         strength = (meaning if meaning.any() else keywords) * role * whole
         circumstances["order"] = _order(table.times if query.end == "last" else -table.times, strength)
@@ -145,13 +149,11 @@ def evidence_for(table: Table, probe: Probe) -> Evidence:
         signals["kept"] = _with_their_messages(table, ~table.message)
 
     trusted = not probe.blind and any(hit.similarity is not None for hit in table.hits)
-    has_term = found > 0
     return Evidence(
         signals,
         own_past,
         similarity=meaning if trusted else None,
-        coverage=rarity @ has_term,
-        familiar=float(rarity @ has_term.any(axis=1)),
+        coverage=rarity @ (found > 0),
         acknowledges=table.message & table.by_assistant & is_short,
         asked_in=asked_in,
         slight=table.message & (is_short | table.by_assistant) & (not query.about_assistant),
@@ -177,10 +179,9 @@ def _period(times: Values, own: Values) -> Values:
     return np.asarray(np.sqrt(np.maximum(others, 0)))
 
 
-def _news(table: Table, turns: Rows, wanted: Flags, *, forwards: bool) -> Values:
-    """How many terms each of the wanted texts adds to those said before it, or to those said after it."""
+def _news(table: Table, in_order: Rows, wanted: Flags) -> Values:
+    """How many terms each of the wanted texts adds to those before it in this order."""
     count = len(table)
-    in_order = np.lexsort((turns, table.times))[:: 1 if forwards else -1]
     counted = (wanted & (table.origins == np.arange(count)))[table.term_rows]
     # With a text's place in that order as the low bits of its terms, one sort puts each term's first use first.
     bits = count.bit_length()

@@ -130,7 +130,7 @@ def _packed(hit: Hit) -> _Row:
     fields = _FIELDS.pack(
         hash(record.id),
         hash(source.log_id or record.id),
-        hash(source.speaker or ""),
+        hash(source.speaker or source.role),
         hash(thread_of(record) if in_log else record.id) % _THREADS * TURNS + details.get("turn", 0) * in_log,
         len(terms) // 8,
         len(token_ids) // 2,

@@ -14,7 +14,7 @@ from langgraph.store.base import SearchItem, SearchOp
 
 from langmem_nodes._repo import message_log
 from langmem_nodes._repo.backend import Backend
-from langmem_nodes._repo.gathered_reads import ANY_ACTIVE, read
+from langmem_nodes._repo.gathered_reads import ANY_ACTIVE
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.space import Space, from_item, oldest_first
 from langmem_nodes._store.extras import Address, Namespace, Pool, Stored
@@ -113,17 +113,18 @@ def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None, *, lon
     wanted: list[tuple[Space, str | None]] = [(hit.space, hit.record.source.log_id) for hit in seeds]
     placed = [hit for hit in seeds if hit.record.kind is Kind.MESSAGE and "page" in hit.record.details]
     for space in dict.fromkeys(hit.space for hit in placed):
-        near = message_log.neighbours(space, [hit.record for hit in placed if hit.space is space], long=long)
+        passages = [hit.record for hit in placed if hit.space is space]
+        near = message_log.neighbours(space, passages, long=long, as_ranked=True)
         wanted += [(space, id) for id in near]
-    return by_id([(space, id) for space, id in wanted if id and id not in have], encoded)
+    return by_id([(space, id) for space, id in wanted if id and id not in have], encoded, as_ranked=True)
 
 
-def by_id(wanted: Sequence[tuple[Space, str]], encoded: Encoded | None) -> list[Hit]:
-    """Those of the records that exist, in one read."""
+def by_id(wanted: Sequence[tuple[Space, str]], encoded: Encoded | None, *, as_ranked: bool = False) -> list[Hit]:
+    """Those of the records that exist, in one read. See `Backend.fetch` for `as_ranked`."""
     homes = {address: space for space, id in wanted if (address := space.address(id))}
     if not homes:
         return []
-    items = wanted[0][0].backend.fetch(list(homes))
+    items = wanted[0][0].backend.fetch(list(homes), as_ranked=as_ranked)
     return _hits(items, {namespace: space for (namespace, _), space in homes.items()}, encoded)
 
 
@@ -209,7 +210,7 @@ _LESSON_POOL = 32
 def lessons(spaces: Sequence[Space], text: str) -> list[tuple[Record, float | None]]:
     """Active lessons, each with its cosine if the store gives one. Nothing is embedded for owners who have none."""
     probes = lesson_probes(spaces)
-    held = [probe for probe, item in read(spaces[0].backend.batch, probes).items() if item]
+    held = spaces[0].backend.items(probes)
     return [
         each for space, probe in zip(spaces, probes, strict=True) if probe in held for each in _lessons_in(space, text)
     ]
