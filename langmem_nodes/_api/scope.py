@@ -9,8 +9,8 @@ from typing import Any, Literal
 from langchain_core.documents import Document
 
 from langmem_nodes._analysis.redaction import clean, clean_metadata, clean_tags
+from langmem_nodes._api import checks
 from langmem_nodes._core import arguments
-from langmem_nodes._core.candidates import Candidate
 from langmem_nodes._core.steps import Steps, awaited, blocking, threaded
 from langmem_nodes._lessons import episode, lesson_records
 from langmem_nodes._lessons import pipeline as lesson_pipeline
@@ -31,19 +31,16 @@ from langmem_nodes._profile import tasks
 from langmem_nodes._profile.explanation import Explanation, explain
 from langmem_nodes._profile.people import Person, alias, people
 from langmem_nodes._profile.profile import Profile, profile
-from langmem_nodes._recall.results import TIERS, Context, Filters, Recalled, Tier
+from langmem_nodes._recall.results import Context, Filters, Recalled
 from langmem_nodes._repo import Owner, Scope, privacy
 from langmem_nodes._repo.extent import Extent
 from langmem_nodes._save import documents as reference
-from langmem_nodes._save import gate, pipeline, workers
+from langmem_nodes._save import pipeline, workers
 from langmem_nodes._text.dates import time_zone
 from langmem_nodes._text.messages import as_messages
 from langmem_nodes._transfer import importer, lines
 from langmem_nodes.errors import InputError, UnavailableError
-from langmem_nodes.records import PRIORITIES, Action, Change, Kind, Receipt, Record, Source, Status
-
-_LONGEST_NAME, _MOST_ALIASES = 100, 20
-_OTHER_WAYS = {Kind.LESSON: "learn", Kind.KNOWLEDGE: "add_documents", Kind.MESSAGE: "observe", Kind.NOTE: "note"}
+from langmem_nodes.records import Action, Change, Kind, Receipt, Record, Status
 
 
 class MemoryScope:
@@ -91,7 +88,7 @@ class MemoryScope:
         """
         scope = self._in_zone(timezone)
         thread = None if thread_id is None else arguments.storable(arguments.identifier(thread_id, "thread_id"))
-        saved = yield from pipeline.save_messages(scope, as_messages(messages), thread, _moment(at, "at"))
+        saved = yield from pipeline.save_messages(scope, as_messages(messages), thread, checks.moment(at, "at"))
         return list(saved.receipts)
 
     def _remember(
@@ -132,24 +129,13 @@ class MemoryScope:
             1.0
         """
         scope = self._scope
-        chosen = arguments.choice(kind, Kind, "kind")
-        if chosen in _OTHER_WAYS:
-            raise InputError(f"kind is {kind!r}, which remember() does not save. Use {_OTHER_WAYS[chosen]}().")
-        source = Source(at=_moment(at, "at") or scope.now(), agent=scope.owner.agent)
-        statement = _text(scope, text)
-        candidate = Candidate(
-            text=statement,
-            kind=chosen,
-            confidence=arguments.share(confidence, "confidence"),
-            importance=_importance(importance, priority),
-            valid_from=gate.date_in(statement, chosen, source.at),
-        )
+        said = checks.statement(scope, text, kind, at, confidence, checks.importance(importance, priority))
         record = replace(
-            gate.to_record(candidate, source, scope.owner, scope.components.comparator),
-            expires_at=_moment(expires_at, "expires_at"),
+            said,
+            expires_at=checks.moment(expires_at, "expires_at"),
             tags=clean_tags(tags, scope.settings),
             metadata=clean_metadata(metadata, scope.settings),
-            verified=_flag(verified, "verified"),
+            verified=checks.flag(verified, "verified"),
             key=None if key is None else arguments.storable(arguments.identifier(key, "key")),
         )
         return (yield from pipeline.remember(scope, record))
@@ -179,7 +165,7 @@ class MemoryScope:
             >>> memory.shared().add_documents([page])
             ['terms.pdf#page=3']
         """
-        return reference.add(self._scope, documents, whole=_flag(whole, "whole"))
+        return reference.add(self._scope, documents, whole=checks.flag(whole, "whole"))
 
     def remove_documents(self, ids: Iterable[str]) -> int:
         """Delete documents for good.
@@ -236,23 +222,20 @@ class MemoryScope:
             'Ada is allergic to peanuts'
         """
         scope = self._scope
-        chosen = frozenset(Kind) if kinds is None else arguments.choices(kinds, Kind, "A kind")
-        if tiers is not None:
-            chosen &= set().union(*(TIERS[tier] for tier in arguments.choices(tiers, Tier, "A tier")))
         wanted = Filters(
-            kinds=chosen,
+            kinds=checks.kinds_in(kinds, tiers),
             status=arguments.choice(status, Status, "status"),
             tags=frozenset(arguments.tags(tags)),
             topic=None if topic is None else arguments.text(topic, "topic", scope.settings.limits.record_chars),
-            since=_moment(since, "since"),
-            until=_moment(until, "until"),
+            since=checks.moment(since, "since"),
+            until=checks.moment(until, "until"),
             min_confidence=arguments.share(min_confidence, "min_confidence"),
             metadata=arguments.metadata(metadata, scope.settings.limits),
-            as_of=_moment(as_of, "as_of"),
+            as_of=checks.moment(as_of, "as_of"),
         )
         if wanted.since and wanted.until and wanted.since > wanted.until:
             raise InputError(f"since ({wanted.since}) is after until ({wanted.until}). Swap them.")
-        return queries.search(scope, _query(query), wanted, arguments.count(limit, "limit"))
+        return queries.search(scope, checks.query(query), wanted, arguments.count(limit, "limit"))
 
     def context(self, query: str | None, *, max_tokens: int | None = None, timezone: str | None = None) -> Context:
         """Build the memory block for a prompt.
@@ -271,7 +254,7 @@ class MemoryScope:
             True
         """
         scope = self._in_zone(timezone)
-        return queries.context(scope, _query(query), _budget(scope, max_tokens))
+        return queries.context(scope, checks.query(query), checks.budget(scope, max_tokens))
 
     def explain(self, query: str | None, id: str, *, max_tokens: int | None = None) -> Explanation:
         """Say why a record did or did not reach the block for a query. It counts as no use of any record.
@@ -293,7 +276,7 @@ class MemoryScope:
             ['status', 'shown']
         """
         scope = self._scope
-        return explain(scope, _query(query), id, _budget(scope, max_tokens))
+        return explain(scope, checks.query(query), id, checks.budget(scope, max_tokens))
 
     def profile(self) -> Profile:
         """Return a short, current picture of the user. Its text opens the memory block.
@@ -337,11 +320,7 @@ class MemoryScope:
             'Robert is also known as Bob, brother.'
         """
         scope = self._scope
-        given = [
-            clean(arguments.text(each, "A name", _LONGEST_NAME), scope.settings).strip() for each in (name, *others)
-        ]
-        if not 1 < len(set(given)) <= _MOST_ALIASES + 1:
-            raise InputError(f"Give from 1 to {_MOST_ALIASES} other names for {name!r}: alias('Robert', 'Bob').")
+        given = checks.names(scope, name, *others)
         return alias(scope, given[0], given[1:])
 
     def due(self, *, before: datetime | None = None) -> list[Record]:
@@ -358,7 +337,7 @@ class MemoryScope:
             >>> ada.complete(ada.due()[0].id).status.value, ada.due()
             ('archived', [])
         """
-        return tasks.due(self._scope, _moment(before, "before"))
+        return tasks.due(self._scope, checks.moment(before, "before"))
 
     def complete(self, id: str) -> Record:
         """Close a task. `restore` opens it again.
@@ -403,7 +382,7 @@ class MemoryScope:
         """
         wanted = set(Kind) - {Kind.MESSAGE, Kind.NOTE} if kinds is None else arguments.choices(kinds, Kind, "A kind")
         state = None if status is None else arguments.choice(status, Status, "status")
-        return queries.records(self._scope, wanted, state, shared=_flag(shared, "shared"))
+        return queries.records(self._scope, wanted, state, shared=checks.flag(shared, "shared"))
 
     def history(self, id: str) -> list[Change]:
         """Say what happened to a record, and to those that it replaced.
@@ -464,7 +443,7 @@ class MemoryScope:
             "Ada's rent is 975"
         """
         scope = self._scope
-        return corrections.edit(scope, id, _text(scope, text))
+        return corrections.edit(scope, id, checks.text(scope, text))
 
     def approve(self, id: str) -> Record:
         """Accept a pending record or the assistant's decision. A disputed record wins its dispute.
@@ -560,7 +539,7 @@ class MemoryScope:
         """
         scope = self._scope
         found = lesson_records.active(scope.owned(id)[1], id)
-        text = clean(found.text, scope.settings) if lesson is None else _text(scope, lesson, "lesson")
+        text = clean(found.text, scope.settings) if lesson is None else checks.text(scope, lesson, "lesson")
         return (yield from lesson_pipeline.share(scope, found, text))
 
     def rate_lesson(self, id: str, *, helped: bool) -> Record:
@@ -576,7 +555,7 @@ class MemoryScope:
         Raises:
             NotFoundError: The id is not an active lesson of this scope's.
         """
-        return lesson_records.rate(self._scope, id, _flag(helped, "helped"))
+        return lesson_records.rate(self._scope, id, checks.flag(helped, "helped"))
 
     def explain_lesson(self, id: str) -> dict[str, Any]:
         """Say where a lesson came from, and how it has fared.
@@ -628,7 +607,7 @@ class MemoryScope:
             'note'
         """
         scope = self._scope
-        text, tags = _text(scope, text), clean_tags(tags, scope.settings)
+        text, tags = checks.text(scope, text), clean_tags(tags, scope.settings)
         return (yield from notes.write(scope, text, arguments.share(importance, "importance"), tags))
 
     def _consolidate(self) -> Steps[list[Receipt]]:
@@ -748,7 +727,7 @@ class MemoryScope:
             (['fact', 'message'], [])
         """
         (thread,) = arguments.thread_ids([thread_id])
-        return forget_many.forget_thread(self._scope, thread, dry_run=_flag(dry_run, "dry_run"))
+        return forget_many.forget_thread(self._scope, thread, dry_run=checks.flag(dry_run, "dry_run"))
 
     def forget_about(self, text: str, *, dry_run: bool = False) -> list[Record]:
         """Forget all about a subject: the records on it, the messages that mention it, and the replies to those.
@@ -765,7 +744,7 @@ class MemoryScope:
             InputError: The text names no subject, as "everything" does not.
         """
         scope = self._scope
-        return forget_many.forget_about(scope, _text(scope, text), dry_run=_flag(dry_run, "dry_run"))
+        return forget_many.forget_about(scope, checks.text(scope, text), dry_run=checks.flag(dry_run, "dry_run"))
 
     def restore_all(self, records: Iterable[Record | str]) -> list[Record]:
         """Undo `forget_thread` or `forget_about`, in one write.
@@ -885,38 +864,3 @@ class MemoryScope:
     apause, aresume, ais_paused = threaded(pause), threaded(resume), threaded(is_paused)
     arestore, aerase = threaded(restore), threaded(erase)
     aexport, aimport_records = threaded(export), threaded(import_records)
-
-
-def _text(scope: Scope, value: object, name: str = "text") -> str:
-    return clean(arguments.text(value, name, scope.settings.limits.record_chars), scope.settings)
-
-
-def _budget(scope: Scope, max_tokens: object) -> int:
-    share = int(scope.settings.max_tokens * scope.settings.recall.recalled_share)
-    return share if max_tokens is None else arguments.count(max_tokens, "max_tokens")
-
-
-def _moment(value: object, name: str) -> datetime | None:
-    return None if value is None else arguments.moment(value, name)
-
-
-def _flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} is {arguments.show(value)}. Pass True or False.")
-    return value
-
-
-def _query(query: object) -> str:
-    if query is not None and not isinstance(query, str):
-        raise InputError(f"query is {arguments.show(query)}. Pass a string, such as message.text.")
-    return query or ""
-
-
-def _importance(importance: float | None, priority: str | None) -> float:
-    if importance is not None and priority is not None:
-        raise InputError(f"importance={importance!r} and priority={priority!r} set the same thing. Give one.")
-    if importance is not None:
-        return arguments.share(importance, "importance")
-    if priority not in (None, *PRIORITIES):
-        raise InputError(f"priority is {arguments.show(priority)}. Choose from {', '.join(PRIORITIES)}.")
-    return PRIORITIES[priority or "medium"]

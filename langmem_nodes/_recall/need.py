@@ -104,15 +104,13 @@ def need_in_meaning(
     is_open = need not in WITHOUT_SUBJECT and not query.borrowed
     if not is_open or encoded.tokens is None or len(query.terms) > _SHORT_TERMS or detect(query.asked) != "en":
         return need
-    labels, texts = zip(*_labelled(), strict=True)
+    labels, starts, texts = _examples_by_label()
     key = encode(texts[:1])[0].vector.tobytes()
     if key not in _examples:
         _examples[key] = np.array([each.vector for each in encode(texts)])
-    best: dict[str, float] = {}
-    for label, likeness in zip(labels, np.vecdot(_examples[key], encoded.vector).tolist(), strict=True):
-        best[label] = max(likeness, best.get(label, 0))
-    first, second, *_ = sorted(best, key=best.__getitem__, reverse=True)
-    return Need(first) if first != "other" and best[first] >= max(_ALIKE[first], best[second] + _LEAD) else need
+    likeness = np.maximum.reduceat(np.vecdot(_examples[key], encoded.vector), starts).tolist()
+    (best, label), (second, _), *_ = sorted(zip(likeness, labels, strict=True), reverse=True)
+    return Need(label) if label != "other" and best >= max(_ALIKE[label], second + _LEAD) else need
 
 
 @cache
@@ -128,5 +126,10 @@ def _wording(need: Need) -> tuple[re.Pattern[str], frozenset[str]]:
 
 
 @cache
-def _labelled() -> list[tuple[str, str]]:
-    return [(label, text) for label, entry in _data().items() for text in entry["examples"].strip().splitlines()]
+def _examples_by_label() -> tuple[list[str], list[int], list[str]]:
+    """The labels, where each one's examples start, and all of the examples."""
+    starts, texts = [], list[str]()
+    for entry in _data().values():
+        starts.append(len(texts))
+        texts += entry["examples"].strip().splitlines()
+    return list(_data()), starts, texts

@@ -101,7 +101,8 @@ class Searcher:
             return hits, probe
         others = [hit for hit in hits if hit.record.kind is not Kind.LESSON]
         seeds = best_matches(others, probe, self.scope.settings.recall.candidates // 3 + 1)
-        near = search.around(seeds, {hit.record.id for hit in hits}, probe.encoded, long=probe.query.about_assistant)
+        have, long = {hit.record.id for hit in hits}, probe.query.about_assistant
+        near = search.around(seeds, have, probe.encoded, long=long, as_ranked=bool(draws))
         return hits + [hit for hit in near if self.wanted.accepts(hit.record, self.now)], probe
 
     def _with_links(

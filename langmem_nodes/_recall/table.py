@@ -122,6 +122,7 @@ def _packed(hit: Hit) -> _Row:
     record, source, details = hit.record, hit.record.source, passage_details(hit.record)
     is_message = record.kind is Kind.MESSAGE
     in_log = is_message and bool(details)
+    thread, turn = (thread_of(record), details.get("turn", 0)) if in_log else (record.id, 0)
     terms, *wording = _wording(record.text)
     token_ids, signs = b"", b""
     if hit.token_bits and hit.vector is not None:
@@ -131,7 +132,7 @@ def _packed(hit: Hit) -> _Row:
         hash(record.id),
         hash(source.log_id or record.id),
         hash(source.speaker or source.role),
-        hash(thread_of(record) if in_log else record.id) % _THREADS * TURNS + details.get("turn", 0) * in_log,
+        hash(thread) % _THREADS * TURNS + turn,
         len(terms) // 8,
         len(token_ids) // 2,
         record.said_at.timestamp(),

@@ -108,15 +108,15 @@ def newest(spaces: Sequence[Space], draws: Sequence[Draw]) -> list[list[Hit]]:
     return pools
 
 
-def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None, *, long: bool) -> list[Hit]:
+def around(seeds: Sequence[Hit], have: set[str], encoded: Encoded | None, *, long: bool, as_ranked: bool) -> list[Hit]:
     """The messages next to these passages, and those that these records came from, unless they are in `have`."""
     wanted: list[tuple[Space, str | None]] = [(hit.space, hit.record.source.log_id) for hit in seeds]
     placed = [hit for hit in seeds if hit.record.kind is Kind.MESSAGE and "page" in hit.record.details]
     for space in dict.fromkeys(hit.space for hit in placed):
         passages = [hit.record for hit in placed if hit.space is space]
-        near = message_log.neighbours(space, passages, long=long, as_ranked=True)
+        near = message_log.neighbours(space, passages, long=long, as_ranked=as_ranked)
         wanted += [(space, id) for id in near]
-    return by_id([(space, id) for space, id in wanted if id and id not in have], encoded, as_ranked=True)
+    return by_id([(space, id) for space, id in wanted if id and id not in have], encoded, as_ranked=as_ranked)
 
 
 def by_id(wanted: Sequence[tuple[Space, str]], encoded: Encoded | None, *, as_ranked: bool = False) -> list[Hit]:
