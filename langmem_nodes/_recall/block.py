@@ -4,6 +4,7 @@ When a record and the message that it came from are both chosen, they share one 
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
@@ -11,7 +12,7 @@ from functools import lru_cache
 
 from langmem_nodes._core.details import Mark, passage_details
 from langmem_nodes._recall import renderer
-from langmem_nodes._recall.renderer import Line, letters
+from langmem_nodes._recall.renderer import Line
 from langmem_nodes._recall.results import Recalled
 from langmem_nodes._repo.message_log import message_id
 from langmem_nodes._text import dates, tokens
@@ -25,6 +26,7 @@ _MOST_LETTERS_A_TOKEN = 6
 _STOPS = ".!?。！？\n"
 _FILLER = 12
 """A message with no more letters than this outside its records says nothing else."""
+_PAST_FILLER = re.compile(rf"(?:[\W_]*+[^\W_]){{{_FILLER + 1}}}")
 
 
 def group_by_message(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -271,7 +273,7 @@ def is_wholly(message: Record, state: str) -> bool:
 
 def says_only(message: Record, quotes: Iterable[str]) -> bool:
     rest = _replace_quotes(message.text, [quote for quote in quotes if quote in message.text])
-    return len(letters(rest)) <= _FILLER
+    return not _PAST_FILLER.match(rest)
 
 
 def _is_sentence(quote: str, text: str) -> bool:

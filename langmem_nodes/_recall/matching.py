@@ -60,7 +60,7 @@ def token_table(table: Table, encoded: Encoded | None) -> tuple[Values, Values] 
     size = np.abs(tokens)
     larger = sign_words(np.packbits(size >= np.partition(size, dims // 2, axis=1)[:, dims // 2, None], axis=1))
     asked = sign_words(np.packbits(tokens > 0, axis=1))
-    differing = np.zeros((len(tokens), len(held_ids)), dtype=np.min_scalar_type(dims // 2 + 1))
+    differing = np.zeros((len(tokens), held.shape[1]), dtype=np.min_scalar_type(dims // 2 + 1))
     signs, counts = np.empty(differing.shape, dtype=np.uint64), np.empty(differing.shape, dtype=np.uint8)
     for word in range(len(held)):
         np.bitwise_xor(asked[:, word, None], held[word], out=signs)

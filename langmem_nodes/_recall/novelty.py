@@ -4,7 +4,7 @@ import numpy as np
 
 from langmem_nodes._recall.table import Flags, Table, Values, rows_with
 
-_COMPARED, _ROWS = 48, 12
+_COMPARED, _ROWS = 36, 18
 _SAME_THING, _REPEAT = 0.85, 0.3
 """The similarity of two sayings of one thing, and what is kept of a candidate's worth from the third saying on.
 

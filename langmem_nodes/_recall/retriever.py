@@ -177,8 +177,12 @@ class _Retrieval:
 
 def _embedded(scope: Scope, probe: Probe, subject: str) -> Probe:
     encoded = next(iter(encode(scope, [subject])), None)
-    need = probe.need and encoded and need_in_meaning(probe.query, probe.need, encoded, partial(encode, scope))
-    return replace(probe, encoded=encoded, need=need or probe.need)
+    need = probe.need
+    # "Thanks, Mel!" is small talk, but a speaker's name with a subject is plainly a question about them.
+    is_about_speaker = subject != probe.query.keywords and len(probe.query.terms) > 2 and "?" in probe.query.asked
+    if need and encoded and not is_about_speaker:
+        need = need_in_meaning(probe.query, need, encoded, partial(encode, scope))
+    return replace(probe, encoded=encoded, need=need)
 
 
 def _with_pinned(scope: Scope, found: Gathered, pinned: standing.Standing, now: datetime) -> Gathered:

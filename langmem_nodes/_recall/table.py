@@ -18,6 +18,7 @@ from langmem_nodes._repo.message_log import thread_of
 from langmem_nodes._repo.search import Hit
 from langmem_nodes._text.embeddings import token_rows
 from langmem_nodes._text.keywords import keywords
+from langmem_nodes._text.language import detect
 from langmem_nodes.records import Kind
 
 Values = NDArray[np.float64]
@@ -27,6 +28,8 @@ Rows = NDArray[np.intp]
 TURNS = 2**24
 """A place is one number: that of its thread times this, plus its turn."""
 
+_FUNCTION_WORDS = 2070
+"""Tokens below this id, such as "the", are much of an English text, and not worth the time of matching."""
 _THREADS = 2**38
 _FIELDS = struct.Struct("=6q2d13?3x")
 _LAYOUT = np.dtype([("whole", "i8", 6), ("real", "f8", 2), ("flags", "?", 16)])
@@ -88,9 +91,9 @@ class Table:
         return np.frombuffer(b"".join(self._vectors), np.float32).reshape(max(1, self.embedded.sum()), -1)
 
     def tokens(self) -> tuple[NDArray[np.uint16], NDArray[np.uint64]]:
-        """The ids of every row's tokens, one row after another, and a column of signs for each."""
+        """The ids of every row's tokens, one row after another, and a column of signs for each that is matched."""
         ids = np.frombuffer(b"".join(self._token_ids), np.uint16)
-        return ids, np.frombuffer(b"".join(self._signs), np.uint64).reshape(len(ids), -1).T.copy()
+        return ids, np.frombuffer(b"".join(self._signs), np.uint64).reshape(self.token_counts.sum(), -1).T.copy()
 
     def said_by(self, speakers: set[str]) -> Flags:
         return np.asarray((self.speakers[:, None] == [hash(name) for name in speakers]).any(axis=1))
@@ -124,17 +127,18 @@ def _packed(hit: Hit) -> _Row:
     in_log = is_message and bool(details)
     thread, turn = (thread_of(record), details.get("turn", 0)) if in_log else (record.id, 0)
     terms, *wording = _wording(record.text)
-    token_ids, signs = b"", b""
+    token_ids, signs, token_count = b"", b"", 0
     if hit.token_bits and hit.vector is not None:
         tokens = np.frombuffer(hit.token_bits, token_rows(len(hit.vector)))
-        token_ids, signs = tokens["id"].tobytes(), sign_words(tokens["signs"]).tobytes()
+        telling = tokens["signs"][tokens["id"] >= _FUNCTION_WORDS] if detect(record.text) == "en" else tokens["signs"]
+        token_ids, signs, token_count = tokens["id"].tobytes(), sign_words(telling).tobytes(), len(telling)
     fields = _FIELDS.pack(
         hash(record.id),
         hash(source.log_id or record.id),
         hash(source.speaker or source.role),
         hash(thread) % _THREADS * TURNS + turn,
         len(terms) // 8,
-        len(token_ids) // 2,
+        token_count,
         record.said_at.timestamp(),
         record.importance,
         is_message,
