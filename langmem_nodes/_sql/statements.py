@@ -88,14 +88,19 @@ class Sql:
 
     @contextmanager
     def committing(self) -> Iterator[None]:
-        """Commit a few writes on a connection from `Database.read`. A failure is rolled back when that read ends."""
-        # On PostgreSQL such a connection autocommits, at whatever isolation level the server has for its default.
-        if self.dialect == "postgresql":
-            self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
-        yield
-        if self.dialect == "postgresql":
-            self.run("COMMIT")
-        self._raw.commit()
+        """Commit a few writes on a connection that has no transaction of its own."""
+        try:
+            # On PostgreSQL such a connection autocommits, at whatever isolation level is the server's default.
+            if self.dialect == "postgresql":
+                self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
+            yield
+            if self.dialect == "postgresql":
+                self.run("COMMIT")
+            self._raw.commit()
+        except BaseException:
+            # Closing ends the transaction, even in an app's pool that does not roll back what is returned to it.
+            self.connection.invalidate()
+            raise
 
     def among(self, values: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         """What follows a column's name to ask for one of `values`, all numbers or all bytes; and its parameters."""

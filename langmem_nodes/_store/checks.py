@@ -8,7 +8,7 @@ from langgraph.store.base import GetOp, ListNamespacesOp, Op, PutOp, SearchOp, T
 from langmem_nodes.errors import InputError, SetupError, TooLargeError
 
 _MOST = 2**40
-MOST_NUMBERS = 1_000_000
+_MOST_NUMBERS = 1_000_000
 """In one item's vectors. More would not fit one request to Qdrant, and would hold up every change behind it."""
 
 
@@ -56,8 +56,8 @@ def _checked(given: Op) -> Op:
 
 
 def check_vector_count(count: int, dims: int) -> None:
-    if count * dims > MOST_NUMBERS:
-        raise TooLargeError(f"An item has {count:,} texts to index; the limit is {MOST_NUMBERS // dims:,}. Split it.")
+    if count * dims > _MOST_NUMBERS:
+        raise TooLargeError(f"An item has {count:,} texts to index; the limit is {_MOST_NUMBERS // dims:,}. Split it.")
 
 
 def checked_ttl(config: TTLConfig | None) -> TTLConfig | None:

@@ -159,11 +159,8 @@ class HitReader:
         if namespace is None:
             return []
         known = self.cache.get(item) if self.cache else None
-        if known and (known.generation, known.version, known.vectors.nbytes) == (
-            self.generation,
-            version,
-            len(data or b""),
-        ):
+        has_vectors = known and known.stored.vector is not None
+        if known and (known.generation, known.version, has_vectors) == (self.generation, version, bool(data)):
             return [known]
         row = to_row(namespace, raw)
         vectors = np.frombuffer(data or b"", "<f4").reshape(-1, self.dims or 1)

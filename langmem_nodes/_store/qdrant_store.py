@@ -292,13 +292,12 @@ class QdrantStore(BaseStore):
                 active = self._indexes.active()
                 if active.embedder is not embedder:
                     continue
-                if len(texts) * active.layout.dims > checks.MOST_NUMBERS:
-                    checks.check_vector_count(max(len(put.texts) for put in puts), active.layout.dims)
+                checks.check_vector_count(max([len(put.texts) for put in puts]), active.layout.dims)
                 # From the cache, else from the items that the puts replace, else from the embedder.
                 encoded = active.embedder.packed_in(self._embedding_cache, texts)
                 if len(encoded) < len(texts):
                     with reading(self._database) as sql:
-                        before = writer.read_before(sql, puts)
+                        before = writer.read_before(sql, puts, with_vectors=True)
                     if not self._indexes.is_current(active, before.state):
                         continue
                     encoded = writer.reusable(before, puts) | encoded

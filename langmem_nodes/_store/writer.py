@@ -26,7 +26,7 @@ REMOVALS = "langmem_removals (changed, item)"
 _CHANGING = ("changed", "updated_at", "ttl", "expires_at", "paths", "value")
 _ITEMS = f"langmem_items (id, address, namespace, created_at, item_key, {', '.join(_CHANGING)})"
 _OLDS = (
-    f"SELECT {'NULL, ' * 10}i.address, i.id, i.value, v.paths, v.digests, v.vectors, v.token_bits, "
+    f"SELECT {'NULL, ' * 10}i.address, i.id, i.value, v.paths, v.digests, {{}}, "
     "EXISTS (SELECT 1 FROM langmem_vectors w WHERE w.item = i.id) FROM langmem_items i "
     "LEFT JOIN langmem_vectors v ON v.item = i.id AND v.generation = (SELECT generation FROM langmem_store) "
     "WHERE i.address "
@@ -143,14 +143,15 @@ def reusable(before: Before, puts: Sequence[Put]) -> dict[str, Packed]:
     return known
 
 
-def read_before(sql: StoreSql, puts: Sequence[Put]) -> Before:
-    """All that a write has to know, with one statement for some hundred puts."""
+def read_before(sql: StoreSql, puts: Sequence[Put], *, with_vectors: bool = False) -> Before:
+    """All that a write has to know, with one statement for some hundred puts. `reusable` needs the vectors too."""
+    of_olds = _OLDS.format("v.vectors, v.token_bits" if with_vectors else "NULL, NULL")
     states, namespaces, olds = [], {}, {}
     for start in range(0, len(puts), HALF_LIST):
         part = puts[start : start + HALF_LIST]
         query, paths = sql.namespaces_query(list({put.path for put in part}), _NO_OLD)
         among, addresses = sql.among([put.address for put in part])
-        for row in sql.rows(f"{query} UNION ALL {_OLDS}{among}", *paths, *addresses):
+        for row in sql.rows(f"{query} UNION ALL {of_olds}{among}", *paths, *addresses):
             if row[10]:
                 olds[row[10]] = Old._make(row[10:])
                 continue
@@ -250,20 +251,8 @@ class _Changes:
         item, now = old.id if old else change, self._now
         if put.data:
             expires_at = None if put.ttl is None else now + put.ttl
-            row = (
-                item,
-                put.address,
-                namespace,
-                now,
-                put.key,
-                change,
-                now,
-                put.ttl,
-                expires_at,
-                put.asked_paths,
-                put.data,
-            )
-            self._items.append(row)
+            place = item, put.address, namespace, now, put.key
+            self._items.append((*place, change, now, put.ttl, expires_at, put.asked_paths, put.data))
             self._filled.add(namespace)
         else:
             self._dropped_items.append(item)
