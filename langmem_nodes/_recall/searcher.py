@@ -25,6 +25,8 @@ from langmem_nodes.records import Kind, Status
 _WIDEN = 8
 _NEXT_STEPS = 5
 _MOST_PASSES = 3
+_SHORT_MESSAGE = 100
+"""In characters, on average."""
 _SUSPECT_FLOOR = 0.5
 """When even the worst hit is this similar, the embedder's scale does not start at 0."""
 _BLIND_GAP = 0.15
@@ -99,8 +101,10 @@ class Searcher:
             hits = self._with_end(hits, probe, draws)
         if not any(hit.record.kind is Kind.MESSAGE for hit in hits):
             return hits, probe
-        others = [hit for hit in hits if hit.record.kind is not Kind.LESSON]
-        seeds = best_matches(others, probe, self.scope.settings.recall.candidates // 3 + 1)
+        count = self.scope.settings.recall.candidates // 3 + 1
+        if (wider := _wider_draw(hits, probe, draws)) is not None:
+            hits, count = _merged(hits, replace(self, probe=probe).read([wider])[0]), 2 * count
+        seeds = best_matches([hit for hit in hits if hit.record.kind is not Kind.LESSON], probe, count)
         have, long = {hit.record.id for hit in hits}, probe.query.about_assistant
         near = search.around(seeds, have, probe.encoded, long=long, as_ranked=bool(draws))
         return hits + [hit for hit in near if self.wanted.accepts(hit.record, self.now)], probe
@@ -179,6 +183,21 @@ class Searcher:
             return self.probe
         zero = _unrelated_similarity(self.scope, language)
         return replace(self.probe, zero=zero, blind=zero - _unrelated_similarity(self.scope, "en") > _BLIND_GAP)
+
+
+def _wider_draw(hits: Sequence[Hit], probe: Probe, draws: Sequence[Draw]) -> Draw | None:
+    """For a question about the past, twice as many of the user's messages if they are short.
+
+    Some people send each sentence apart. A block then holds twice as many, and each tells less of its subject.
+    """
+    if probe.need is not Need.PERSONAL or Section.LOG in probe.whole:
+        return None
+    draw = next((draw for draw in draws if draw.filter == {"role": "user"}), None)
+    said = [hit.record for hit in hits if hit.record.kind is Kind.MESSAGE and hit.record.source.role == "user"]
+    if not draw or sum(len(message.text) for message in said) >= _SHORT_MESSAGE * len(said):
+        return None
+    is_request = probe.query.is_request({message.source.speaker or "" for message in said})
+    return None if is_request else replace(draw, limit=2 * draw.limit)
 
 
 def _merged(hits: Sequence[Hit], more: Sequence[Hit]) -> list[Hit]:
