@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from langmem_nodes._analysis import hashed_model
 from langmem_nodes._text.language import detect
@@ -23,7 +24,11 @@ def language_of(text: str, *, among_others: bool = False) -> str:
 
     `among_others` is for a sentence of a message in another language, where even odds are enough for `OTHER`.
     """
-    text = text[:_SAMPLE]
+    return _language_of(text[:_SAMPLE], among_others)
+
+
+@lru_cache(maxsize=64)  # A save asks twice: to read a sentence, and to say whether it could.
+def _language_of(text: str, among_others: bool) -> str:
     if (code := detect(text)) != "en":
         return OTHER if _NEIGHBOURS.search(text) else code
     if not text.isascii():

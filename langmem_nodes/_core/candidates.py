@@ -72,7 +72,7 @@ class Relation(StrEnum):
 
 
 def dump_said(said: Said) -> dict[str, Any]:
-    data = asdict(said) | {"at": said.at.isoformat()}
+    data = {name: getattr(said, name) for name in said.__dataclass_fields__} | {"at": said.at.isoformat()}
     return {name: value for name, value in data.items() if value is not None and value is not False}
 
 

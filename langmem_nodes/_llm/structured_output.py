@@ -1,14 +1,13 @@
 """Asking a chat model for data of a given shape, and finding the JSON in what it wrote."""
 
 import json
-import operator
 import random
 import re
 import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -100,7 +99,7 @@ class Usage:
     output_tokens: int = 0
 
     def __add__(self, other: Self) -> "Usage":
-        return Usage(*map(operator.add, astuple(self), astuple(other)))
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__dataclass_fields__))
 
     def to_json(self) -> dict[str, int]:
         return asdict(self)

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 DATA = "[data]"
 
@@ -36,6 +36,8 @@ def plain_text(message: BaseMessage) -> str:
 
 def words_of(message: BaseMessage) -> str:
     """What a person would say that the message says."""
+    if type(message) is HumanMessage and isinstance(message.content, str):  # It is slow to say that it has no `role`.
+        return _without_data(message.content)
     is_reply = isinstance(message, AIMessage) or getattr(message, "role", None) in ("assistant", "ai")
     blocks = _blocks(message)
     pieces = blocks[:1]
