@@ -16,7 +16,7 @@ from langmem_nodes._recall.renderer import Line
 from langmem_nodes._recall.results import ANSWERED, LONG_TERM, SESSION, Filters, Lessons
 from langmem_nodes._recall.searcher import Searcher, encode
 from langmem_nodes._recall.signals import Probe
-from langmem_nodes._repo import Scope
+from langmem_nodes._repo import Scope, Space, search
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.search import Draw, Hit
 from langmem_nodes.errors import UnavailableError
@@ -105,6 +105,9 @@ class _Retrieval:
         # Add what the block has whatever the searches found.
         if probe.need and pinned and LONG_TERM in by_tier and (pinned.has_any or scope.components.profile):
             found = (yield from self._try(LONG_TERM, partial(_with_pinned, scope, found, pinned, now))) or found
+        if probe.need and LONG_TERM in by_tier and (rivals := _missing_rivals(found.hits)):
+            fetched = (yield from self._try(LONG_TERM, partial(search.by_id, rivals, found.probe.encoded))) or []
+            found.hits = found.hits + [hit for hit in fetched if wanted.accepts(hit.record, now)]
         if probe.need is Need.LAST_TIME and scope.settings.tiers.session:
             last = (yield from self._try(SESSION, partial(last_time.find, scope, now, visible))) or []
             found.last_time = [hit.record.id for hit in last]
@@ -183,6 +186,14 @@ def _embedded(scope: Scope, probe: Probe, subject: str) -> Probe:
     if need and encoded and not is_about_speaker:
         need = need_in_meaning(probe.query, need, encoded, partial(encode, scope))
     return replace(probe, encoded=encoded, need=need)
+
+
+def _missing_rivals(hits: Sequence[Hit]) -> list[tuple[Space, str]]:
+    """A dispute is shown with both sides, and they may share no word: "We live in Lagos", "Day three in Calgary"."""
+    # What the app has verified is not shown as disputed.
+    rivals = [(hit.space, id) for hit in hits for id in hit.record.disputes if not hit.record.verified]
+    have = {hit.record.id for hit in hits} if rivals else ()
+    return [(space, id) for space, id in rivals if id not in have]
 
 
 def _with_pinned(scope: Scope, found: Gathered, pinned: standing.Standing, now: datetime) -> Gathered:

@@ -12,7 +12,7 @@ from langchain_openai import OpenAIEmbeddings
 from langgraph.store.base import SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from langmem_nodes import InputError, LocalEmbeddings, QdrantStore, UnavailableError
+from langmem_nodes import Comparison, InputError, LocalEmbeddings, QdrantStore, Relation, UnavailableError
 
 CHATTER = ["The soup needs more salt", "Trains were late again", "That film ran too long", "Rain is due at noon"]
 
@@ -251,3 +251,20 @@ def test_an_event_that_is_a_whole_message_is_shown_once_with_its_own_date(memory
     ada.observe("I signed the lease yesterday", at=datetime(2024, 3, 1, 12, tzinfo=UTC))
     text = ada.context("When did I sign the lease?").text
     assert (text.count("signed the lease"), "dated 29 Feb 2024" in text) == (1, True)
+
+
+def test_a_dispute_is_shown_with_a_side_that_no_search_finds(make_memory):
+    sides = ("Our flat is in Lagos", "Three days into the new job at Calgary's zoo")
+
+    class OneDispute:
+        def slot(self, text):
+            return "home" if text in sides else None
+
+        def compare(self, earlier, later):
+            return Comparison(Relation.CONFLICT if {earlier, later} == set(sides) else Relation.COMPATIBLE, "Home")
+
+    ada = make_memory(comparator=OneDispute()).user("ada")
+    for text in (*sides, *(f"Our flat has {n} windows on its north side" for n in range(20))):
+        ada.remember(text)
+    lines = ada.context("Is our flat in Lagos?", max_tokens=300).text.splitlines()
+    assert sorted(line.split("”")[0][3:] for line in lines if "disputed" in line) == sorted(sides)
