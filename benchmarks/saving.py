@@ -119,11 +119,11 @@ def backlog(store: object, saves: int, users: int) -> Backlog:
     def read(prompt: str) -> object:
         if pairs(prompt):
             return {"verdicts": []}
-        return memories(("I live in Oslo", "in Oslo, where I live")) if '"text": "It r' in prompt else memories()
+        return memories(("I live in Oslo", "in Oslo, home sweet home")) if '"text": "It r' in prompt else memories()
 
     model, first = ScriptedModel(replies=[RuntimeError("down")], delay=0.001), datetime(2024, 1, 1, tzinfo=UTC)
     said = [
-        "It rains in Oslo, where I live",
+        "It rains in Oslo, home sweet home",
         *(f"What is {n} squared?" for n in range(saves // users - 2)),
         "I moved to Lima",
     ]

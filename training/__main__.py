@@ -1,16 +1,16 @@
 """Train every model that the package ships, and write its weights into the package.
 
-Usage: python -m training [extractor] [comparator] [places]
+Usage: python -m training [extractor] [comparator] [changes] [places]
 """
 
 import argparse
 from importlib import import_module
 
-PARTS = ("extractor", "comparator", "places")
+PARTS = ("extractor", "comparator", "changes", "places")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="extractor, comparator or places; all by default")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all by default")
     parts = parser.parse_args().parts or PARTS
     if unknown := set(parts) - set(PARTS):
         parser.error(f"There is no part {min(unknown)!r}. Name {' or '.join(PARTS)}.")

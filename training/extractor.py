@@ -16,28 +16,24 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
-from langmem_nodes._analysis import boundaries, hashed_model, language_id, statement_model
+from langmem_nodes._analysis import boundaries, language_id, statement_model
 from langmem_nodes._analysis.attributes import plain
 from langmem_nodes._analysis.clauses import Clause, clauses
+from langmem_nodes._analysis.reader import Reader
 from langmem_nodes._text.embeddings import MULTILINGUAL_MODEL, LocalEmbeddings
-from training import contrasts, network, word_network
+from training import contrasts, messages, network, word_network
 
 DATA = Path(__file__).parent / "data" / "statements"
 PADDING = DATA.parent / "padding.txt"
-WEIGHTS = Path(hashed_model.__file__).parent / "weights"
 CACHE = Path(tempfile.gettempdir()) / "langmem-training"
 
-FEWEST_USES = 5
 FEWEST_WORD_USES = 12
-FEATURE_SCALE = 0.25
-"""How much a hashed feature counts beside the vectors."""
-JUNK_KEPT = {"lenient": 0.09, "usual": 0.06, "careful": 0.035, "strict": 0.02, "sure": 0.006}
-"""The share of the junk that may pass each threshold. The junk here is much harder than most."""
-RECOGNISED_LOST = 0.005
-"""The share of lasting statements which the grammar recognises that the model may overrule."""
+JUNK_KEPT = {"usual": 0.06, "strict": 0.02, "sure": 0.006}
+"""The share of the junk that may pass each threshold of the multilingual model. It is much harder than most junk."""
 WRONG_CUTS = 0.004
 """The share of the gaps inside a statement that may be taken for a boundary."""
 ENGLISH_LOST = 0.001
@@ -47,9 +43,6 @@ WORD_EPOCHS = 5
 NETWORKS, PARTS = 3, 8
 
 _FOLDS = GroupKFold(5, shuffle=True, random_state=0)
-
-Folds = Sequence[tuple[np.ndarray, np.ndarray]]
-"""For each, the rows that are taught and those that are held out."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +56,9 @@ class Example:
     """The line as it was written. Its spellings share a fold."""
     is_filled: bool = False
     """Made from a frame. Its values recur in every fold, so it says nothing of how well the networks do."""
+    clause: Clause | None = None
+    """The grammar's reading of it, if it was cut from a message."""
+    setting: Sequence[str] = ()
 
     @property
     def lasts(self) -> bool:
@@ -111,9 +107,26 @@ def read_examples(files: str = "*.txt") -> list[Example]:
 
 
 def english_examples() -> list[Example]:
-    written = [example for example in read_examples("**/*.txt") if example.is_english]
+    written = [as_message(example) for example in read_examples() if example.is_english]
+    written += read_examples("clauses/*.txt")
     filled = [Example(text, label, about, True, frame, True) for text, label, about, frame in contrasts.lines()]
     return written + filled
+
+
+def clause_examples() -> Iterator[Example]:
+    for message in messages.messages():
+        for text, clause, setting, mark in messages.judged(message):
+            label, about = (mark.label, mark.about) if mark else ("none", "")
+            yield Example(text, label, about, True, message.text, clause=clause, setting=setting)
+
+
+def as_message(example: Example) -> Example:
+    """With the setting that it has as a message of its own, if it is one clause that would be judged."""
+    reader = Reader(None, example.text)
+    clause, *others = (reading.clause for reading in reader.read(example.text))
+    if others or reader.setting.sentences > 1 or not reader.is_judged(example.text, clause):
+        return example
+    return replace(example, setting=reader.setting.features(example.text, clause))
 
 
 def respelled(text: str) -> str:
@@ -137,28 +150,44 @@ def padded(examples: Sequence[Example]) -> Iterator[Example]:
         if chance.random() < 0.3:
             text = f"{chance.choice(before)} {text if re.match(r'I[^a-z]', text) else text[0].lower() + text[1:]}"
         text = f"{text} {chance.choice(after)}".replace(" ,", ",")
-        yield replace(example, text=text + chance.choice((".", "!", "")))
+        yield replace(example, text=text + chance.choice((".", "!", "")), setting=())
 
 
 def train_english(examples: Sequence[Example]) -> None:
     """Each word network is trained without another part of the lines. The scores on those parts set the thresholds."""
-    twins = (replace(e, text=respelled(e.text)) for e in examples if not e.is_filled)
-    examples = [*examples, *twins, *padded(examples)]
-    heads = [_head_clause(example.text) for example in examples]
+    twins = (replace(e, text=respelled(e.text), setting=()) for e in examples if not e.is_filled)
+    examples = [*examples, *twins, *padded(examples), *clause_examples()]
+    heads = [example.clause or _head_clause(example.text) for example in examples]
     features = [statement_model.wording_features(e.text, head) for e, head in zip(examples, heads, strict=True)]
     labels, words = Labels.of(examples), [statement_model.words_of(example.text) for example in examples]
     by_words = word_network.vectors_of(words)
     vectors = np.array([statement_model.clause_features(by_words[each].astype(np.float32)) for each in words])
     parts = np.array([zlib.crc32(example.group.encode()) % PARTS for example in examples])
     folds = [(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(NETWORKS)]
-    scores, weights = _train_network(features, vectors, labels, folds, EPOCHS[statement_model.ENGLISH])
-    scores += _train_words(words, by_words, labels, folds)
-    held_out = (parts < NETWORKS) & ~np.array([example.is_filled for example in examples])
-    recognised = np.array([head.kind is not None for head in heads])
-    thresholds = _thresholds(
-        statement_model.ENGLISH, scores[held_out], labels.targets[held_out], labels.groups, recognised[held_out]
+    scores, weights = network.train(
+        features, vectors, labels.targets, labels.groups, folds, EPOCHS[statement_model.ENGLISH]
     )
-    _save(statement_model.ENGLISH, labels.names, thresholds, **weights)
+    scores += _train_words(words, by_words, labels, folds)
+    network.save(statement_model.ENGLISH, labels.names, {}, **weights)
+    held_out = np.flatnonzero((parts < NETWORKS) & np.array([bool(example.setting) for example in examples]))
+    _report_choices(statement_model.ENGLISH, scores[held_out], labels.targets[held_out], labels.groups)
+    train_settings([examples[row] for row in held_out], scores[held_out, 0])
+
+
+def train_settings(examples: Sequence[Example], scores: np.ndarray) -> None:
+    """Turn a score into a chance, given the clause's setting. The networks must not have been taught these clauses."""
+    inputs = sparse.hstack(
+        [scores[:, np.newaxis], network.hashed([example.setting for example in examples])], format="csr"
+    )
+    lasts = np.array([example.lasts for example in examples])
+    model = LogisticRegression(C=0.1, solver="liblinear", random_state=0)
+    chances = expit(_out_of_fold(model, inputs, lasts, [example.group for example in examples]))
+    for least in (0.05, 0.15, 0.25, 0.35, 0.5, 0.6, 0.8):
+        kept, junk = (np.mean(chances[side] >= least) for side in (lasts, ~lasts))
+        print(f"from a chance of {least}: {kept:.1%} of lasting clauses kept, {junk:.1%} of the others")
+    weights = model.fit(inputs, lasts).coef_.T
+    found = {"vector_weights": weights[:1], "feature_weights": weights[1:], "biases": model.intercept_}
+    network.save(statement_model.SETTINGS, ["lasting"], {}, **found)
 
 
 def train_multilingual(examples: Sequence[Example]) -> None:
@@ -167,8 +196,13 @@ def train_multilingual(examples: Sequence[Example]) -> None:
     name, labels = statement_model.MULTILINGUAL, Labels.of(examples)
     vectors = _embed(LocalEmbeddings(MULTILINGUAL_MODEL), examples)
     folds = list(_FOLDS.split(vectors, groups=[example.group for example in examples]))
-    scores, weights = _train_network([[]] * len(examples), vectors, labels, folds, EPOCHS[name])
-    _save(name, labels.names, _thresholds(name, scores, labels.targets, labels.groups, None), **weights)
+    scores, weights = network.train([[]] * len(examples), vectors, labels.targets, labels.groups, folds, EPOCHS[name])
+    lasts, lasting = labels.targets[:, 0] == 1, scores[:, 0]
+    thresholds = {key: np.quantile(lasting[~lasts], 1 - share) for key, share in JUNK_KEPT.items()}
+    for key, threshold in thresholds.items():
+        print(f"{name}, {key} threshold: {np.mean(lasting[lasts] >= threshold):.1%} of lasting statements kept")
+    _report_choices(name, scores, labels.targets, labels.groups)
+    network.save(name, labels.names, thresholds, **weights)
 
 
 def train_boundaries(examples: Sequence[Example]) -> None:
@@ -187,7 +221,7 @@ def train_boundaries(examples: Sequence[Example]) -> None:
             features.append(gap)
             begins.append(position in joints)
             groups.append(number % 5)
-    inputs, wanted = _hashed(features), np.array(begins)
+    inputs, wanted = network.hashed(features), np.array(begins)
     model = LogisticRegression(C=0.5, solver="liblinear", random_state=0)
     scores = _out_of_fold(model, inputs, wanted, groups)
     threshold = np.quantile(scores[~wanted], 1 - WRONG_CUTS)
@@ -202,7 +236,7 @@ def train_boundaries(examples: Sequence[Example]) -> None:
 
 def train_language(examples: Sequence[Example]) -> None:
     latin = [example for example in examples if re.match("[A-Za-zÀ-ž]", example.text)]
-    inputs = _hashed([language_id.spelling_features(example.text) for example in latin])
+    inputs = network.hashed([language_id.spelling_features(example.text) for example in latin])
     other = np.array([not example.is_english for example in latin])
     model = LogisticRegression(C=1, solver="liblinear", class_weight="balanced", random_state=0)
     scores = _out_of_fold(model, inputs, other, [example.group for example in latin])
@@ -211,27 +245,8 @@ def train_language(examples: Sequence[Example]) -> None:
     _save_linear(language_id.MODEL, language_id.OTHER, model.fit(inputs, other), {language_id.OTHER: threshold})
 
 
-def _train_network(
-    features: Sequence[Sequence[str]], vectors: np.ndarray, labels: Labels, folds: Folds, epochs: int
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The scores of the held-out examples, and the weights of a network that is trained on all of them."""
-    hashed, centre = _hashed(features), vectors.mean(axis=0)
-    used = np.flatnonzero(hashed.getnnz(axis=0) >= FEWEST_USES)
-    inputs, vectors = (FEATURE_SCALE * hashed[:, used]).astype(np.float32), vectors - centre
-    scores = np.zeros_like(labels.targets)
-    for taught, held_out in folds:
-        fitted = network.fit(inputs[taught], vectors[taught], labels.targets[taught], labels.groups, epochs)
-        scores[held_out] = fitted.scores(inputs[held_out], vectors[held_out])
-    # The weights are saved for inputs that are neither scaled nor centred.
-    fitted = network.fit(inputs, vectors, labels.targets, labels.groups, epochs)
-    by_bucket = np.zeros((hashed_model.BUCKETS, network.HIDDEN))
-    by_bucket[used] = FEATURE_SCALE * fitted.feature_weights
-    final = replace(fitted, feature_weights=by_bucket, biases=fitted.biases - centre @ fitted.vector_weights)
-    return scores, vars(final)
-
-
 def _train_words(
-    words: Sequence[tuple[str, ...]], vectors: dict[tuple[str, ...], np.ndarray], labels: Labels, folds: Folds
+    words: Sequence[tuple[str, ...]], vectors: dict[tuple[str, ...], np.ndarray], labels: Labels, folds: network.Folds
 ) -> np.ndarray:
     """Train and save a network that reads the words in order for each fold. Returns the held-out scores."""
     data = []
@@ -257,20 +272,10 @@ def _train_words(
     return scores
 
 
-def _thresholds(
-    name: str, scores: np.ndarray, targets: np.ndarray, groups: Sequence[slice], recognised: np.ndarray | None
-) -> dict[str, float]:
-    """Set them by held-out scores, and print what they keep. `recognised` marks what the grammar would keep."""
-    lasts, lasting = targets[:, 0] == 1, scores[:, 0]
-    thresholds = {key: np.quantile(lasting[~lasts], 1 - share) for key, share in JUNK_KEPT.items()}
-    if recognised is not None:
-        thresholds["recognised"] = np.quantile(lasting[recognised & lasts], RECOGNISED_LOST)
-    for key, threshold in thresholds.items():
-        kept, junk = (np.mean(lasting[side] >= threshold) for side in (lasts, ~lasts))
-        print(f"{name}, {key} threshold {threshold:.2f}: {kept:.1%} of lasting statements kept, {junk:.1%} of junk")
+def _report_choices(name: str, scores: np.ndarray, targets: np.ndarray, groups: Sequence[slice]) -> None:
+    lasts = targets[:, 0] == 1
     kind, about = (np.mean(scores[lasts, group].argmax(1) == targets[lasts, group].argmax(1)) for group in groups)
     print(f"{name}: the kind is right for {kind:.1%}, and whom it is about for {about:.1%}")
-    return thresholds
 
 
 def _head_clause(text: str) -> Clause:
@@ -290,13 +295,6 @@ def _embed(embeddings: LocalEmbeddings, examples: Sequence[Example]) -> np.ndarr
     return np.array(rows)
 
 
-def _hashed(features: Sequence[Sequence[str]]) -> sparse.csr_matrix:
-    rows = [hashed_model.buckets(row) for row in features]
-    starts = np.cumsum([0, *map(len, rows)])
-    columns = [bucket for row in rows for bucket in row]
-    return sparse.csr_matrix((np.ones(len(columns)), columns, starts), shape=(len(rows), hashed_model.BUCKETS))
-
-
 def _out_of_fold(
     model: LogisticRegression, inputs: sparse.csr_matrix, labels: np.ndarray, groups: Sequence[int | str]
 ) -> np.ndarray:
@@ -304,14 +302,4 @@ def _out_of_fold(
 
 
 def _save_linear(name: str, label: str, fitted: LogisticRegression, thresholds: dict[str, float]) -> None:
-    _save(name, [label], thresholds, feature_weights=fitted.coef_.T, biases=fitted.intercept_)
-
-
-def _save(name: str, labels: Sequence[str], thresholds: dict[str, float], **weights: np.ndarray) -> None:
-    np.savez_compressed(
-        WEIGHTS / f"{name}.npz",
-        labels=labels,
-        threshold_names=list(thresholds),
-        thresholds=np.round(list(thresholds.values()), 3),
-        **{key: array.astype(np.float16) for key, array in weights.items()},
-    )
+    network.save(name, [label], thresholds, feature_weights=fitted.coef_.T, biases=fitted.intercept_)

@@ -5,12 +5,18 @@ examples whose answer is yes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
+from langmem_nodes._analysis import hashed_model
+from langmem_nodes._analysis.word_network import WEIGHTS
+
+FEWEST_USES = 5
+FEATURE_SCALE = 0.25
+"""How much a hashed feature counts beside the vectors."""
 HIDDEN = 64
 BATCH = 128
 LEARNING_RATE = 4e-3
@@ -19,6 +25,9 @@ INPUT_DROPOUT = 0.5
 HIDDEN_DROPOUT = 0.3
 CHOICE_WEIGHT = 0.5
 """How much a group's loss counts beside that of the yes or no."""
+
+Folds = Sequence[tuple[np.ndarray, np.ndarray]]
+"""For each, the rows that are taught and those that are held out."""
 
 
 @dataclass
@@ -32,6 +41,47 @@ class Network:
     def scores(self, features: sparse.csr_matrix, vectors: np.ndarray) -> np.ndarray:
         hidden = np.maximum(features @ self.feature_weights + vectors @ self.vector_weights + self.biases, 0)
         return hidden @ self.output_weights + self.output_biases
+
+
+def train(
+    features: Sequence[Sequence[str]],
+    vectors: np.ndarray,
+    targets: np.ndarray,
+    groups: Sequence[slice],
+    folds: Folds,
+    epochs: int,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The scores of the held-out examples, and the weights of a network that is trained on all of them."""
+    ones, centre = hashed(features), vectors.mean(axis=0)
+    used = np.flatnonzero(ones.getnnz(axis=0) >= FEWEST_USES)
+    inputs, vectors = (FEATURE_SCALE * ones[:, used]).astype(np.float32), vectors - centre
+    scores = np.zeros_like(targets)
+    for taught, held_out in folds:
+        fitted = fit(inputs[taught], vectors[taught], targets[taught], groups, epochs)
+        scores[held_out] = fitted.scores(inputs[held_out], vectors[held_out])
+    # The weights are saved for inputs that are neither scaled nor centred.
+    fitted = fit(inputs, vectors, targets, groups, epochs)
+    by_bucket = np.zeros((hashed_model.BUCKETS, HIDDEN))
+    by_bucket[used] = FEATURE_SCALE * fitted.feature_weights
+    final = replace(fitted, feature_weights=by_bucket, biases=fitted.biases - centre @ fitted.vector_weights)
+    return scores, vars(final)
+
+
+def hashed(features: Sequence[Sequence[str]]) -> sparse.csr_matrix:
+    rows = [hashed_model.buckets(row) for row in features]
+    starts = np.cumsum([0, *map(len, rows)])
+    columns = [bucket for row in rows for bucket in row]
+    return sparse.csr_matrix((np.ones(len(columns)), columns, starts), shape=(len(rows), hashed_model.BUCKETS))
+
+
+def save(name: str, labels: Sequence[str], thresholds: dict[str, float], **weights: np.ndarray) -> None:
+    np.savez_compressed(
+        WEIGHTS / f"{name}.npz",
+        labels=labels,
+        threshold_names=list(thresholds),
+        thresholds=np.round(list(thresholds.values()), 3),
+        **{key: array.astype(np.float16) for key, array in weights.items()},
+    )
 
 
 def fit(

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from langmem_nodes._analysis.places import moves_to_place
 from langmem_nodes._analysis.readings import LIKELY, PRACTICES, Reading, Value, sure_from
-from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms
+from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms, terms_of
 from langmem_nodes._core.candidates import Relation
+from langmem_nodes._core.protocols import Comparison
 
 ONE_VALUE = frozenset({"home", "origin", "employer", "job", "name", "age", "partner", "vehicle", "diet", "property"})
 """The attributes of which a person has one value at a time."""
 
 ONE_OF_SEVERAL = "ends one of several"
-"""The one conflict that an event can raise. Its others are guesses, and a life has many events."""
+"""The one conflict of words that an event can raise. A life has many events, and their other conflicts mislead."""
+
+GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends the earlier statement.")
+"""The verdict of `change_model`, which no word bears out. It raises a dispute, and counts for nothing else."""
 
 _NEVER_YET = re.compile(r"(?:ve|have|has) never\b", re.IGNORECASE)
 
@@ -55,6 +59,11 @@ class Clash(NamedTuple):
     why: str
     values: tuple[Value, ...] = ()
     """The earlier clause's values that it is about, if it is not about all of them."""
+
+
+def opposes(found: Comparison) -> bool:
+    """Whether it is a change or a conflict, and more than a guess."""
+    return found.relation in (Relation.CHANGE, Relation.CONFLICT) and found != GUESSED
 
 
 def clash(old: Reading, new: Reading) -> Clash | None:
@@ -135,6 +144,21 @@ def sure_of_place(reading: Reading) -> float:
         lead[-2:] == ["moved", "to"] and _sort(reading) not in ("street", "region") and not moves_to_place(reading.text)
     )
     return _SURE_OF_TOWN if is_unlisted else 0
+
+
+def are_about_one_person(olds: Sequence[Reading], news: Sequence[Reading]) -> bool:
+    """Whether the later statement may be about the earlier one's person, by any of its clauses."""
+    said = frozenset[str]().union(*(new.terms for new in news))
+    people = listed_terms("relatives")
+    if theirs := olds[0].subject & people:
+        return not said.isdisjoint(olds[0].subject) or (said.isdisjoint(people) and any(new.subject for new in news))
+    # A landlord or a doctor changes things for the speaker. A sister's or a Tom's news is their own.
+    others = [new for new in news if new.subject & people or new.subject & _names_in(new)]
+    return not theirs and (len(others) < len(news) or any(new.subject & old.terms for new in others for old in olds))
+
+
+def _names_in(reading: Reading) -> Terms:
+    return frozenset(term for word in reading.words if word.text.istitle() for term in terms_of(word.text))
 
 
 def _same_person(a: Terms, b: Terms) -> bool:

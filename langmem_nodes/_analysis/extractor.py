@@ -17,7 +17,7 @@ from langmem_nodes._analysis.language_id import OTHER, language_of
 from langmem_nodes._analysis.prose import mask_quotes, own_sentences, said_in_earnest
 from langmem_nodes._analysis.reader import Models, Reader, Reading
 from langmem_nodes._analysis.replies import agrees, continues_own, echoes, is_small_talk, points_back, spell_out
-from langmem_nodes._analysis.retractions import retractions, with_apology
+from langmem_nodes._analysis.retractions import retractions, story, with_apology
 from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said
 from langmem_nodes._text.dates import find_dates
 from langmem_nodes._text.language import detect
@@ -44,7 +44,10 @@ class LearnedExtractor:
             # The assistant's "Got it" may stand between a statement and "Save that".
             before = users_last if continues_own(said) else previous
             found = with_apology(said, extract(said, previous=before, models=self._models))
-            candidates += [*found, *([] if self.outage else retractions(said, found))]
+            if not self.outage:
+                found += retractions(said, found)
+                found += story(said, found)
+            candidates += found
             previous, users_last = said, said if said.role == "user" else users_last
         return candidates
 
@@ -164,7 +167,7 @@ def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, bef
     found = _standing_alone(found or _said_in_passing(text, spans, reader), text, spans, reader)
     # "I'm thinking of getting a bike" is a musing by itself, but before a question it only sets the scene.
     # A question about the listener, as in "Any plans yourself?", needs no scene.
-    is_sociable = not reader.requests and grammar("en").cue("asks_after_listener").search(text)
+    is_sociable = not reader.setting.requests and grammar("en").cue("asks_after_listener").search(text)
     found = [each for each in found if each.explicit or is_sociable or not (asks and _sets_scene(each))]
     # Beside a clear statement, a doubtful one is nearly always a remark on it.
     least_doubt = min((each.head.doubt for each in found if each.kind is not Kind.THOUGHT), default=0)
@@ -182,7 +185,7 @@ def _standing_alone(
             continue
         start, before = standalone.context(text, spans, each.start, reader)
         words = _words(each, text)
-        must_keep = reader.is_brief or each.importance >= _EXPLICIT_IMPORTANCE
+        must_keep = reader.setting.is_brief or each.importance >= _EXPLICIT_IMPORTANCE
         if not (wording := standalone.repaired(words, before, must_keep=must_keep)):
             rest = standalone.repaired(standalone.later_clause(words), "", must_keep=False)
             kept += _reworded(rest, each.start, each.end, reader) if rest else []

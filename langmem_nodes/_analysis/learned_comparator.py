@@ -12,7 +12,17 @@ from functools import lru_cache
 
 from langmem_nodes._analysis.attributes import WORD
 from langmem_nodes._analysis.claims import claims
-from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_sort, repeats, sure_of_place, withdraws
+from langmem_nodes._analysis.clashes import (
+    GUESSED,
+    ONE_VALUE,
+    Clash,
+    are_about_one_person,
+    clash,
+    is_other_sort,
+    repeats,
+    sure_of_place,
+    withdraws,
+)
 from langmem_nodes._analysis.comparator import relate, slot_of
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.readings import Reading, readings, sure_from
@@ -114,6 +124,25 @@ def _without_model(earlier: str, later: str) -> Comparison:
 
 @lru_cache(maxsize=1024)
 def _compare(earlier: str, later: str) -> Comparison:
+    found = _by_words(earlier, later)
+    if found.relation in (Relation.SAME, Relation.CHANGE) or not _probably_ends(earlier, later):
+        return found
+    return (
+        GUESSED if found.relation is Relation.COMPATIBLE else found._replace(reason=f"{found.reason} {GUESSED.reason}")
+    )
+
+
+def _probably_ends(earlier: str, later: str) -> bool:
+    from langmem_nodes._analysis import change_model
+
+    news = readings(later)
+    if not (news and change_model.ends(earlier, later)):
+        return False
+    olds = readings(earlier)
+    return bool(olds) and are_about_one_person(olds, news)
+
+
+def _by_words(earlier: str, later: str) -> Comparison:
     exact = _without_model(earlier, later)
     if exact.relation is Relation.SAME:
         return exact

@@ -17,9 +17,8 @@ from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.language_id import OTHER, language_of
 from langmem_nodes._analysis.prose import mask_quotes
 from langmem_nodes._analysis.readings import readings_if_able, sure_from
+from langmem_nodes._analysis.setting import QUESTION, Setting, is_own, is_vital, leans
 from langmem_nodes._analysis.statement_model import Judgement, StatementModel
-from langmem_nodes._text.dates import has_time_words
-from langmem_nodes._text.sentences import sentences
 from langmem_nodes.errors import SetupError, UnavailableError
 from langmem_nodes.records import Kind
 
@@ -29,11 +28,10 @@ _IMPORTANCE = {Kind.PREFERENCE: 0.6, Kind.DECISION: 0.6}
 _USUAL_IMPORTANCE = 0.5
 _HEALTH_IMPORTANCE = 0.85
 _DOUBTFUL_IMPORTANCE = 0.4
-_VITAL_IMPORTANCE = 0.7
+_LEAST_CHANCE = {"hasty": 0.15, "single": 0.25, "brief": 0.25, "long": 0.35, "work": 0.5}
+"""By the sort of message. A short one has no other clause in which to say it, and talk of work soon goes stale."""
+_LEAST_FOR_VITAL, _LIKELY, _SURE = 0.05, 0.5, 0.8
 _RETRY_SECONDS = 300
-_SHORT_MESSAGE = 160
-_BRIEF_MESSAGE = 90
-_BRIEF_SENTENCES = 2
 _LONGEST_CLAUSE = 400
 _MOST_JUDGEMENTS = 48
 """For one message. Past it the grammar decides alone, so that a pasted book does not cost an embedding a clause."""
@@ -44,9 +42,6 @@ _NO_STATEMENT = ("reported", "fiction", "code", "incomplete", "manages")
 _IN_TIME = frozenset({"past", "perfect", "future", "progressive", "dated", "bare"})
 """A clause with none of these tells of nothing that happened or was settled."""
 _SETTLED = frozenset({"future", "option", "group"})
-_QUESTION = re.compile(r"[?？؟][^\w?？؟]*$")
-_DETAIL = re.compile(r"\d|(?<=\w )(?!I\b)[\"“]?[A-Z]")
-"""A number or a name."""
 _LAST_COMMA = re.compile(r"[,，、;]|\s(?=¿)")
 
 
@@ -60,7 +55,7 @@ class Reading:
     about: str | None = None
     topic: str | None = None
     doubt: float = 0
-    """In a long message, by how much its score falls short of certain."""
+    """In a long message, by how much its chance falls short of sure."""
 
 
 class Models:
@@ -99,18 +94,8 @@ class Reader:
 
     def __init__(self, models: Models | None, message: str = "", *, answers_advice: bool = False) -> None:
         self._models = models
-        self._is_short = len(message) <= _SHORT_MESSAGE
-        self._sentences = len(sentences(message))
-        self.is_brief = len(message) <= _BRIEF_MESSAGE or (self._is_short and self._sentences <= _BRIEF_SENTENCES)
-        self._is_hasty = self._is_short and message.islower()
-        self._is_foreign = self._sentences > 1 and language_of(mask_quotes(message[:_LONGEST_CLAUSE])) == OTHER
-        self.requests = bool(grammar("en").cue("sets_task").search(message))
-        # Most of what a long request for work says of its writer is about that work, and ends with it. So is most of a
-        # long answer to the assistant's advice.
-        is_work = self.requests or answers_advice
-        self._sets_task = bool(grammar("en").cue("sets_sum").search(message)) if self._is_short else is_work
-        self._answers_advice = answers_advice
-        self._asks = bool(_QUESTION.search(message))
+        self.setting = Setting(message, answers_advice=answers_advice)
+        self._is_foreign = self.setting.sentences > 1 and language_of(mask_quotes(message[:_LONGEST_CLAUSE])) == OTHER
         self._known: dict[str, list[Reading]] = {}
         self._judgements_left = _MOST_JUDGEMENTS
 
@@ -133,17 +118,19 @@ class Reader:
         """
         parts = [reading.clause for reading in self.read(sentence)]
         parts = list(takewhile(lambda clause: "question" not in clause.features, parts))
-        if len(parts) < 2 or not self._is_short or self._sets_task or self.requests or not self._models:
+        setting = self.setting
+        if len(parts) < 2 or not setting.is_short or setting.sets_task or setting.requests or not self._models:
             return None
         text = without_lead_in(sentence, 0, parts[-1].end)
-        if language_of(mask_quotes(text)) != "en" or not _is_own(text):
+        if language_of(mask_quotes(text)) != "en" or not is_own(text):
             return None
         if any(c.features & {"unreal", "hedge", *_NEVER_LASTING} or _is_one_off(text, c) for c in parts):
             return None
         if _is_no_statement(text) or not any(c.features & {"other", "refers_back"} for c in parts[1:]):
             return None
-        judgement = self._judge(self._models.english, text, next((c for c in parts if c.kind), parts[0]))
-        if not judgement or judgement.score < self._models.english.threshold("careful"):
+        head = next((c for c in parts if c.kind), parts[0])
+        judgement = self._judge(self._models.english, text, head)
+        if not judgement or statement_model.chance_in(setting.features(text, head), judgement) < _LIKELY:
             return None
         return _by_model(Clause(parts[-1].end - len(text), parts[-1].end, "", "", parts[-1].features), judgement)
 
@@ -152,105 +139,76 @@ class Reader:
         found = readings_if_able(f"im {word.lower()}") if self._models else ()
         return any(each.chances["name"] >= sure_from() for each in found)
 
-    def _read_english(self, sentence: str, clause: Clause) -> Reading:
-        text = f"{clause.elided} {without_lead_in(sentence, clause.start, clause.end)}".strip()
-        if _is_one_off(text, clause):
-            return Reading(clause)
-        if grammar("en").cue("wants_help").search(mask_quotes(text)):
-            return Reading(replace(clause, features=clause.features | {"request"}))
-        # In a message of one short sentence the grammar is right about what it recognises.
-        is_trusted = clause.kind is not None and self._is_short and self._sentences == 1
-        needs_model = not (is_trusted and _is_vital(clause)) if clause.kind else self._may_last(text, clause)
-        if not (self._models and needs_model):
-            return _by_grammar(clause)
-        model = self._models.english
-        if not (judgement := self._judge(model, text, clause)):
-            return _by_grammar(clause)
-        if not is_trusted and judgement.score < model.threshold(self._standard(text, clause, judgement)):
-            return Reading(clause)
-        if self.requests and not (clause.kind or judgement.is_health) and _is_under_way(clause):
-            return Reading(clause)
-        reading = _by_grammar(clause) if clause.kind else _by_model(clause, judgement)
-        if reading.kind is Kind.EVENT and grammar("en").cue("gains_pet").match(text):
-            reading = replace(reading, kind=Kind.FACT)  # From then on, they have it.
-        if judgement.is_health and judgement.score >= model.threshold("usual"):
-            # To the grammar, "I use a wheelchair" is a habit like any other.
-            return replace(reading, importance=max(reading.importance, _HEALTH_IMPORTANCE))
-        has_number = any(map(str.isdigit, clause.value))
-        is_definite = _is_definite(clause) and (has_number or judgement.score >= model.threshold("usual"))
-        if self.is_brief or _is_vital(clause) or is_definite:
-            return reading
-        if judgement.score < model.threshold("careful"):
-            reading = replace(reading, importance=_DOUBTFUL_IMPORTANCE)
-        return replace(reading, doubt=max(0, model.threshold("strict") - judgement.score))
-
-    def _standard(self, text: str, clause: Clause, judgement: Judgement) -> str:
-        """The name of the threshold that a clause must reach."""
-        if clause.kind and self._sets_task and "scene" in clause.features:
-            return "careful"
-        if _is_vital(clause) or clause.kind is Kind.THOUGHT or (clause.kind and self._is_hasty):
-            return "recognised"
-        if not clause.kind and self._is_unlikely(text, clause):
-            return "usual" if self._is_hasty and _is_own(text) else "sure"
-        # A reason in the past tense mostly explains a passing matter: "because I missed the bus".
-        if {"subordinate", "past"} <= clause.features:
-            return "sure"
-        if judgement.is_health and _is_own(text):
-            return "usual"
-        if not clause.kind and (self._sets_task or _is_impersonal(text, clause, judgement)):
-            return "strict" if self._sentences == 1 and not self._sets_task else "sure"
-        if clause.features & _SELDOM_LASTING:
-            return "careful" if self._is_hasty else "strict"
-        if self._is_hasty or (self._is_short and self._sentences == 1):
-            return self._standard_alone(text, clause)
-        return self._standard_among_others(text, clause)
-
-    def _standard_among_others(self, text: str, clause: Clause) -> str:
-        """For a clause of a longer message, where most of what is said is a remark on a little news."""
-        if self._answers_advice and self._is_short and not clause.kind:
-            return "strict"
-        leans = bool(grammar("en").cue("points_away").search(mask_quotes(text))) or not (clause.kind or _is_own(text))
-        if self.is_brief and not leans:
-            return "recognised" if clause.kind and "speaker" not in clause.features else "usual"
-        # News tells of something that happened, or has a time, a name or a number.
-        happened = {"past", "speaker"} <= clause.features
-        has_detail = _is_own(text) and (has_time_words(text) or bool(_DETAIL.search(text)))
-        if not (happened or has_detail or _is_definite(clause)) or (leans and self._sets_task):
-            return "strict"
-        return "lenient" if happened and not (leans or self._sets_task) else "usual"
-
-    def _standard_alone(self, text: str, clause: Clause) -> str:
-        """For a clause that is most of what its message says. Typed in haste, it is cut and read less surely."""
-        has_subject = bool(clause.features & {"speaker", "kin"}) and "bare" not in clause.features
-        if not has_subject and grammar("en").cue("points_away").search(mask_quotes(text)):
-            return "strict"
-        if not (has_subject or _is_own(text) or "habit" in clause.features):
-            # "huge jazz fan" lasts, but most such scraps are search words or orders.
-            return "usual" if self._is_hasty else "careful"
-        is_for_request = self._asks and not (self._is_hasty and has_subject)
-        return "usual" if is_for_request or not clause.features.isdisjoint({"seeks", "vague"}) else "lenient"
-
-    def _may_last(self, text: str, clause: Clause) -> bool:
-        """Whether a clause that the grammar does not recognise is worth an embedding."""
+    def is_judged(self, text: str, clause: Clause) -> bool:
+        """Whether the models are asked about an English clause. Its form alone may rule it out."""
+        if _is_one_off(text, clause) or _wants_help(text):
+            return False
+        if clause.kind:
+            return True
         if not clause.asserted or clause.features & _NEVER_LASTING or len(text) > _LONGEST_CLAUSE:
             return False
         if _is_no_statement(text) or pronouns.opens_with_pronoun(text) or {"can", "always"} <= clause.features:
             return False
-        if (self._sets_task or self.requests) and not clause.features.isdisjoint({"unsure", "seeks"}):
+        if (self.setting.sets_task or self.setting.requests) and not clause.features.isdisjoint({"unsure", "seeks"}):
             return False
-        return _is_own(text) or not self._is_unlikely(text, clause)
+        return is_own(text) or not self._is_remark(text, clause)
 
-    def _is_unlikely(self, text: str, clause: Clause) -> bool:
-        """Whether clauses of its form are nearly all remarks, headings or steps, so that the model must be sure."""
-        if clause.features & _SELDOM_LASTING and not grammar("en").cue("mine").search(text):
+    def _read_english(self, sentence: str, clause: Clause) -> Reading:
+        setting, text = self.setting, wording_of(sentence, clause)
+        if not self.is_judged(text, clause):
+            is_request = _wants_help(text) and not _is_one_off(text, clause)
+            return Reading(replace(clause, features=clause.features | {"request"}) if is_request else clause)
+        # In a message of one short sentence the grammar is right about what it recognises.
+        is_trusted = clause.kind is not None and setting.is_short and setting.sentences == 1
+        if not self._models or (is_trusted and is_vital(clause)):
+            return _by_grammar(clause)
+        model = self._models.english
+        if not (judgement := self._judge(model, text, clause)):
+            return _by_grammar(clause)
+        chance = statement_model.chance_in(setting.features(text, clause), judgement)
+        if not is_trusted and chance < self._least_chance(text, clause, judgement):
+            return Reading(clause)
+        if setting.requests and not (clause.kind or judgement.is_health) and _is_under_way(clause):
+            return Reading(clause)
+        reading = _by_grammar(clause) if clause.kind else _by_model(clause, judgement)
+        if reading.kind is Kind.EVENT and grammar("en").cue("gains_pet").match(text):
+            reading = replace(reading, kind=Kind.FACT)  # From then on, they have it.
+        if judgement.is_health and chance >= _LIKELY:
+            # To the grammar, "I use a wheelchair" is a habit like any other.
+            return replace(reading, importance=max(reading.importance, _HEALTH_IMPORTANCE))
+        if setting.is_brief or is_vital(clause) or (clause.kind and "concrete" in clause.features):
+            return reading
+        if chance < _LIKELY:
+            reading = replace(reading, importance=_DOUBTFUL_IMPORTANCE)
+        return replace(reading, doubt=max(0, _SURE - chance))
+
+    def _least_chance(self, text: str, clause: Clause, judgement: Judgement) -> float:
+        """The more a miss would cost, the smaller the chance from which a clause is kept."""
+        if is_vital(clause) or clause.kind is Kind.THOUGHT:
+            return _LEAST_FOR_VITAL
+        setting, least = self.setting, _LEAST_CHANCE[self.setting.sort]
+        if clause.kind:
+            return least
+        if judgement.is_health and is_own(text):
+            return min(least, _LEAST_CHANCE["brief"])
+        has_subject = bool(clause.features & {"speaker", "kin"}) and "bare" not in clause.features
+        if setting.is_hasty:
+            # "huge jazz fan" lasts, but most such scraps are search words or orders.
+            return least if has_subject else _LEAST_CHANCE["brief"]
+        # A mistake here is general knowledge, or means nothing by itself.
+        is_impersonal = not is_own(text) and (judgement.about == "thing" or "named" in clause.features)
+        if is_impersonal or "other" in clause.features or grammar("en").cue("dangling").match(text.replace("’", "'")):
+            return _SURE
+        return least if has_subject and not leans(text) and "subordinate" not in clause.features else _LIKELY
+
+    def _is_remark(self, text: str, clause: Clause) -> bool:
+        """For a clause that is not about its writer: whether those of its form are all remarks, headings or steps."""
+        if clause.features & {*_SELDOM_LASTING, "unsure"} or ("seeks" in clause.features and self.setting.asks):
             return True
-        if "unsure" in clause.features or ("seeks" in clause.features and self._asks):
-            return True
-        if self._is_short or text.casefold().startswith(("my ", "our ", "been ")):
+        if self.setting.is_short or text.casefold().startswith("been "):
             return False
         # "Went to Cork on Friday" leaves out its "I".
-        is_terse = "bare" in clause.features and bool(clause.features & {"past", "since"})
-        return bool("bare" in clause.features and clause.link) or not (_is_own(text) or is_terse)
+        return bool(clause.link) or not ("bare" in clause.features and clause.features & {"past", "since"})
 
     def _read_other(self, sentence: str, *, has_grammar: bool) -> list[Reading]:
         parsed = [_by_grammar(clause) for clause in clauses(sentence)]
@@ -258,7 +216,7 @@ class Reader:
         if not model or any(reading.kind for reading in parsed):
             return parsed
         end = len(sentence)
-        if _QUESTION.search(sentence):
+        if QUESTION.search(sentence):
             # "Je suis végane, que cuisiner ?" states something before it asks.
             end = max((comma.start() for comma in _LAST_COMMA.finditer(sentence)), default=0)
         stated = [reading.clause for reading in parsed if reading.clause.start < end] if has_grammar else []
@@ -266,7 +224,8 @@ class Reader:
             return parsed
         judgement = self._judge(model, sentence[:end])
         # Beside a question, most of what is said is a reply or sets the scene.
-        standard = "sure" if self._asks or end < len(sentence) else "usual" if self._is_short else "strict"
+        asks = self.setting.asks or end < len(sentence)
+        standard = "sure" if asks else "usual" if self.setting.is_short else "strict"
         if not judgement or judgement.score < model.threshold(standard):
             return parsed
         return [_by_model(Clause(0, end, "", "", frozenset()), judgement)]
@@ -274,6 +233,11 @@ class Reader:
     def _judge(self, model: StatementModel, text: str, clause: Clause | None = None) -> Judgement | None:
         self._judgements_left -= 1
         return self._models.judge(model, text, clause) if self._models and self._judgements_left >= 0 else None
+
+
+def wording_of(sentence: str, clause: Clause) -> str:
+    """The clause as it is judged: with the subject that it shares, and without "Well," in front."""
+    return f"{clause.elided} {without_lead_in(sentence, clause.start, clause.end)}".strip()
 
 
 def without_lead_in(sentence: str, start: int, end: int) -> str:
@@ -285,26 +249,8 @@ def _is_no_statement(text: str) -> bool:
     return any(grammar("en").cue(name).search(mask_quotes(text)) for name in _NO_STATEMENT)
 
 
-def _is_own(text: str) -> bool:
-    return bool(grammar("en").cue("first_person").search(mask_quotes(text)))
-
-
-def _is_impersonal(text: str, clause: Clause, judgement: Judgement) -> bool:
-    """Whether it is about a thing or a stranger, as a piece of general knowledge is."""
-    return not _is_own(text) and (judgement.about == "thing" or bool(clause.features & {"definite", "named"}))
-
-
-def _is_vital(clause: Clause) -> bool:
-    """Whether the grammar found a name, a home, a job, a health matter, a choice, an instruction or a task."""
-    if not (clause.kind and clause.frame):
-        return False
-    is_important = clause.frame.importance >= _VITAL_IMPORTANCE
-    return is_important or clause.kind is Kind.TASK or not clause.features.isdisjoint({"one", "choice"})
-
-
-def _is_definite(clause: Clause) -> bool:
-    """Whether the grammar recognises it, and finds a name or a number in its value."""
-    return clause.kind is not None and "concrete" in clause.features
+def _wants_help(text: str) -> bool:
+    return bool(grammar("en").cue("wants_help").search(mask_quotes(text)))
 
 
 def _is_under_way(clause: Clause) -> bool:

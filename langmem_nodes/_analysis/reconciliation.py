@@ -19,7 +19,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from langmem_nodes._analysis import musings
-from langmem_nodes._analysis.clashes import ONE_OF_SEVERAL
+from langmem_nodes._analysis.clashes import GUESSED, ONE_OF_SEVERAL, opposes
 from langmem_nodes._analysis.corrections import corrected
 from langmem_nodes._analysis.end_dates import end_date
 from langmem_nodes._core.candidates import PLAINLY_STATED, Relation
@@ -167,7 +167,7 @@ def _one_of_several(new: Record, ended: Sequence[Record], relate: Relate) -> set
     unclear: set[str] = set()
     for a, b in combinations(named, 2):
         names_a, names_b = (set(_NAME.findall(old.text)) for old in (a, b))
-        if names_a and names_b and names_a.isdisjoint(names_b) and relate(a.text, b.text).relation not in _OPPOSED:
+        if names_a and names_b and names_a.isdisjoint(names_b) and not opposes(relate(a.text, b.text)):
             unclear |= {a.id, b.id}
     return unclear
 
@@ -247,7 +247,7 @@ def _stated_change(earlier: Record, later: Record, source: Source, relate: Relat
     if found.relation in _OPPOSED and source.quote and not is_settled:
         # One record may have been said both as "I live in Lima" and as "I moved to Lima".
         spoken = relate(earlier.text, source.quote)
-        found = spoken if spoken.relation in _OPPOSED else found
+        found = spoken if opposes(spoken) else found
     return found if found.relation is Relation.CHANGE and not _obstacle(earlier, later, source) else None
 
 
@@ -266,7 +266,7 @@ def _overtaken(new: Record, old: Record, relate: Relate) -> _Ending | None:
     orders = [(new, old), (old, new)] if old.created_at <= new.created_at else [(new, old)]
     for first, second in orders:
         found = relate(first.text, second.text)
-        if found.relation in _OPPOSED:
+        if opposes(found):
             return _Ending(min(later), old.id, found.reason, found.remainder if first is new else ())
     return None
 
@@ -283,12 +283,17 @@ def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str 
     if {old.status, subject.status} != {Status.ACTIVE}:
         return None
     earlier, later = (old, new) if old.created_at <= new.created_at else (new, old)
-    if later.kind is Kind.EVENT and earlier.known:
-        found = relate(earlier.text, later.text)
-        return found.reason if found.relation is Relation.CONFLICT and ONE_OF_SEVERAL in found.reason else None
-    if old.known != subject.known or not (can_conflict(old) and can_conflict(new)):
+    is_event = later.kind is Kind.EVENT and earlier.known
+    if not is_event and (old.known != subject.known or not (can_conflict(old) and can_conflict(new))):
         return None
-    relation, reason, _ = relate(earlier.text, later.text)
+    relation, reason, _ = found = relate(earlier.text, later.text)
+    if found == GUESSED or (is_event and reason.endswith(GUESSED.reason)):
+        # What one message says holds together, and an event that lies ahead has ended nothing yet.
+        is_ahead = is_event and later.valid_from is not None and later.valid_from > later.said_at
+        is_beside = later.source.log_id is not None and later.source.log_id == earlier.source.log_id
+        return None if is_ahead or is_beside or not earlier.known else reason
+    if is_event:
+        return reason if relation is Relation.CONFLICT and ONE_OF_SEVERAL in reason else None
     if relation is Relation.COMPATIBLE and earlier.protected and later.source.role == "user":
         # The app may write of its user by name: "Ada's credit limit is 500".
         relation, reason, _ = relate(_NAMED_OWNER.sub("My", earlier.text), later.text)

@@ -1,4 +1,4 @@
-"""Changes that are put as requests or asides: "Could you stop suggesting Tesco from now on?".
+"""Changes that are put as requests, asides or stories: "Could you stop suggesting Tesco from now on?".
 
 They are not worth a record by themselves, so they are saved only if they unsettle a stored one.
 """
@@ -8,12 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from langmem_nodes._analysis.clashes import gives_up_taste
+from langmem_nodes._analysis.clauses import clauses
+from langmem_nodes._analysis.language_id import language_of
 from langmem_nodes._analysis.prose import mask_quotes, said_in_earnest
 from langmem_nodes._analysis.readings import Reading, readings_if_able
 from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said
+from langmem_nodes.errors import SetupError, UnavailableError
 from langmem_nodes.records import Kind
 
 _LONGEST_MESSAGE = 400
+_LONGEST_STORY = 200
+_LONGEST_LINK = len(", because ")
 _LONGEST_APOLOGY = 60
 _HEDGED = 0.9
 # Only a sentence with one of these is worth an embedding. "Remove the milk" and "cancel my order" are one-off.
@@ -48,6 +53,31 @@ def retractions(said: Said, found: Sequence[Candidate]) -> list[Candidate]:
             unsaved = (reading for reading in readings_if_able(sentence) if rest == sentence or reading.text in rest)
             candidates += [_candidate(reading, sentence, said) for reading in unsaved if _retracts(reading)]
     return candidates
+
+
+def story(said: Said, found: Sequence[Candidate]) -> list[Candidate]:
+    """What a short message asserts, as one statement, if it tells of a change. Its clauses may each say too little."""
+    if said.role != "user" or len(said.text) > _LONGEST_STORY or language_of(mask_quotes(said.text)) != "en":
+        return []
+    stretch: list[int] = []
+    parts = ((start, clause) for start, end in said_in_earnest(said) for clause in clauses(said.text[start:end]))
+    for offset, clause in parts:
+        is_next = not stretch or len(said.text[stretch[-1] : offset + clause.start]) <= _LONGEST_LINK
+        if clause.asserted and clause.features.isdisjoint({"hedge", "condition", "reports"}) and is_next:
+            stretch += [offset + clause.start, offset + clause.end]
+    text = said.text[stretch[0] : stretch[-1]].rstrip(" ,;:") if stretch else ""
+    if not text or any(each.text == text or each.only_as_change or each.explicit for each in found):
+        return []
+    from langmem_nodes._analysis import change_model
+
+    try:
+        # The whole message is judged, since recall has already embedded it.
+        if not change_model.tells_of_change(said.text):
+            return []
+    except (UnavailableError, SetupError):
+        return []
+    # With less than full confidence it can only dispute.
+    return [Candidate(text=text, kind=Kind.FACT, confidence=_HEDGED, said_id=said.id, quote=text, only_as_change=True)]
 
 
 def with_apology(said: Said, found: Sequence[Candidate]) -> list[Candidate]:

@@ -1,6 +1,8 @@
 """The learned judgement of one statement: whether it lasts, its kind, and whom it is about."""
 
+import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -18,12 +20,15 @@ if TYPE_CHECKING:
 
 ENGLISH = "statements_english"
 ENGLISH_WORDS = "statements_english_words"
+SETTINGS = "statements_english_settings"
 MULTILINGUAL = "statements_multilingual"
 HEALTH = "health"
 """A label beside the kinds: a fact that matters more than most."""
 
 _WORD_NETWORK_WEIGHT = 2
 """It is trained towards softer answers, so its scores are about half as large."""
+_HEALTH_LEAD = 2
+"""To take a health matter for a plain fact costs more than the reverse."""
 _WORD = re.compile(r"\w+")
 _NAME = re.compile(r"(?<=[^,.!?] )[\"“]?(?!I\b)[A-Z]")
 _MOST_NAMES = 3
@@ -55,7 +60,7 @@ class StatementModel:
         self._embeddings = embeddings
 
     def threshold(self, name: str) -> float:
-        """A cut-off: `"recognised"`, `"lenient"`, `"usual"`, `"careful"`, `"strict"` or `"sure"`."""
+        """A cut-off of the multilingual model: `"usual"`, `"strict"` or `"sure"`."""
         return hashed_model.load(self._name).thresholds[name]
 
     def judge(self, text: str, clause: Clause | None = None) -> Judgement:
@@ -72,9 +77,18 @@ class StatementModel:
             scores = model.scores(wording_features(text, clause), clause_features(vectors))
             added = word_scores(word_network.read(ENGLISH_WORDS, words, vectors)[0]).mean(axis=0).tolist()
             scores = {label: score + more for (label, score), more in zip(scores.items(), added, strict=True)}
+        scores[f"kind:{HEALTH}"] += _HEALTH_LEAD
         label = _best(scores, "kind:")
         kind = Kind.FACT if label == HEALTH else Kind(label)
         return Judgement(scores["lasting"], kind, _best(scores, "about:"), label == HEALTH)
+
+
+def chance_in(setting: Iterable[str], judgement: Judgement) -> float:
+    """The chance that an English clause is worth a record, given the features of its setting."""
+    import numpy as np
+
+    odds = hashed_model.load(SETTINGS).scores(setting, np.array([judgement.score], np.float32))["lasting"]
+    return (1 + math.tanh(odds / 2)) / 2
 
 
 def words_of(text: str) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, product
 
+from langmem_nodes._analysis.clashes import opposes
 from langmem_nodes._analysis.differences import differences
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.details import statement_details, with_details
@@ -47,7 +48,7 @@ def can_merge(a: Record, b: Record, comparator: Comparator) -> bool:
 
 
 def _at_odds(earlier: Record, later: Record, comparator: Comparator) -> bool:
-    return comparator.compare(earlier.text, later.text).relation in _AT_ODDS
+    return opposes(comparator.compare(earlier.text, later.text))
 
 
 def _has_app_data(record: Record) -> bool:

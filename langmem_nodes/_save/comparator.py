@@ -8,6 +8,8 @@ from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparator, Comparison
 from langmem_nodes.errors import RunError
 
+_NO_REASON = "The comparator gave no reason."
+
 
 @dataclass(frozen=True, slots=True)
 class CheckedComparator:
@@ -18,10 +20,10 @@ class CheckedComparator:
     def compare(self, earlier: str, later: str) -> Comparison:
         match self._call("compare", earlier, later):
             case (str(relation), str(reason)) if relation in list(Relation):
-                return Comparison(Relation(relation), arguments.storable(reason))
+                return Comparison(Relation(relation), arguments.storable(reason) or _NO_REASON)
             case (str(relation), str(reason), [*rest]) if relation in list(Relation) and _are_texts(rest):
                 remainder = tuple(arguments.storable(str(text)) for text in rest)
-                return Comparison(Relation(relation), arguments.storable(reason), remainder)
+                return Comparison(Relation(relation), arguments.storable(reason) or _NO_REASON, remainder)
             case answer:
                 fix = "Return Comparison(relation, reason), with a Relation and a string."
                 raise RunError(f"The comparator's compare() gave {arguments.show(answer)}. {fix}")

@@ -14,6 +14,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, SkipValidation, model_validator
 
 from langmem_nodes import _llm
+from langmem_nodes._analysis.clashes import GUESSED
 from langmem_nodes._analysis.differences import are_alternatives, differences, is_compound
 from langmem_nodes._analysis.reconciliation import comparable
 from langmem_nodes._analysis.redaction import clean
@@ -173,7 +174,8 @@ def _read(verdicts: Sequence[Any], pairs: Sequence[_Pair], comparator: Comparato
 def _allowed(verdict: Relation, cue: str, earlier: Record, later: Record, comparator: Comparator) -> Relation | None:
     """The verdict as far as code bears it out; `None` leaves the pair to the comparator."""
     unlike = differences(earlier.text, later.text)
-    opposed = comparator.compare(earlier.text, later.text).relation is Relation.CONFLICT
+    found = comparator.compare(earlier.text, later.text)
+    opposed = found.relation is Relation.CONFLICT and found != GUESSED
     if verdict is Relation.SAME:
         # Code cannot know that a physician is a doctor. It does know that two cities or two colours differ.
         slots = [comparator.slot(record.text) for record in (earlier, later)]

@@ -267,7 +267,7 @@ def _without_idle_changes(
     """Without the candidates that count only as changes, and have nothing to change."""
     kept: list[tuple[Candidate, Record | Receipt]] = []
     for candidate, result in gated:
-        earlier = (record for _, record in kept if isinstance(record, Record))
+        earlier = [record for _, record in kept if isinstance(record, Record)]
         if not candidate.only_as_change or (isinstance(result, Record) and writer.unsettles(scope, result, earlier)):
             kept.append((candidate, result))
     return kept

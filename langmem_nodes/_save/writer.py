@@ -1,6 +1,6 @@
 """Reconciling one record against a space, under its lock."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -10,7 +10,6 @@ from langmem_nodes._analysis.differences import mentions
 from langmem_nodes._analysis.end_dates import end_date
 from langmem_nodes._analysis.musings import turned_down
 from langmem_nodes._analysis.reconciliation import Outcome, Relate, comparable, reconcile, supersede
-from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparator
 from langmem_nodes._repo import message_log
 from langmem_nodes._repo.owner import Section, section_of
@@ -100,8 +99,8 @@ def _read_slot(
     return None, space.scan(section, {"slot": slot})[::-1]
 
 
-def unsettles(scope: Scope, new: Record, unsaved: Iterable[Record]) -> bool:
-    """Whether the record would replace or dispute a stored one, or one that is about to be written."""
+def unsettles(scope: Scope, new: Record, unsaved: Sequence[Record]) -> bool:
+    """Whether the record would replace or dispute one that the rest of its message does not, stored or yet to be."""
     if not scope.settings.tiers.long_term:
         return False
     comparator = scope.components.comparator
@@ -111,8 +110,16 @@ def unsettles(scope: Scope, new: Record, unsaved: Iterable[Record]) -> bool:
         scope.settings.saving.neighbours,
         comparator=comparator,
     )
-    known = (old for old in (*stored, *unsaved) if old.known and old.status is Status.ACTIVE)
-    return any(comparator.compare(old.text, new.text).relation in (Relation.CHANGE, Relation.CONFLICT) for old in known)
+    beside = [each for each in unsaved if each.source.log_id == new.source.log_id]
+    known = [old for old in (*stored, *unsaved) if old.known and old.status is Status.ACTIVE]
+
+    def does(later: Record, old: Record) -> bool:
+        changed = reconcile(later, [old], comparator.compare, scope.now(), 1).changed
+        return any(each.id == old.id and (each.status, each.disputes) != (old.status, old.disputes) for each in changed)
+
+    # A statement of its own message may be a part of it.
+    others = (old for old in known if not (old in beside and old.text in new.text))
+    return any(does(new, old) and not any(does(each, old) for each in beside if each is not old) for old in others)
 
 
 def write(scope: Scope, draft: Draft, new: Record, relate: Relate, slots: SlotCache | None = None) -> Receipt:
