@@ -1,7 +1,6 @@
 """Train the models of `langmem_nodes._analysis.change_model` on `data/changes/`, and print their held-out figures."""
 
-import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,128 +10,106 @@ import numpy as np
 from langmem_nodes._analysis import change_model
 from langmem_nodes._analysis.attributes import plain
 from langmem_nodes._analysis.statement_model import words_of
-from langmem_nodes._analysis.word_network import Array
-from training import messages, network, word_network
+from langmem_nodes._analysis.word_network import WEIGHTS, Array
+from langmem_nodes._text.embeddings import unit
+from training import matters, messages, word_network
 
 DATA = Path(__file__).parent / "data" / "changes"
 
-NETWORKS, PARTS, WORD_EPOCHS, PAIR_EPOCHS, FEWEST_WORD_USES = 2, 6, 8, 4, 8
-STRANGERS = 4
-"""With how many stored statements of other groups each change is paired."""
+NETWORKS, PARTS, EPOCHS, FEWEST_WORD_USES = 2, 8, 8, 8
 SHORT_MESSAGE = 120
-NEAR_MISSES_PASSED = 0.06
-"""The share of the near misses that the first model may take for a change."""
-STRANGERS_ENDED = 0.01
-"""The share of the other groups' statements that the second may take a change to end. Some are on the same matter."""
+NEAR_MISSES_PASSED = 0.03
+"""The share of the held-out near misses that may be taken for a change."""
+STRANGERS_MATCHED = 0.006
+"""The share of the other groups' statements that a change may be matched with. Many are on the same matter."""
 
 Vectors = dict[tuple[str, ...], Array]
 
 
-class Pair(NamedTuple):
-    earlier: str
-    later: str
+class Group(NamedTuple):
+    stored: list[str]
+    changes: list[str]
+    near_misses: list[str]
+
+
+class Line(NamedTuple):
+    text: str
     sort: str
-    """`change`, `near miss`, `stranger` for a change to another matter, or `chat`."""
+    """`change`, `near miss` or `other`."""
     part: int
 
 
 def main() -> None:
-    pairs = list(written_pairs())
-    said = [each.text for each in messages.messages() if _is_no_change(each)][::2]
-    # To say how things are is not to tell of a change.
-    said += dict.fromkeys(pair.earlier for pair in pairs)
-    statements = conversations()
-    texts = {text for pair in pairs for text in pair[:2]} | set(said)
-    vectors = word_network.vectors_of(map(words_of, texts.union(*({*each} for each in statements))))
-    pairs += chat_pairs(statements, vectors)
-    laters = {pair.later: pair for pair in pairs if pair.sort != "stranger"}
-    idle = [Pair("", text, "chat", number % PARTS) for number, text in enumerate(said)]
-    told = train_words([*laters.values(), *idle], vectors)
-    train_pairs(pairs, vectors, told)
+    groups = list(read_groups())
+    lines = [Line(text, "other", number % PARTS) for number, text in enumerate(no_changes())]
+    for number, group in enumerate(groups):
+        for texts, sort in zip(group, ("other", "change", "near miss"), strict=True):
+            lines += [Line(text, sort, number % PARTS) for text in texts]
+    vectors = word_network.vectors_of(words_of(line.text) for line in lines)
+    train_words(lines, vectors)
+    train_matters(groups, vectors)
 
 
-def _is_no_change(message: messages.Message) -> bool:
-    """Whether it is short, and has no mark or is from a first chat between strangers."""
-    is_first_chat = message.conversation.startswith(tuple(f"smalltalk_0{number}" for number in "12345"))
-    return len(message.text) <= SHORT_MESSAGE and (is_first_chat or not message.marks)
-
-
-def written_pairs() -> Iterator[Pair]:
-    groups = []
+def read_groups() -> Iterator[Group]:
     for file in sorted(DATA.glob("*.txt")):
         for lines in map(str.splitlines, file.read_text(encoding="utf-8").split("\n\n")):
-            groups.append([[line[2:] for line in lines if line.startswith(sign)] for sign in ("= ", "+ ", "- ")])
-    chance, everything = random.Random(0), [text for stored, _, _ in groups for text in stored]
-    for number, (stored, changes, near_misses) in enumerate(groups):
-        part = number % PARTS
-        yield from (Pair(old, new, "change", part) for old in stored for new in changes)
-        yield from (Pair(old, new, "near miss", part) for old in stored for new in near_misses)
-        yield from (Pair(old, new, "stranger", part) for new in changes for old in chance.sample(everything, STRANGERS))
+            group = Group(*([line[2:] for line in lines if line.startswith(sign)] for sign in ("= ", "+ ", "- ")))
+            if group.stored:
+                yield group
 
 
-def conversations() -> list[dict[str, bool]]:
-    """The marked statements of each conversation in order, and whether each is a state, which something could end."""
-    found: dict[str, dict[str, bool]] = defaultdict(dict)
+def no_changes() -> list[str]:
+    """Ordinary chat: short messages that state nothing, and the news of friends, which hardly ever ends anything."""
+    idle, news = [], []
+    first_chats = tuple(f"smalltalk_0{number}" for number in "12345")
     for message in messages.messages():
-        # The other files' lines are unrelated to one another, and many tell of changes.
-        if not message.conversation.startswith(("assistant", "smalltalk")):
-            for mark in message.marks:
-                found[message.conversation][message.text[mark.start : mark.end]] = mark.label != "event"
-    return [each for each in found.values() if len(each) > 1]
+        if len(message.text) <= SHORT_MESSAGE and (not message.marks or message.file.startswith(first_chats)):
+            idle.append(message.text)
+        if message.file.startswith(("friends", "companions", "projects")):
+            news += [message.text[mark.start : mark.end] for mark in message.marks]
+    return idle[::2] + news
 
 
-def chat_pairs(statements: Sequence[dict[str, bool]], vectors: Vectors) -> Iterator[Pair]:
-    """Each statement with the two most like it that came before. Within one conversation, hardly any ends another."""
-    for number, are_states in enumerate(statements):
-        meanings = {text: change_model.meaning(vectors[words_of(text)]) for text in are_states}
-        states: list[str] = []
-        for later, is_state in are_states.items():
-            nearest = sorted((-meanings[old] @ meanings[later], old) for old in states)[:2]
-            yield from (Pair(old, later, "chat", number % PARTS) for _, old in nearest)
-            states += [later] if is_state else []
-
-
-def train_words(pairs: Sequence[Pair], vectors: Vectors) -> set[str]:
-    """Each network is trained without another part. Returns the held-out statements that are taken for changes."""
-    words = [words_of(pair.later) for pair in pairs]
-    data = [
-        word_network.Example(each, (int(pair.sort == "change"),), [0] * len(each))
-        for each, pair in zip(words, pairs, strict=True)
-    ]
+def train_words(lines: Sequence[Line], vectors: Vectors) -> None:
+    """Each network is trained without another part of the lines. The scores on those parts set the threshold."""
+    words = [words_of(line.text) for line in lines]
+    sorts, parts = np.array([line.sort for line in lines]), np.array([line.part for line in lines])
+    labelled = zip(words, sorts == "change", strict=True)
+    data = [word_network.Example(each, (int(is_change),), [0] * len(each)) for each, is_change in labelled]
     counts = Counter(plain(word) for each in words for word in each)
     vocabulary = sorted(word for word, count in counts.items() if count >= FEWEST_WORD_USES)
     ids = {word: id for id, word in enumerate(vocabulary, 1)}
-    chance, parts = np.random.default_rng(0), np.array([pair.part for pair in pairs])
+    chance, outputs = np.random.default_rng(0), word_network.Outputs((2,), roles=1)
 
     def batches(rows: np.ndarray) -> list[word_network.Batch]:
         return list(word_network.batches_of([data[row] for row in rows], vectors, ids, chance))
 
-    scores, networks = np.full(len(pairs), -np.inf), []
+    scores, networks = np.zeros(len(lines)), []
     for part in range(NETWORKS):
         taught, held_out = np.flatnonzero(parts != part), np.flatnonzero(parts == part)
-        outputs = word_network.Outputs((2,), roles=1)
-        networks.append(word_network.fit(batches(taught), len(ids) + 1, outputs, chance, WORD_EPOCHS))
+        networks.append(word_network.fit(batches(taught), len(ids) + 1, outputs, chance, EPOCHS))
         for batch in batches(held_out):
             answers = word_network.forward(networks[-1], batch.vectors, batch.ids, batch.mask).labels
             scores[held_out[batch.rows]] = answers[:, 1] - answers[:, 0]
-    near_misses = (parts < NETWORKS) & np.array([pair.sort == "near miss" for pair in pairs])
-    threshold = float(np.quantile(scores[near_misses], 1 - NEAR_MISSES_PASSED))
+    scores, sorts = scores[parts < NETWORKS], sorts[parts < NETWORKS]
+    threshold = float(np.quantile(scores[sorts == "near miss"], 1 - NEAR_MISSES_PASSED))
+    for sort in ("change", "near miss", "other"):
+        print(f"changes: {np.mean(scores[sorts == sort] >= threshold):.1%} of {sort!r} lines are taken for a change")
     word_network.save(change_model.CHANGES, vocabulary, networks, [threshold])
-    return {pair.later for pair, score in zip(pairs, scores, strict=True) if score >= threshold}
 
 
-def train_pairs(pairs: Sequence[Pair], vectors: Vectors, told: set[str]) -> None:
-    texts = {text: vectors[words_of(text)].astype(np.float32) for pair in pairs for text in pair[:2]}
-    meanings = {text: change_model.meaning(each) for text, each in texts.items()}
-    peaks = {text: change_model.peaks(each) for text, each in texts.items()}
-    features = [change_model.pair_features(old, new, meanings[old] @ meanings[new]) for old, new, _, _ in pairs]
-    inputs = np.array([change_model.pair_vector(meanings[old], meanings[new], peaks[new]) for old, new, _, _ in pairs])
-    sorts, held_out = np.array([pair.sort for pair in pairs]), np.array([pair.part < NETWORKS for pair in pairs])
-    targets = (sorts == "change").astype(np.float32)[:, np.newaxis]
-    folds = [(np.flatnonzero(~held_out), np.flatnonzero(held_out))]
-    scores, weights = network.train(features, inputs, targets, [], folds, PAIR_EPOCHS)
-    scores = np.where([pair.later in told for pair in pairs], scores[:, 0], -np.inf)
-    threshold = np.quantile(scores[held_out & (sorts == "stranger")], 1 - STRANGERS_ENDED, method="higher")
-    for sort in ("change", "near miss", "stranger", "chat"):
-        print(f"changes: {np.mean(scores[held_out & (sorts == sort)] >= threshold):.1%} of {sort!r} pairs are disputed")
-    network.save(change_model.PAIRS, ["ends"], {"ends": threshold}, **weights)
+def train_matters(groups: Sequence[Group], vectors: Vectors) -> None:
+    """The threshold is set on groups that the maps are not taught."""
+    words = {text: words_of(text) for group in groups for text in (*group.stored, *group.changes)}
+    centre = np.mean([vectors[each][:, : change_model.DIMS].mean(axis=0, dtype="f") for each in words.values()], axis=0)
+    meanings = {text: change_model.meaning(each, vectors[each], centre) for text, each in words.items()}
+    pairs = [(old, new, number) for number, group in enumerate(groups) for old in group.stored for new in group.changes]
+    olds, news = (np.array([meanings[pair[side]] for pair in pairs]) for side in (0, 1))
+    numbers = np.array([number for _, _, number in pairs])
+    held_out = numbers % PARTS == 0
+    stored, change = matters.fit(olds[~held_out], news[~held_out])
+    likeness = unit(olds[held_out] @ stored) @ unit(news[held_out] @ change).T
+    least = np.quantile(likeness[numbers[held_out] != numbers[held_out, np.newaxis]], 1 - STRANGERS_MATCHED)
+    print(f"changes: from {least:.2f}, {np.mean(likeness.diagonal() >= least):.1%} are matched with what they end")
+    found = {"stored": stored, "change": change, "centre": centre, "least": least}
+    np.savez_compressed(WEIGHTS / f"{change_model.MATTERS}.npz", **{k: np.float16(v) for k, v in found.items()})

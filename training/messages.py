@@ -30,7 +30,7 @@ class Message(NamedTuple):
     text: str
     marks: list[Mark]
     answers_advice: bool
-    conversation: str
+    file: str
 
 
 class Judged(NamedTuple):
@@ -44,10 +44,9 @@ class Judged(NamedTuple):
 
 def messages() -> Iterator[Message]:
     for file in sorted(DATA.glob("*.txt")):
-        for number, lines in enumerate(file.read_text(encoding="utf-8").split("\n\n")):
-            for line in lines.splitlines():
-                if line and not line.startswith("#"):
-                    yield _parsed(line, f"{file.stem} {number}")
+        for line in file.read_text(encoding="utf-8").splitlines():
+            if line and not line.startswith("#"):
+                yield _parsed(line, file.stem)
 
 
 def judged(message: Message) -> Iterator[Judged]:
@@ -72,10 +71,10 @@ def judged(message: Message) -> Iterator[Judged]:
         yield max(found, key=lambda each: (each.clause.kind is not None, len(terms(each.text))))
 
 
-def _parsed(line: str, conversation: str) -> Message:
+def _parsed(line: str, file: str) -> Message:
     marked, text, marks, at = line.removeprefix("> "), "", [], 0
     for found in _MARK.finditer(marked):
         text += marked[at : found.start()]
         marks.append(Mark(len(text), len(text) + len(found["words"]), _LABELS[found["code"]], _ABOUTS[found["about"]]))
         text, at = text + found["words"], found.end()
-    return Message(text + marked[at:], marks, marked != line, conversation)
+    return Message(text + marked[at:], marks, marked != line, file)

@@ -1,25 +1,23 @@
 """Whether a later statement probably ends an earlier one, where no word shows it.
 
 "Handed the keys back on Friday" ends "I rent a studio", and neither names what the other does. One model asks whether
-the later statement tells of a lasting change at all, and a second whether that change is to the earlier one's matter.
-Code cannot check such a guess, so it only ever raises a dispute.
+the later statement tells of a lasting change at all, and a second whether the two are on the same matter. Code cannot
+check such a guess, so it only ever raises a dispute.
 """
 
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import numpy as np
 
-from langmem_nodes._analysis import hashed_model, word_network
-from langmem_nodes._analysis.attributes import plain
+from langmem_nodes._analysis import word_network
 from langmem_nodes._analysis.statement_model import words_of
 from langmem_nodes._analysis.word_network import Array
 from langmem_nodes._text.embeddings import unit
 from langmem_nodes._text.terms import terms
 
-CHANGES, PAIRS = "changes_words", "changes_pairs"
-
-_DIMS = 384
-_STEPS = 20
+CHANGES, MATTERS = "changes_words", "changes_matters"
+DIMS = 384
 
 
 @lru_cache(maxsize=256)
@@ -32,42 +30,24 @@ def tells_of_change(text: str) -> bool:
 
 def ends(earlier: str, later: str) -> bool:
     """The earlier statement is embedded only if the later one tells of a change, as few do."""
-    if not tells_of_change(later):
-        return False
-    model, old, new = hashed_model.load(PAIRS), _meaning(earlier), _peaks(later)
-    scores = model.scores(
-        pair_features(earlier, later, float(old @ _meaning(later))), pair_vector(old, _meaning(later), new)
-    )
-    return scores["ends"] >= model.thresholds["ends"]
+    return tells_of_change(later) and bool(_matter(earlier, "stored") @ _matter(later, "change") >= _maps()["least"])
 
 
-def meaning(vectors: Array) -> Array:
-    """A statement's vector, from those of its words."""
-    return unit(vectors[:, :_DIMS].mean(axis=0))
-
-
-def peaks(vectors: Array) -> Array:
-    return np.asarray(0.15 * np.concatenate([2 * vectors.mean(axis=0), vectors.max(axis=0)]), np.float32)
-
-
-def pair_vector(earlier: Array, later: Array, later_peaks: Array) -> Array:
-    """The factors bring the parts to a like size."""
-    return np.concatenate([later_peaks, 3 * earlier, 40 * earlier * later])
-
-
-def pair_features(earlier: str, later: str, similarity: float) -> list[str]:
-    """The later statement's words, and a feature for each step of likeness, so that dropping some out does no harm."""
-    old, new = set(terms(earlier)), set(terms(later))
-    shares = {"old": len(old & new) / (len(old) + 0.1), "new": len(old & new) / (len(new) + 0.1)}
-    steps = [f"{name}:{step}" for name, share in shares.items() for step in range(int(_STEPS * share / 2))]
-    return [*map(plain, words_of(later)), *steps, *(f"alike:{step}" for step in range(int(3 * _STEPS * similarity)))]
+def meaning(words: Sequence[str], vectors: Array, centre: Array) -> Array:
+    """The mean vector of all of a statement's words, and that of those which name something."""
+    centred = vectors[:, :DIMS] - centre
+    naming = centred[[bool(terms(word)) for word in words]]
+    return np.concatenate([unit(centred.mean(axis=0)), unit((naming if len(naming) else centred).mean(axis=0))])
 
 
 @lru_cache(maxsize=1024)
-def _meaning(text: str) -> Array:
-    return meaning(word_network.inputs(words_of(text)))
+def _matter(text: str, side: str) -> Array:
+    """A vector that is near for a stored statement and a change to it. Each side has a linear map of its own."""
+    words = words_of(text)
+    return unit(meaning(words, word_network.inputs(words), _maps()["centre"]) @ _maps()[side])
 
 
-@lru_cache(maxsize=16)
-def _peaks(text: str) -> Array:
-    return peaks(word_network.inputs(words_of(text)))
+@cache
+def _maps() -> dict[str, Array]:
+    with np.load(word_network.WEIGHTS / f"{MATTERS}.npz", allow_pickle=False) as file:
+        return {name: file[name].astype(np.float32) for name in file}

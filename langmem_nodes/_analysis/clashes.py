@@ -23,6 +23,7 @@ GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends
 _NEVER_YET = re.compile(r"(?:ve|have|has) never\b", re.IGNORECASE)
 
 PARTS = "ends the relationship"
+PARTNER = re.compile(rf"my (?=(?:{'|'.join(sorted(listed('partners')))})\b)", re.IGNORECASE)
 
 _SURE_OF_TOWN = 0.95
 _SURE_OF_EMPLOYER = 0.85
@@ -70,6 +71,8 @@ def clash(old: Reading, new: Reading) -> Clash | None:
     """Why the two cannot both hold, if they cannot."""
     if old.attribute in ("name", "vehicle") and new.attribute == "own" and _loses_subject(old, new):
         return Clash(Relation.CHANGE, "ends what the earlier statement says")
+    if _was_partner(old, new):
+        return Clash(Relation.CHANGE, PARTS)
     if not new.is_likely or not _same_person(old.subject, new.subject):
         return None
     if old.effect == "none":
@@ -229,6 +232,16 @@ def _loses_subject(old: Reading, new: Reading) -> bool:
     )
     is_named = bool(new.values) and _all(new.values) <= old.subject | _all(old.values)
     return is_owned and is_named and new.effect == "end" and new.is_sure
+
+
+def _was_partner(old: Reading, new: Reading) -> bool:
+    """Whether the earlier clause is about the partner with whom the speaker has now broken up."""
+    if (new.attribute, new.effect) != ("partner", "end") or new.subject or not (new.is_sure and new.says("partings")):
+        return False
+    partners = listed_terms("partners")
+    names, named = old.subject - partners, _all(new.values) - partners
+    is_theirs = PARTNER.match(old.text) is not None and not old.subject.isdisjoint(partners)
+    return is_theirs and "ex" not in new.terms and not (names and named and names.isdisjoint(named))
 
 
 def _parts_from(old: Reading, new: Reading) -> bool:

@@ -38,6 +38,7 @@ _BOTH_HOLD = Comparison(Relation.COMPATIBLE, "Both can be true.")
 _OPPOSED = (Relation.CHANGE, Relation.CONFLICT)
 _RETRY_SECONDS = 300
 _UNLIKELY = 0.2
+_MAY_BE_CHANGE = 0.4
 _INTRODUCES = re.compile(r"i(?:['’]?m| am) \w+\W*$")
 _SLOT_NAMES = {"partner": "marriage"}
 """Where stored records have another name for an attribute."""
@@ -136,7 +137,9 @@ def _probably_ends(earlier: str, later: str) -> bool:
     from langmem_nodes._analysis import change_model
 
     news = readings(later)
-    if not (news and change_model.ends(earlier, later)):
+    # The readings come from other weights and other examples, so they are a second opinion.
+    is_change = any(new.chances["new"] + new.chances["end"] >= _MAY_BE_CHANGE for new in news)
+    if not (is_change and change_model.ends(earlier, later)):
         return False
     olds = readings(earlier)
     return bool(olds) and are_about_one_person(olds, news)

@@ -196,8 +196,8 @@ class Reader:
             # "huge jazz fan" lasts, but most such scraps are search words or orders.
             return least if has_subject else _LEAST_CHANCE["brief"]
         # A mistake here is general knowledge, or means nothing by itself.
-        is_impersonal = not is_own(text) and (judgement.about == "thing" or "named" in clause.features)
-        if is_impersonal or "other" in clause.features or grammar("en").cue("dangling").match(text.replace("’", "'")):
+        dangles = "other" in clause.features or grammar("en").cue("dangling").match(text.replace("’", "'"))
+        if dangles or _is_impersonal(text, clause, judgement):
             return _SURE
         return least if has_subject and not leans(text) and "subordinate" not in clause.features else _LIKELY
 
@@ -247,6 +247,12 @@ def without_lead_in(sentence: str, start: int, end: int) -> str:
 
 def _is_no_statement(text: str) -> bool:
     return any(grammar("en").cue(name).search(mask_quotes(text)) for name in _NO_STATEMENT)
+
+
+def _is_impersonal(text: str, clause: Clause, judgement: Judgement) -> bool:
+    """Whether it tells of a thing or a stranger, as a piece of general knowledge does."""
+    is_other = judgement.about == "thing" or "named" in clause.features or text.startswith("The ")
+    return is_other and not is_own(text) and judgement.kind not in (Kind.DECISION, Kind.INSIGHT)
 
 
 def _wants_help(text: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from langmem_nodes._analysis.clashes import PARTS, Clash
+from langmem_nodes._analysis.clashes import PARTNER, PARTS, Clash
 from langmem_nodes._analysis.readings import PRACTICES, Reading, Value
 
 _COMPANY = re.compile(r"^(?P<lives>.*?\bliv(?:es?|ing))\b.*?(?P<company> with .+?)(?: in [^,]+)?$", re.IGNORECASE)
@@ -36,6 +36,8 @@ def _rest_of_clause(clause: Reading, clash: Clash, later: Sequence[Reading]) -> 
     text = clause.text.rstrip(_END)
     if clause.attribute in PRACTICES and clash.values and set(clause.values) - set(clash.values):
         return _without(text, clash.values)
+    if clash.why == PARTS and clause.subject:
+        return PARTNER.sub("My ex-", text, count=1)
     if clash.why == PARTS and clause.attribute != "partner":
         place = _PLACE.search(text)
         return f"I live {place[0]}" if place else None

@@ -66,7 +66,7 @@ def story(said: Said, found: Sequence[Candidate]) -> list[Candidate]:
         if clause.asserted and clause.features.isdisjoint({"hedge", "condition", "reports"}) and is_next:
             stretch += [offset + clause.start, offset + clause.end]
     text = said.text[stretch[0] : stretch[-1]].rstrip(" ,;:") if stretch else ""
-    if not text or any(each.text == text or each.only_as_change or each.explicit for each in found):
+    if not text or any(each.text == text or each.explicit for each in found):
         return []
     from langmem_nodes._analysis import change_model
 
