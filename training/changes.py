@@ -9,17 +9,19 @@ import numpy as np
 
 from langmem_nodes._analysis import change_model
 from langmem_nodes._analysis.attributes import plain
+from langmem_nodes._analysis.clashes import ONE_VALUE
+from langmem_nodes._analysis.readings import readings
 from langmem_nodes._analysis.statement_model import words_of
 from langmem_nodes._analysis.word_network import WEIGHTS, Array
 from langmem_nodes._text.embeddings import unit
-from training import matters, messages, word_network
+from training import matters, messages, reading_examples, word_network
 
 DATA = Path(__file__).parent / "data" / "changes"
 
 NETWORKS, PARTS, EPOCHS, FEWEST_WORD_USES = 2, 8, 8, 8
 SHORT_MESSAGE = 120
-NEAR_MISSES_PASSED = 0.03
-"""The share of the held-out near misses that may be taken for a change."""
+NEAR_MISSES_PASSED = 0.06
+"""The share of the held-out near misses that may be taken for a change. Many do end something else."""
 STRANGERS_MATCHED = 0.006
 """The share of the other groups' statements that a change may be matched with. Many are on the same matter."""
 
@@ -45,6 +47,7 @@ def main() -> None:
     for number, group in enumerate(groups):
         for texts, sort in zip(group, ("other", "change", "near miss"), strict=True):
             lines += [Line(text, sort, number % PARTS) for text in texts]
+    lines += short_clauses()
     vectors = word_network.vectors_of(words_of(line.text) for line in lines)
     train_words(lines, vectors)
     train_matters(groups, vectors)
@@ -58,8 +61,16 @@ def read_groups() -> Iterator[Group]:
                 yield group
 
 
+def short_clauses() -> Iterator[Line]:
+    """The comparator's examples. Without them, the networks would take every short statement for no change."""
+    sorts = {"new": "change", "end": "change", "none": "near miss"}
+    for number, example in enumerate(reading_examples.examples()):
+        if number % 2 and example.attribute != "correction":
+            yield Line(" ".join(example.words), sorts.get(example.effect, "other"), example.line % PARTS)
+
+
 def no_changes() -> list[str]:
-    """Ordinary chat: short messages that state nothing, and the news of friends, which hardly ever ends anything."""
+    """Ordinary chat: short messages that state nothing, and the news of friends, which seldom ends anything."""
     idle, news = [], []
     first_chats = tuple(f"smalltalk_0{number}" for number in "12345")
     for message in messages.messages():
@@ -67,7 +78,11 @@ def no_changes() -> list[str]:
             idle.append(message.text)
         if message.file.startswith(("friends", "companions", "projects")):
             news += [message.text[mark.start : mark.end] for mark in message.marks]
-    return idle[::2] + news
+    return idle[::2] + [text for text in news if not _is_plain_change(text)]
+
+
+def _is_plain_change(text: str) -> bool:
+    return any(each.effect in ("new", "end") and each.attribute in ONE_VALUE for each in readings(text))
 
 
 def train_words(lines: Sequence[Line], vectors: Vectors) -> None:
