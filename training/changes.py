@@ -20,7 +20,7 @@ DATA = Path(__file__).parent / "data" / "changes"
 
 NETWORKS, PARTS, EPOCHS, FEWEST_WORD_USES = 2, 8, 8, 8
 SHORT_MESSAGE = 120
-NEAR_MISSES_PASSED = 0.06
+NEAR_MISSES_PASSED = 0.045
 """The share of the held-out near misses that may be taken for a change. Many do end something else."""
 STRANGERS_MATCHED = 0.006
 """The share of the other groups' statements that a change may be matched with. Many are on the same matter."""

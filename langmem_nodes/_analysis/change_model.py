@@ -28,9 +28,9 @@ def tells_of_change(text: str) -> bool:
     return bool(scores[1] - scores[0] >= word_network.load(CHANGES).thresholds[0])
 
 
-def ends(earlier: str, later: str) -> bool:
-    """The earlier statement is embedded only if the later one tells of a change, as few do."""
-    return tells_of_change(later) and bool(_matter(earlier, "stored") @ _matter(later, "change") >= _maps()["least"])
+def likeness(earlier: str, later: str) -> float:
+    """How near the change is to the earlier statement's matter. From 1 up, it is most likely the same matter."""
+    return float(_matter(earlier, "stored") @ _matter(later, "change") / _maps()["least"])
 
 
 def meaning(words: Sequence[str], vectors: Array, centre: Array) -> Array:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from langmem_nodes._analysis.partings import the_dead, was_partner
 from langmem_nodes._analysis.places import moves_to_place
 from langmem_nodes._analysis.readings import LIKELY, PRACTICES, Reading, Value, sure_from
-from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms, terms_of
+from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms
 from langmem_nodes._core.candidates import Relation
-from langmem_nodes._core.protocols import Comparison
 
 ONE_VALUE = frozenset({"home", "origin", "employer", "job", "name", "age", "partner", "vehicle", "diet", "property"})
 """The attributes of which a person has one value at a time."""
@@ -17,13 +17,10 @@ ONE_VALUE = frozenset({"home", "origin", "employer", "job", "name", "age", "part
 ONE_OF_SEVERAL = "ends one of several"
 """The one conflict of words that an event can raise. A life has many events, and their other conflicts mislead."""
 
-GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends the earlier statement.")
-"""The verdict of `change_model`, which no word bears out. It raises a dispute, and counts for nothing else."""
-
 _NEVER_YET = re.compile(r"(?:ve|have|has) never\b", re.IGNORECASE)
 
 PARTS = "ends the relationship"
-PARTNER = re.compile(rf"my (?=(?:{'|'.join(sorted(listed('partners')))})\b)", re.IGNORECASE)
+DIES = "tells of a death"
 
 _SURE_OF_TOWN = 0.95
 _SURE_OF_EMPLOYER = 0.85
@@ -32,6 +29,7 @@ towards the town and the employer for a name that it has never met, but mostly s
 
 _STATES = frozenset({"employer", "job", "partner", "pregnancy", "school", "diet"})
 """These can end without their value being named: "I got laid off"."""
+_OUTLIVE = frozenset({"name", "origin"})
 _DOINGS = frozenset({"habit", "use", "member", "project"})
 _BELONGINGS = frozenset({"own", "vehicle"})
 _ENDS_ALSO = {
@@ -62,16 +60,13 @@ class Clash(NamedTuple):
     """The earlier clause's values that it is about, if it is not about all of them."""
 
 
-def opposes(found: Comparison) -> bool:
-    """Whether it is a change or a conflict, and more than a guess."""
-    return found.relation in (Relation.CHANGE, Relation.CONFLICT) and found != GUESSED
-
-
 def clash(old: Reading, new: Reading) -> Clash | None:
     """Why the two cannot both hold, if they cannot."""
     if old.attribute in ("name", "vehicle") and new.attribute == "own" and _loses_subject(old, new):
         return Clash(Relation.CHANGE, "ends what the earlier statement says")
-    if _was_partner(old, new):
+    if old.subject and old.holds and old.attribute not in _OUTLIVE and _same_person(old.subject, the_dead(new)):
+        return Clash(Relation.CHANGE, DIES)
+    if was_partner(old, new):
         return Clash(Relation.CHANGE, PARTS)
     if not new.is_likely or not _same_person(old.subject, new.subject):
         return None
@@ -149,21 +144,6 @@ def sure_of_place(reading: Reading) -> float:
     return _SURE_OF_TOWN if is_unlisted else 0
 
 
-def are_about_one_person(olds: Sequence[Reading], news: Sequence[Reading]) -> bool:
-    """Whether the later statement may be about the earlier one's person, by any of its clauses."""
-    said = frozenset[str]().union(*(new.terms for new in news))
-    people = listed_terms("relatives")
-    if theirs := olds[0].subject & people:
-        return not said.isdisjoint(olds[0].subject) or (said.isdisjoint(people) and any(new.subject for new in news))
-    # A landlord or a doctor changes things for the speaker. A sister's or a Tom's news is their own.
-    others = [new for new in news if new.subject & people or new.subject & _names_in(new)]
-    return not theirs and (len(others) < len(news) or any(new.subject & old.terms for new in others for old in olds))
-
-
-def _names_in(reading: Reading) -> Terms:
-    return frozenset(term for word in reading.words if word.text.istitle() for term in terms_of(word.text))
-
-
 def _same_person(a: Terms, b: Terms) -> bool:
     if not a or not b:
         return a == b
@@ -232,16 +212,6 @@ def _loses_subject(old: Reading, new: Reading) -> bool:
     )
     is_named = bool(new.values) and _all(new.values) <= old.subject | _all(old.values)
     return is_owned and is_named and new.effect == "end" and new.is_sure
-
-
-def _was_partner(old: Reading, new: Reading) -> bool:
-    """Whether the earlier clause is about the partner with whom the speaker has now broken up."""
-    if (new.attribute, new.effect) != ("partner", "end") or new.subject or not (new.is_sure and new.says("partings")):
-        return False
-    partners = listed_terms("partners")
-    names, named = old.subject - partners, _all(new.values) - partners
-    is_theirs = PARTNER.match(old.text) is not None and not old.subject.isdisjoint(partners)
-    return is_theirs and "ex" not in new.terms and not (names and named and names.isdisjoint(named))
 
 
 def _parts_from(old: Reading, new: Reading) -> bool:

@@ -12,19 +12,11 @@ from functools import lru_cache
 
 from langmem_nodes._analysis.attributes import WORD
 from langmem_nodes._analysis.claims import claims
-from langmem_nodes._analysis.clashes import (
-    GUESSED,
-    ONE_VALUE,
-    Clash,
-    are_about_one_person,
-    clash,
-    is_other_sort,
-    repeats,
-    sure_of_place,
-    withdraws,
-)
+from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_sort, repeats, sure_of_place, withdraws
 from langmem_nodes._analysis.comparator import relate, slot_of
 from langmem_nodes._analysis.grammar import grammar
+from langmem_nodes._analysis.guesses import GUESSED, probably_ends
+from langmem_nodes._analysis.partings import the_dead, who_died
 from langmem_nodes._analysis.readings import Reading, readings, sure_from
 from langmem_nodes._analysis.remainders import remainder
 from langmem_nodes._analysis.word_lists import terms_of
@@ -38,7 +30,6 @@ _BOTH_HOLD = Comparison(Relation.COMPATIBLE, "Both can be true.")
 _OPPOSED = (Relation.CHANGE, Relation.CONFLICT)
 _RETRY_SECONDS = 300
 _UNLIKELY = 0.2
-_MAY_BE_CHANGE = 0.4
 _INTRODUCES = re.compile(r"i(?:['’]?m| am) \w+\W*$")
 _SLOT_NAMES = {"partner": "marriage"}
 """Where stored records have another name for an attribute."""
@@ -82,6 +73,7 @@ class LearnedComparator:
         for reading in readings(text) if self._can_read(text) else ():
             if reading.effect in ("new", "end") and reading.attribute in _PROBES:
                 queries.append(_PROBES[reading.attribute])
+            queries += filter(None, [who_died(reading)])
             ended = reading.values if reading.effect == "end" else reading.dropped
             queries += [reading.text[value.start : value.end] for value in ended]
         return list(dict.fromkeys(queries))
@@ -126,23 +118,11 @@ def _without_model(earlier: str, later: str) -> Comparison:
 @lru_cache(maxsize=1024)
 def _compare(earlier: str, later: str) -> Comparison:
     found = _by_words(earlier, later)
-    if found.relation in (Relation.SAME, Relation.CHANGE) or not _probably_ends(earlier, later):
+    if found.relation in (Relation.SAME, Relation.CHANGE) or not probably_ends(earlier, later):
         return found
     return (
         GUESSED if found.relation is Relation.COMPATIBLE else found._replace(reason=f"{found.reason} {GUESSED.reason}")
     )
-
-
-def _probably_ends(earlier: str, later: str) -> bool:
-    from langmem_nodes._analysis import change_model
-
-    news = readings(later)
-    # The readings come from other weights and other examples, so they are a second opinion.
-    is_change = any(new.chances["new"] + new.chances["end"] >= _MAY_BE_CHANGE for new in news)
-    if not (is_change and change_model.ends(earlier, later)):
-        return False
-    olds = readings(earlier)
-    return bool(olds) and are_about_one_person(olds, news)
 
 
 def _by_words(earlier: str, later: str) -> Comparison:
@@ -186,6 +166,8 @@ def _by_words(earlier: str, later: str) -> Comparison:
 
 def _may_clash(new: Reading, earlier: str) -> bool:
     """A statement of a property, or of many values, can only bear on one that has a word of its key or value."""
+    if not _terms(earlier).isdisjoint(the_dead(new)):
+        return True
     if new.effect == "none":
         return False
     if new.attribute in (ONE_VALUE - {"property"}) | {"pregnancy"} or (new.attribute == "school" and not new.values):

@@ -19,9 +19,10 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from langmem_nodes._analysis import musings
-from langmem_nodes._analysis.clashes import GUESSED, ONE_OF_SEVERAL, opposes
+from langmem_nodes._analysis.clashes import DIES, ONE_OF_SEVERAL
 from langmem_nodes._analysis.corrections import corrected
 from langmem_nodes._analysis.end_dates import end_date
+from langmem_nodes._analysis.guesses import GUESSED, opposes
 from langmem_nodes._core.candidates import PLAINLY_STATED, Relation
 from langmem_nodes._core.details import is_expired
 from langmem_nodes._core.protocols import Comparison
@@ -37,8 +38,10 @@ _OPPOSED = frozenset({Relation.CHANGE, Relation.CONFLICT})
 # Dates as loose as "last year" reach back almost this far.
 _LONG_BEFORE = timedelta(days=3 * 365)
 _FAR_AHEAD = timedelta(days=365)
+_SOON_BEFORE = timedelta(days=62)
 _JUST_NOW = timedelta(hours=1)
 _NAME = re.compile(r"(?<=[a-z] )(?!\w+day\b)[A-Z][a-z]+")
+_PERSONS_NAME = re.compile(r"^(?:[Mm]y|[Oo]ur) \w+,? ([A-Z][a-z]+)")
 _NAMED_OWNER = re.compile(r"^[A-Z]\w+(?: [A-Z]\w+)?['’]s(?= )")
 
 
@@ -166,7 +169,9 @@ def _one_of_several(new: Record, ended: Sequence[Record], relate: Relate) -> set
     named = [old for old in ended if not _NAME.search(new.text) and not said.isdisjoint(terms(old.text))]
     unclear: set[str] = set()
     for a, b in combinations(named, 2):
-        names_a, names_b = (set(_NAME.findall(old.text)) for old in (a, b))
+        # Of two statements about one's father, each may name another place.
+        name = _PERSONS_NAME if DIES in relate(a.text, new.text).reason else _NAME
+        names_a, names_b = (set(name.findall(old.text)) for old in (a, b))
         if names_a and names_b and names_a.isdisjoint(names_b) and not opposes(relate(a.text, b.text)):
             unclear |= {a.id, b.id}
     return unclear
@@ -288,10 +293,7 @@ def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str 
         return None
     relation, reason, _ = found = relate(earlier.text, later.text)
     if found == GUESSED or (is_event and reason.endswith(GUESSED.reason)):
-        # What one message says holds together, and an event that lies ahead has ended nothing yet.
-        is_ahead = is_event and later.valid_from is not None and later.valid_from > later.said_at
-        is_beside = later.source.log_id is not None and later.source.log_id == earlier.source.log_id
-        return None if is_ahead or is_beside or not earlier.known else reason
+        return reason if _may_have_ended(earlier, later) else None
     if is_event:
         return reason if relation is Relation.CONFLICT and ONE_OF_SEVERAL in reason else None
     if relation is Relation.COMPATIBLE and earlier.protected and later.source.role == "user":
@@ -300,6 +302,13 @@ def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str 
     if relation is Relation.CHANGE:
         return _obstacle(earlier, later, later.source) or reason
     return reason if relation is Relation.CONFLICT else None
+
+
+def _may_have_ended(earlier: Record, later: Record) -> bool:
+    """What one message says holds together. Nor is anything ended by what lies ahead, or was over long before it."""
+    if not earlier.known or (later.source.log_id and later.source.log_id == earlier.source.log_id):
+        return False
+    return not later.valid_from or earlier.created_at - _SOON_BEFORE < later.valid_from <= later.said_at
 
 
 def _split(old: Record, at: datetime, relate: Relate) -> tuple[Record, Record | None]:

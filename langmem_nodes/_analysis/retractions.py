@@ -11,8 +11,10 @@ from langmem_nodes._analysis.clashes import gives_up_taste
 from langmem_nodes._analysis.clauses import clauses
 from langmem_nodes._analysis.language_id import language_of
 from langmem_nodes._analysis.prose import mask_quotes, said_in_earnest
+from langmem_nodes._analysis.reader import without_lead_in
 from langmem_nodes._analysis.readings import Reading, readings_if_able
 from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said
+from langmem_nodes._text.terms import terms
 from langmem_nodes.errors import SetupError, UnavailableError
 from langmem_nodes.records import Kind
 
@@ -59,14 +61,9 @@ def story(said: Said, found: Sequence[Candidate]) -> list[Candidate]:
     """What a short message asserts, as one statement, if it tells of a change. Its clauses may each say too little."""
     if said.role != "user" or len(said.text) > _LONGEST_STORY or language_of(mask_quotes(said.text)) != "en":
         return []
-    stretch: list[int] = []
-    parts = ((start, clause) for start, end in said_in_earnest(said) for clause in clauses(said.text[start:end]))
-    for offset, clause in parts:
-        is_next = not stretch or len(said.text[stretch[-1] : offset + clause.start]) <= _LONGEST_LINK
-        if clause.asserted and clause.features.isdisjoint({"hedge", "condition", "reports"}) and is_next:
-            stretch += [offset + clause.start, offset + clause.end]
-    text = said.text[stretch[0] : stretch[-1]].rstrip(" ,;:") if stretch else ""
-    if not text or any(each.text == text or each.explicit for each in found):
+    text = _asserted(said)
+    saved = {term for each in found for term in terms(f"{each.text} {each.quote or ''}")}
+    if saved.issuperset(terms(text)) or any(each.explicit for each in found):
         return []
     from langmem_nodes._analysis import change_model
 
@@ -87,6 +84,20 @@ def with_apology(said: Said, found: Sequence[Candidate]) -> list[Candidate]:
     if not quote or not 0 < start <= _LONGEST_APOLOGY or not _APOLOGY.search(said.text, 0, start):
         return list(found)
     return [replace(found[0], quote=said.text[: start + len(quote)].lstrip()), *found[1:]]
+
+
+def _asserted(said: Said) -> str:
+    """The first run of clauses that state something. Empty if the message supposes anything."""
+    parts = [(start, clause) for start, end in said_in_earnest(said) for clause in clauses(said.text[start:end])]
+    stated = [clause for _, clause in parts if clause.features.isdisjoint({"question", "seeks"})]
+    if any(clause.features & {"unreal", "condition", "would"} for clause in stated):
+        return ""
+    stretch: list[int] = []
+    for offset, clause in parts:
+        is_next = not stretch or offset + clause.start - stretch[-1] <= _LONGEST_LINK
+        if clause.asserted and clause.features.isdisjoint({"hedge", "reports", "seeks"}) and is_next:
+            stretch += [offset + clause.start, offset + clause.end]
+    return without_lead_in(said.text, stretch[0], stretch[-1]).rstrip(" ,;:") if stretch else ""
 
 
 def _retracts(reading: Reading) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, product
 
-from langmem_nodes._analysis.clashes import opposes
 from langmem_nodes._analysis.differences import differences
+from langmem_nodes._analysis.guesses import opposes
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.details import statement_details, with_details
 from langmem_nodes._core.kinds import ASSERTED_KINDS, STATE_KINDS

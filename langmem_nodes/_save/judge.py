@@ -14,8 +14,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, SkipValidation, model_validator
 
 from langmem_nodes import _llm
-from langmem_nodes._analysis.clashes import GUESSED
 from langmem_nodes._analysis.differences import are_alternatives, differences, is_compound
+from langmem_nodes._analysis.guesses import GUESSED
 from langmem_nodes._analysis.reconciliation import comparable
 from langmem_nodes._analysis.redaction import clean
 from langmem_nodes._core.candidates import Relation

@@ -1,0 +1,70 @@
+"""When the comparator may go by `change_model`, which guesses at a change that no word shows."""
+
+from collections.abc import Sequence
+
+from langmem_nodes._analysis.clashes import ONE_VALUE
+from langmem_nodes._analysis.readings import PRACTICES, Reading, readings
+from langmem_nodes._analysis.word_lists import Terms, listed_terms, terms_of
+from langmem_nodes._core.candidates import Relation
+from langmem_nodes._core.protocols import Comparison
+
+GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends the earlier statement.")
+"""The verdict of `change_model`, which no word bears out. It raises a dispute, and counts for nothing else."""
+
+_MAY_BE_CHANGE = 0.4
+_NARROW = ONE_VALUE - {"property"} | {"medication", "school", "dwelling"}
+_LIKE_ENOUGH = 0.75
+"""The likeness that will do when both statements are read as being on one of the narrow attributes."""
+
+
+def opposes(found: Comparison) -> bool:
+    """Whether it is a change or a conflict, and more than a guess."""
+    return found.relation in (Relation.CHANGE, Relation.CONFLICT) and found != GUESSED
+
+
+def probably_ends(earlier: str, later: str) -> bool:
+    from langmem_nodes._analysis import change_model
+
+    # The readings come from other weights, so they are a second opinion.
+    news = readings(later)
+    changes = [new for new in news if new.chances["new"] + new.chances["end"] >= _MAY_BE_CHANGE]
+    # The earlier statement is embedded only if the later one tells of a change, as few do.
+    if not (changes and change_model.tells_of_change(later)):
+        return False
+    if (likeness := change_model.likeness(earlier, later)) < _LIKE_ENOUGH:
+        return False
+    olds = readings(earlier)
+    if likeness < 1 and not any(old.attribute == new.attribute in _NARROW for old in olds for new in changes):
+        return False
+    if all(old.effect == "end" for old in olds) or not _are_about_one_person(olds, news):
+        return False
+    return not all(any(_were_compared(old, new) for old in olds) for new in changes)
+
+
+def _were_compared(old: Reading, new: Reading) -> bool:
+    """Whether code has understood both, and found other values: one can play the guitar, and the piano now too."""
+    if not (old.values and new.values and old.is_likely and new.is_likely):
+        return False
+    if any(value.terms & old.terms for value in new.values):
+        return True
+    if new.key & old.terms and new.key - old.terms:
+        return True  # A billing address is not the address.
+    is_swap = new.effect == "new" and new.says("replacements") and not new.dropped
+    # What is sold or cancelled often goes by another name than before: "the car" for a Honda.
+    is_gone = new.effect == "end" and new.attribute in PRACTICES - {"like", "habit"}
+    return old.attribute == new.attribute and not (is_swap or is_gone)
+
+
+def _are_about_one_person(olds: Sequence[Reading], news: Sequence[Reading]) -> bool:
+    """Whether the later statement may be about the earlier one's person, by any of its clauses."""
+    said = frozenset[str]().union(*(new.terms for new in news))
+    people = listed_terms("relatives")
+    if theirs := olds[0].subject & people:
+        return not said.isdisjoint(olds[0].subject) or (said.isdisjoint(people) and any(new.subject for new in news))
+    # A landlord or a doctor changes things for the speaker. A sister's or a Tom's news is their own.
+    others = [new for new in news if new.subject & people or new.subject & _names_in(new)]
+    return not theirs and (len(others) < len(news) or any(new.subject & old.terms for new in others for old in olds))
+
+
+def _names_in(reading: Reading) -> Terms:
+    return frozenset(term for word in reading.words if word.text.istitle() for term in terms_of(word.text))
