@@ -278,26 +278,29 @@ def next_turn(turn, threads, numbers, text, _):
 
 
 async def rates(chat, bare, users, rounds):
-    """Turns a second, one after another and all at once; and the event loop's worst lag with the nodes and without."""
+    """Turns a second and CPU ms a turn, one after another and all at once; the loop's worst lag, and with no nodes."""
     texts, serial, together, lags, bare_lags = messages(random.Random(1)), [], [], [], []
 
     async def turn(user):
         state = await chat.asay(next(texts), user=str(user), thread=str(user))
         assert "error" not in state["memory_saved"]["default"] and state["memory_context"]["default"]["shown"]
 
+    def since(start, cpu):
+        return users / (time.perf_counter() - start), 1e3 * (time.process_time() - cpu) / users
+
     await turn(0)
     for _ in range(rounds):
-        start = time.perf_counter()
+        start = time.perf_counter(), time.process_time()
         for user in range(users):
             await turn(user)
-        serial.append(users / (time.perf_counter() - start))
-        start = time.perf_counter()
+        serial.append(since(*start))
+        start = time.perf_counter(), time.process_time()
         lags.append(await worst_lag(asyncio.gather(*map(turn, range(users)))))
-        together.append(users / (time.perf_counter() - start))
+        together.append(since(*start))
         chat.prompts.clear()
         bare_turns = (bare.ainvoke({"messages": next(texts)}, in_thread(f"bare {user}")) for user in range(users))
         bare_lags.append(await worst_lag(asyncio.gather(*bare_turns)))
-    return statistics.median(serial), statistics.median(together), max(lags), max(bare_lags)
+    return medians(serial), medians(together), max(lags), max(bare_lags)
 
 
 def concurrent(folder, options):
@@ -308,18 +311,12 @@ def concurrent(folder, options):
         chat.say("Where is my piano?", user="0", thread="warm-up")
         # As docs/production.md advises. A full collection otherwise walks all that the imports made.
         gc.freeze()
-        serial, together, *lags = asyncio.run(rates(chat, graph_of(saver), options.users, 3))
+        serial, together, lag, bare_lag = asyncio.run(rates(chat, graph_of(saver), options.users, 3))
         gc.unfreeze()
-    table(
-        "Users",
-        "Turns a second, one by one",
-        "All at once",
-        "Times as many",
-        "Worst loop lag, ms",
-        "Its lag with no memory, ms",
-    )
-    worst = " | ".join(f"{1e3 * lag:.0f}" for lag in lags)
-    print(f"| {options.users} | {serial:.1f} | {together:.1f} | {together / serial:.2f} | {worst} |")
+    table(f"{options.users} users' turns", "Turns a second", "Times the first", "CPU ms a turn")
+    for name, (rate, cpu) in {"One by one": serial, "All at once": together}.items():
+        print(f"| {name} | {rate:.1f} | {rate / serial[0]:.2f} | {cpu:.1f} |")
+    print(f"\nThe event loop's worst lag is {1e3 * lag:.0f} ms, and {1e3 * bare_lag:.0f} ms with no memory.")
 
 
 def import_share(folder, options):

@@ -1,7 +1,7 @@
 """Gives freed memory back to the system.
 
 glibc has an arena for each thread, and each keeps the most room that it ever needed. LangGraph starts new threads for
-every run, so a worker would go on growing for many thousands of turns after its caches are full.
+every run, so a warm worker's work has passed through many arenas, and left tens of megabytes free in them.
 """
 
 import math
@@ -14,7 +14,7 @@ from langmem_nodes._core.deadlines import in_thread
 
 _SECONDS = 30
 _REST = 1000
-"""It stops allocation in one arena at a time. In an app with a huge heap, it is done that much more seldom."""
+"""A trim locks one arena after another. In a huge heap that is slow, so the next waits this many times as long."""
 
 _due = time.monotonic() + _SECONDS
 
