@@ -1,8 +1,8 @@
 """Whether a later statement probably ends an earlier one, where no word shows it.
 
-"Handed the keys back on Friday" ends "I rent a studio", and neither names what the other does. One model asks whether
-the later statement tells of a lasting change at all, and a second whether the two are on the same matter. Code cannot
-check such a guess, so it only ever raises a dispute.
+"We migrated to Fly.io" ends "We use Heroku" without naming it. One model asks whether the later statement tells of a
+lasting change at all, and a second whether the two are on the same matter. Code cannot check such a guess, so it only
+ever raises a dispute.
 """
 
 from collections.abc import Sequence

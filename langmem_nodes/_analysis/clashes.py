@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from langmem_nodes._analysis.partings import the_dead, was_partner
 from langmem_nodes._analysis.places import moves_to_place
 from langmem_nodes._analysis.readings import LIKELY, PRACTICES, Reading, Value, sure_from
 from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms
@@ -20,7 +19,6 @@ ONE_OF_SEVERAL = "ends one of several"
 _NEVER_YET = re.compile(r"(?:ve|have|has) never\b", re.IGNORECASE)
 
 PARTS = "ends the relationship"
-DIES = "tells of a death"
 
 _SURE_OF_TOWN = 0.95
 _SURE_OF_EMPLOYER = 0.85
@@ -29,7 +27,6 @@ towards the town and the employer for a name that it has never met, but mostly s
 
 _STATES = frozenset({"employer", "job", "partner", "pregnancy", "school", "diet"})
 """These can end without their value being named: "I got laid off"."""
-_OUTLIVE = frozenset({"name", "origin"})
 _DOINGS = frozenset({"habit", "use", "member", "project"})
 _BELONGINGS = frozenset({"own", "vehicle"})
 _ENDS_ALSO = {
@@ -64,11 +61,7 @@ def clash(old: Reading, new: Reading) -> Clash | None:
     """Why the two cannot both hold, if they cannot."""
     if old.attribute in ("name", "vehicle") and new.attribute == "own" and _loses_subject(old, new):
         return Clash(Relation.CHANGE, "ends what the earlier statement says")
-    if old.subject and old.holds and old.attribute not in _OUTLIVE and _same_person(old.subject, the_dead(new)):
-        return Clash(Relation.CHANGE, DIES)
-    if was_partner(old, new):
-        return Clash(Relation.CHANGE, PARTS)
-    if not new.is_likely or not _same_person(old.subject, new.subject):
+    if not new.is_likely or not same_person(old.subject, new.subject):
         return None
     if old.effect == "none":
         return None
@@ -144,7 +137,7 @@ def sure_of_place(reading: Reading) -> float:
     return _SURE_OF_TOWN if is_unlisted else 0
 
 
-def _same_person(a: Terms, b: Terms) -> bool:
+def same_person(a: Terms, b: Terms) -> bool:
     if not a or not b:
         return a == b
     shared = a & b

@@ -1,15 +1,16 @@
-"""When the comparator may go by `change_model`, which guesses at a change that no word shows."""
+"""When the comparator guesses that a statement has ended, though no word of it is named."""
 
 from collections.abc import Sequence
 
 from langmem_nodes._analysis.clashes import ONE_VALUE
+from langmem_nodes._analysis.partings import is_break_up, parts, who_died
 from langmem_nodes._analysis.readings import PRACTICES, Reading, readings
 from langmem_nodes._analysis.word_lists import Terms, listed_terms, terms_of
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparison
 
 GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends the earlier statement.")
-"""The verdict of `change_model`, which no word bears out. It raises a dispute, and counts for nothing else."""
+"""A verdict that no word bears out. It raises a dispute, and counts for nothing else."""
 
 _MAY_BE_CHANGE = 0.4
 _NARROW = ONE_VALUE - {"property"} | {"medication", "school", "dwelling"}
@@ -25,8 +26,10 @@ def opposes(found: Comparison) -> bool:
 def probably_ends(earlier: str, later: str) -> bool:
     from langmem_nodes._analysis import change_model
 
-    # The readings come from other weights, so they are a second opinion.
     news = readings(later)
+    if any(parts(old, new) for new in news if who_died(new) or is_break_up(new) for old in readings(earlier)):
+        return True
+    # The readings come from other weights, so they are a second opinion.
     changes = [new for new in news if new.chances["new"] + new.chances["end"] >= _MAY_BE_CHANGE]
     # The earlier statement is embedded only if the later one tells of a change, as few do.
     if not (changes and change_model.tells_of_change(later)):
@@ -35,6 +38,9 @@ def probably_ends(earlier: str, later: str) -> bool:
         return False
     olds = readings(earlier)
     if likeness < 1 and not any(old.attribute == new.attribute in _NARROW for old in olds for new in changes):
+        return False
+    # A mistaken doubt about an allergy could do harm.
+    if any(old.attribute == "allergy" for old in olds):
         return False
     if all(old.effect == "end" for old in olds) or not _are_about_one_person(olds, news):
         return False

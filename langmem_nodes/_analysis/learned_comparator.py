@@ -16,7 +16,7 @@ from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_so
 from langmem_nodes._analysis.comparator import relate, slot_of
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.guesses import GUESSED, probably_ends
-from langmem_nodes._analysis.partings import the_dead, who_died
+from langmem_nodes._analysis.partings import who_died
 from langmem_nodes._analysis.readings import Reading, readings, sure_from
 from langmem_nodes._analysis.remainders import remainder
 from langmem_nodes._analysis.word_lists import terms_of
@@ -166,8 +166,6 @@ def _by_words(earlier: str, later: str) -> Comparison:
 
 def _may_clash(new: Reading, earlier: str) -> bool:
     """A statement of a property, or of many values, can only bear on one that has a word of its key or value."""
-    if not _terms(earlier).isdisjoint(the_dead(new)):
-        return True
     if new.effect == "none":
         return False
     if new.attribute in (ONE_VALUE - {"property"}) | {"pregnancy"} or (new.attribute == "school" and not new.values):

@@ -19,7 +19,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from langmem_nodes._analysis import musings
-from langmem_nodes._analysis.clashes import DIES, ONE_OF_SEVERAL
+from langmem_nodes._analysis.clashes import ONE_OF_SEVERAL
 from langmem_nodes._analysis.corrections import corrected
 from langmem_nodes._analysis.end_dates import end_date
 from langmem_nodes._analysis.guesses import GUESSED, opposes
@@ -41,7 +41,6 @@ _FAR_AHEAD = timedelta(days=365)
 _SOON_BEFORE = timedelta(days=62)
 _JUST_NOW = timedelta(hours=1)
 _NAME = re.compile(r"(?<=[a-z] )(?!\w+day\b)[A-Z][a-z]+")
-_PERSONS_NAME = re.compile(r"^(?:[Mm]y|[Oo]ur) \w+,? ([A-Z][a-z]+)")
 _NAMED_OWNER = re.compile(r"^[A-Z]\w+(?: [A-Z]\w+)?['’]s(?= )")
 
 
@@ -169,9 +168,7 @@ def _one_of_several(new: Record, ended: Sequence[Record], relate: Relate) -> set
     named = [old for old in ended if not _NAME.search(new.text) and not said.isdisjoint(terms(old.text))]
     unclear: set[str] = set()
     for a, b in combinations(named, 2):
-        # Of two statements about one's father, each may name another place.
-        name = _PERSONS_NAME if DIES in relate(a.text, new.text).reason else _NAME
-        names_a, names_b = (set(name.findall(old.text)) for old in (a, b))
+        names_a, names_b = (set(_NAME.findall(old.text)) for old in (a, b))
         if names_a and names_b and names_a.isdisjoint(names_b) and not opposes(relate(a.text, b.text)):
             unclear |= {a.id, b.id}
     return unclear

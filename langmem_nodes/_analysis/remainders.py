@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from langmem_nodes._analysis.clashes import DIES, PARTS, Clash
-from langmem_nodes._analysis.partings import PARTNER
+from langmem_nodes._analysis.clashes import PARTS, Clash
 from langmem_nodes._analysis.readings import PRACTICES, Reading, Value
 
 _COMPANY = re.compile(r"^(?P<lives>.*?\bliv(?:es?|ing))\b.*?(?P<company> with .+?)(?: in [^,]+)?$", re.IGNORECASE)
@@ -35,12 +34,8 @@ def _goes_with(clause: Reading, ended: Mapping[Reading, Clash]) -> bool:
 
 def _rest_of_clause(clause: Reading, clash: Clash, later: Sequence[Reading]) -> str | None:
     text = clause.text.rstrip(_END)
-    if clash.why == DIES:
-        return None
     if clause.attribute in PRACTICES and clash.values and set(clause.values) - set(clash.values):
         return _without(text, clash.values)
-    if clash.why == PARTS and clause.subject:
-        return PARTNER.sub("My ex-", text, count=1)
     if clash.why == PARTS and clause.attribute != "partner":
         place = _PLACE.search(text)
         return f"I live {place[0]}" if place else None

@@ -12,6 +12,7 @@ from itertools import product
 from langgraph.store.base import Item
 
 from langmem_nodes._analysis.differences import mentions
+from langmem_nodes._analysis.guesses import opposes
 from langmem_nodes._analysis.reconciliation import Outcome, reconcile
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.details import Mark, is_expired, passage_details, was_edited, with_details
@@ -164,8 +165,8 @@ class _Judge:
 
     def are_related(self, a: Record, b: Record) -> bool:
         """Most pairs are not, and this is much quicker than reconciling them."""
-        relations = (self.comparator.compare(one.text, other.text).relation for one, other in ((a, b), (b, a)))
-        return _counts(a) and _counts(b) and any(relation is not Relation.COMPATIBLE for relation in relations)
+        found = (self.comparator.compare(one.text, other.text) for one, other in ((a, b), (b, a)))
+        return _counts(a) and _counts(b) and any(each.relation is Relation.SAME or opposes(each) for each in found)
 
     def ended(self, pairs: Iterable[Pair]) -> dict[str, Record]:
         """The records that a statement on the other side has replaced, each by the first that did."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from langmem_nodes._analysis.guesses import GUESSED
 from langmem_nodes._analysis.reconciliation import can_conflict, disputed, noted, supersede, whole_changes
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.details import EDITED, with_details
@@ -114,7 +115,7 @@ def _dispute_afresh(draft: Draft, record: Record, now: datetime, neighbours: int
                 relation = Relation.CONFLICT
         if relation in (Relation.SAME, Relation.CHANGE):
             other, record = supersede(other, record, max(now, other.said_at), now, why)
-        elif relation is Relation.CONFLICT and other.id not in before:
+        elif relation is Relation.CONFLICT and other.id not in before and why != GUESSED.reason:
             other, record = disputed(other, record, now, why), disputed(record, other, now, why)
         elif relation is Relation.COMPATIBLE and other.id in before:
             other = replace(other, disputes=tuple(id for id in other.disputes if id != record.id))

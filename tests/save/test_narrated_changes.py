@@ -72,24 +72,22 @@ def test_a_guess_does_not_retire_a_message_that_is_saved_late(ada, clock):
     assert ada.records(status="superseded") == []
 
 
-@pytest.mark.parametrize("parting", ["Ola and I broke up", "we split up"])
-def test_after_a_break_up_what_is_known_is_about_an_ex(ada, clock, parting):
-    say(ada, clock, "My girlfriend Ola is vegetarian", "My sister is vegan", parting)
-    assert {record.text for record in ada.records()} == {
-        "My ex-girlfriend Ola is vegetarian.",
-        "My sister is vegan",
-        parting,
-    }
-    assert [(person.name, person.aliases) for person in ada.people()] == [("Ola", ["ex-girlfriend"])]
-
-
 @pytest.mark.parametrize(
-    "news",
-    ["Mia and I broke up", "my brother and his wife split up", "Ola and I nearly broke up", "the car broke down"],
+    ("news", "ends"),
+    [
+        ("Ola and I broke up", True),
+        ("we split up", True),
+        ("I broke up with my girlfriend", True),
+        ("Mia and I broke up", False),
+        ("I broke up with my therapist", False),
+        ("my brother and his wife split up", False),
+        ("Ola and I nearly broke up", False),
+    ],
 )
-def test_another_break_up_leaves_the_partner(ada, clock, news):
-    say(ada, clock, "My girlfriend Ola is vegetarian", news)
-    assert "My girlfriend Ola is vegetarian" in [record.text for record in ada.records()]
+def test_a_break_up_disputes_what_is_known_of_the_partner(ada, clock, news, ends):
+    say(ada, clock, "My girlfriend Ola is vegetarian", "My girlfriend is allergic to nuts", "My sister is vegan", news)
+    assert set(disputed(ada)) == ({"My girlfriend Ola is vegetarian", news} if ends else set())
+    assert ada.records(status="superseded") == []
 
 
 @pytest.mark.parametrize(
@@ -98,24 +96,29 @@ def test_another_break_up_leaves_the_partner(ada, clock, news):
         ("my dad died last month", True),
         ("dad passed away on Sunday", True),
         ("my dad nearly died last month", False),
-        ("my dad died laughing at the video", False),
+        ("My dad literally died when he saw my tattoo", False),
+        ("My dad died in my dream last night", False),
         ("my dad's dog died", False),
-        ("my friend's dad died last month", False),
-        ("my dad's car died", False),
+        ("My step dad died last week", False),
     ],
 )
-def test_a_death_ends_what_was_so_of_that_person(ada, clock, news, ends):
+def test_a_death_disputes_only_what_is_so_of_the_living(ada, clock, news, ends):
     facts = ["My dad lives in Ayr", "My dad works at Ford"]
-    say(ada, clock, *facts, "My mum lives in Ayr", news)
-    assert sorted(record.text for record in ada.records(status="superseded")) == (facts if ends else [])
-    assert "My mum lives in Ayr" in [record.text for record in ada.records()]
-
-
-def test_a_death_among_two_brothers_ends_nothing_unless_it_says_whose(ada, clock):
-    say(ada, clock, "My brother Tom lives in Ayr", "My brother Ivo works at Ford", "my brother died last month")
+    say(ada, clock, *facts, "My dad is allergic to penicillin", "My dad has gout", "My mum lives in Ayr", news)
+    assert set(disputed(ada)) == ({*facts, news} if ends else set())
     assert ada.records(status="superseded") == []
-    say(ada, clock, "Ivo passed away in his sleep")
-    assert [record.text for record in ada.records(status="superseded")] == ["My brother Ivo works at Ford"]
+
+
+def test_forgetting_the_change_ends_the_dispute(ada, clock):
+    say(ada, clock, "My wife Sara is a nurse", "We split up last week")
+    (parting,) = [record for record in ada.records() if "split" in record.text and record.disputes]
+    ada.forget(parting.id)
+    assert [(record.text, record.disputes) for record in ada.records()] == [("My wife Sara is a nurse", ())]
+
+
+def test_text_that_is_handed_over_in_one_line_changes_nothing(ada, clock):
+    say(ada, clock, "I smoke", "Proofread this. Six weeks without a cigarette now.")
+    assert [(record.text, record.disputes) for record in ada.records()] == [("I smoke", ())]
 
 
 def test_an_apps_conflict_needs_no_reason(make_memory, clock):
