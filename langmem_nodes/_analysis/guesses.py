@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from langmem_nodes._analysis.clashes import ONE_VALUE
+from langmem_nodes._analysis.clashes import ONE_VALUE, gives_up_taste
 from langmem_nodes._analysis.partings import is_break_up, parts, who_died
 from langmem_nodes._analysis.readings import PRACTICES, Reading, readings
 from langmem_nodes._analysis.word_lists import Terms, listed_terms, terms_of
@@ -41,6 +41,9 @@ def probably_ends(earlier: str, later: str) -> bool:
         return False
     # A mistaken doubt about an allergy could do harm.
     if any(old.attribute == "allergy" for old in olds):
+        return False
+    # Whoever has had enough of something names it, and `withdraws` has looked for those words.
+    if any(old.says("tastes") or old.attribute == "like" for old in olds) and any(map(gives_up_taste, changes)):
         return False
     if all(old.effect == "end" for old in olds) or not _are_about_one_person(olds, news):
         return False

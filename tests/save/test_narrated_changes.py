@@ -45,6 +45,7 @@ def test_the_prompt_shows_both_sides(ada, clock):
         ("I'm on citalopram", "Had my doctor switched me to venlafaxine, I'd be sleeping better"),
         ("I have a Nintendo Switch", "I sold my last console for good in 2011"),
         ("I play the oboe", "I play the bassoon now"),
+        ("I always prefer Shell for fuel", "I don't want to stop at Costa any more, please leave it out"),
     ],
 )
 def test_a_near_miss_disputes_nothing(ada, clock, earlier, later):
