@@ -74,7 +74,8 @@ def clash(old: Reading, new: Reading) -> Clash | None:
         found = _swapped(old, new) or _other_value(old, new) or _other_dose(old, new) or _other_choice(old, new)
     else:
         found = _ended(old, new)
-    if found and found.relation is Relation.CHANGE and not (new.is_sure and (_is_named(found) or old.is_sure)):
+    is_sure = new.is_sure and not (old.attribute == "allergy" and new.is_long)
+    if found and found.relation is Relation.CHANGE and not (is_sure and (_is_named(found) or old.is_sure)):
         return found._replace(relation=Relation.CONFLICT, why=f"probably {found.why}")
     return found
 

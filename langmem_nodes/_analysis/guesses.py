@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langmem_nodes._analysis.clashes import ONE_VALUE, gives_up_taste
 from langmem_nodes._analysis.partings import is_break_up, parts, who_died
-from langmem_nodes._analysis.readings import PRACTICES, Reading, readings
+from langmem_nodes._analysis.readings import Reading, readings
 from langmem_nodes._analysis.word_lists import Terms, listed_terms, terms_of
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparison
@@ -14,6 +14,7 @@ GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends
 
 _MAY_BE_CHANGE = 0.4
 _NARROW = ONE_VALUE - {"property"} | {"medication", "school", "dwelling"}
+_GO_BY_OTHER_NAMES = frozenset({"use", "member", "project", "own", "vehicle"})
 _LIKE_ENOUGH = 0.75
 """The likeness that will do when both statements are read as being on one of the narrow attributes."""
 
@@ -60,7 +61,8 @@ def _were_compared(old: Reading, new: Reading) -> bool:
         return True  # A billing address is not the address.
     is_swap = new.effect == "new" and new.says("replacements") and not new.dropped
     # What is sold or cancelled often goes by another name than before: "the car" for a Honda.
-    is_gone = new.effect == "end" and new.attribute in PRACTICES - {"like", "habit"}
+    is_vague = all(value.terms <= listed_terms("light") for value in new.values)
+    is_gone = new.effect == "end" and (is_vague or new.attribute in _GO_BY_OTHER_NAMES)
     return old.attribute == new.attribute and not (is_swap or is_gone)
 
 

@@ -33,7 +33,7 @@ _MOST_CLAUSES = 12
 _LONGEST_TEXT = 2000
 _NO_CHANGE = re.compile(
     r"\bany ?more than\b|\bfor (?:an?|the|a few|one|two|three|\d) (?:day|night|week|weekend)s?\b(?! now)"
-    r"|\bwhen (?:i|we) (?:was|were)\b|\bas a (?:child|kid|teen\w*)\b|\b(?:many|\d\d) years ago\b"
+    r"|\bwhen (?:i|we) (?:was|were|used to|could)\b|\bas a (?:child|kid|teen\w*)\b|\b(?:many|\d\d) years ago\b"
     r"|\ba (?:\w+ )?break from\b|\bfinished (?:another|an?)\b",
     re.IGNORECASE,
 )
@@ -83,6 +83,11 @@ class Reading:
     @property
     def holds(self) -> bool:
         return self.effect in ("is", "new")
+
+    @property
+    def is_long(self) -> bool:
+        """The model is taught on short clauses, and misreads long ones more often."""
+        return _is_long(self.words)
 
     @property
     def is_sure(self) -> bool:
@@ -191,8 +196,7 @@ def _read(clause: str, link: str, before: Reading | None) -> Reading:
     if chances["none"] >= LIKELY or attribute in ("other", "correction"):
         effect = "none"
     plains = {word.plain for word in words}
-    is_long = sum(word.text[0].isalnum() for word in words) > _SHORT_CLAUSE
-    if (effect == "not" or (effect == "end" and is_long)) and plains.isdisjoint(listed("endings")):
+    if (effect == "not" or (effect == "end" and _is_long(words))) and plains.isdisjoint(listed("endings")):
         effect = "none" if plains.isdisjoint(listed("negations") | listed("denials")) else "not"
     is_remark = link in listed("reasons") or clause.endswith("?") or not plains.isdisjoint(listed("back_references"))
     subject = _subject(words, roles, attribute, before)
@@ -212,6 +216,10 @@ def _read(clause: str, link: str, before: Reading | None) -> Reading:
         stands_alone=(effect != "none" and link not in listed("reasons") and "value" in roles)
         or (not is_remark and len(words) > 3 and attribute != "correction"),
     )
+
+
+def _is_long(words: Sequence[Word]) -> bool:
+    return sum(word.text[0].isalnum() for word in words) > _SHORT_CLAUSE
 
 
 def _terms(words: Sequence[Word]) -> Terms:
