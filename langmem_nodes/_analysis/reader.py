@@ -176,7 +176,7 @@ class Reader:
         if judgement.is_health and chance >= _LIKELY:
             # To the grammar, "I use a wheelchair" is a habit like any other.
             return replace(reading, importance=max(reading.importance, _HEALTH_IMPORTANCE))
-        if setting.is_brief or is_vital(clause) or (clause.kind and "concrete" in clause.features):
+        if setting.is_brief or is_vital(clause) or _is_definite(clause):
             return reading
         if chance < _LIKELY:
             reading = replace(reading, importance=_DOUBTFUL_IMPORTANCE)
@@ -188,7 +188,7 @@ class Reader:
             return _LEAST_FOR_VITAL
         setting, least = self.setting, _LEAST_CHANCE[self.setting.sort]
         if clause.kind:
-            return least
+            return _LEAST_CHANCE["hasty"] if _is_definite(clause) and not setting.sets_task else least
         if judgement.is_health and is_own(text):
             return min(least, _LEAST_CHANCE["brief"])
         has_subject = bool(clause.features & {"speaker", "kin"}) and "bare" not in clause.features
@@ -257,6 +257,11 @@ def _is_impersonal(text: str, clause: Clause, judgement: Judgement) -> bool:
 
 def _wants_help(text: str) -> bool:
     return bool(grammar("en").cue("wants_help").search(mask_quotes(text)))
+
+
+def _is_definite(clause: Clause) -> bool:
+    """Whether the grammar recognises it, and finds a name or a number in its value."""
+    return clause.kind is not None and "concrete" in clause.features
 
 
 def _is_under_way(clause: Clause) -> bool:

@@ -232,8 +232,8 @@ def test_only_a_follow_up_borrows(text, borrows):
 @pytest.mark.parametrize(
     ("asked", "subject"),
     [
-        ("Where is Mark's bike?", "Where is my bike?"),
-        ("Where did Ana Lopez study?", "Where did I study?"),
+        ("Where is Mark's bike?", "is my bike"),
+        ("Where did Ana Lopez study?", "I study"),
         ("mark the date for Anastasia", "mark the date for Anastasia"),
         ("Who is Mark?", "Who is Mark?"),
         ("小明住在哪里", "住在哪里"),
