@@ -16,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
+import orjson
 import ormsgpack
 import zstandard
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
@@ -161,6 +162,7 @@ EXACT = (
     | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
+_STRICT_JSON = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 _fields, _extra_fields = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
@@ -192,6 +194,11 @@ def build_message(tag: int, fields: dict[str, Any], extra: dict[str, Any] | None
     return message
 
 
+def _parts(messages: Sequence[Any]) -> list[list[Any]]:
+    tags = list(map(_TAGS.__getitem__, map(type, messages)))
+    return [tags, list(map(_fields, messages)), list(map(_extra_fields, messages))]
+
+
 class Codec:
     """Everything that depends on the user's serializer."""
 
@@ -219,9 +226,14 @@ class Codec:
     def fingerprint(self, messages: Sequence[Any]) -> bytes | None:
         """Stands for the quick forms of some messages, at a third of their cost. `None` unless each has one."""
         try:
-            tags = list(map(_TAGS.__getitem__, map(type, messages)))
-            parts = [tags, list(map(_fields, messages)), list(map(_extra_fields, messages))]
-            return xxh3_128_digest(ormsgpack.packb(parts, option=self._options))
+            return xxh3_128_digest(ormsgpack.packb(_parts(messages), option=self._options))
+        except (KeyError, TypeError):
+            return None
+
+    def json_fingerprint(self, messages: Sequence[Any]) -> bytes | None:
+        """Twice as quick as `fingerprint`, but cannot tell an enum or a UUID from its value, nor NaN from `None`."""
+        try:
+            return xxh3_128_digest(orjson.dumps(_parts(messages), option=_STRICT_JSON)) if self._is_default else None
         except (KeyError, TypeError):
             return None
 

@@ -17,7 +17,6 @@ Channel: TypeAlias = int | str
 """A channel's position in the checkpoint's `channel_versions`, or the name of one that is not there."""
 
 INPUT = "__start__"
-_TRIGGER = "branch:to:"
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 VERSION_DIGITS = 32
 _OWN_FIELDS = {"v", "id", "ts", "channel_values", "channel_versions", "versions_seen", "updated_channels"}
@@ -97,10 +96,6 @@ def record_checkpoint(
     all_versions = chain(versions.values(), *(group.values() for group in seen.values()))
     names = [list(versions), {node: list(channels) for node, channels in seen.items()}]
     positions: dict[str, Channel] = {name: position for position, name in enumerate(versions)}
-    updated = checkpoint.get("updated_channels", False)
-    # An edit in place that no node returned has no new version. At the latest, a run's last checkpoint looks for it.
-    goes_on = any(name == INPUT or name.startswith(_TRIGGER) for name in checkpoint.get("updated_channels") or ())
-    unwritten = versions.keys() - new_versions.keys() if goes_on and new_versions is not None else ()
     channels, transcripts = [], []
     for name, value in checkpoint["channel_values"].items():
         if isinstance(value, _TranscriptRef):
@@ -108,10 +103,9 @@ def record_checkpoint(
         else:
             # The input's parts are about to be written to their own channels.
             split = name == INPUT and type(value) is dict
-            channel = (namespace, name, versions.get(name))
-            same_as = (parent_id, channel) if name in unwritten else None
-            node = _values.store(thread, value, split=split, place=(checkpoint["id"], channel), same_as=same_as)
+            node = _values.store(thread, value, split=split, is_written=new_versions is None or name in new_versions)
             channels.append((positions.get(name, name), node))
+    updated = checkpoint.get("updated_channels", False)
     rest = dict(metadata)
     names_thread = rest.get("thread_id") == thread.name
     if names_thread:

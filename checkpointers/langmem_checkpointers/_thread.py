@@ -48,6 +48,7 @@ class Block(NamedTuple):
     """Some messages of a long list, as they were stored."""
 
     fingerprint: bytes | None
+    json_fingerprint: bytes | None
     numbers: list[int]
 
 
@@ -56,8 +57,6 @@ class LongList(NamedTuple):
 
     blocks: list[Block]
     top: bytes
-    place: Hashable
-    """The checkpoint, channel and version that it was stored as, if any."""
 
 
 @dataclass(eq=False, slots=True)

@@ -1,6 +1,6 @@
 """Values as trees of items, so that a new version of a list stores only what is new in it."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any, TypeAlias
@@ -37,15 +37,14 @@ _MANY_ITEMS = 500
 _SHORTEST_PAGE, _LONGEST_PAGE = 4, 64
 
 
-def store(thread: Thread, value: Any, *, split: bool = False, place: Hashable = None, same_as: Hashable = None) -> Node:
+def store(thread: Thread, value: Any, *, split: bool = False, is_written: bool = True) -> Node:
     """Store what is new in a value.
 
-    `split` takes a dict apart however small it is. `place` names this use of the value, and `same_as` an earlier
-    one, since which no node has written to it.
+    `split` takes a dict apart however small it is. Without `is_written`, the value's channel has kept its version.
     """
     if type(value) is list and value and isinstance(value[0], BaseMessage):
         # The usual case, which the rest would come to by a longer way.
-        top = _store_messages(thread, value.copy(), place, same_as)
+        top = _store_messages(thread, value.copy(), is_written)
         return top if len(top) <= _SHORT_BYTES else add_branch(thread, top)
     [form] = thread.codec.quick_forms([value])
     if form and len(form) <= _SHORT_BYTES:
@@ -57,39 +56,38 @@ def store(thread: Thread, value: Any, *, split: bool = False, place: Hashable = 
     return _add_leaf(thread, value, form)
 
 
-def _store_messages(thread: Thread, messages: list[Any], place: Hashable, same_as: Hashable) -> bytes:
+def _store_messages(thread: Thread, messages: list[Any], is_written: bool) -> bytes:
     """The top of the list's tree.
 
-    Messages are read a block at a time, since a node may have edited any of them in place. With `same_as`, the last
-    two blocks speak for the rest, so that a step which writes no message costs the same in a thread of any length.
+    Every message is read, a block at a time, even if no node wrote to the channel: one may have edited a message in
+    place, and `SqliteSaver` keeps such an edit.
     """
-    if len(messages) <= _BLOCK:
+    parts = [messages[start : start + _BLOCK] for start in range(0, len(messages), _BLOCK)]
+    if len(parts) == 1:
         return list_form(thread, store_each(thread, messages))
-    codec, last = thread.codec, thread.cached.long_list or LongList([], b"", None)
-    starts = range(0, len(messages), _BLOCK)
-    if same_as and same_as == last.place and len(starts) == len(last.blocks):
-        ending = [codec.fingerprint(messages[start : start + _BLOCK]) for start in starts[-2:]]
-        if all(ending) and ending == [block.fingerprint for block in last.blocks[-2:]]:
-            thread.cached.long_list = last._replace(place=place)
+    codec, last = thread.codec, thread.cached.long_list or LongList([], b"")
+    if not is_written and len(parts) == len(last.blocks):
+        expected = [block.json_fingerprint for block in last.blocks]
+        if all(expected) and expected == list(map(codec.json_fingerprint, parts)):
             return last.top
     known = {block.fingerprint: block for block in last.blocks if block.fingerprint}
     blocks = []
-    for start in starts:
-        part = messages[start : start + _BLOCK]
+    for part in parts:
         fingerprint = codec.fingerprint(part)
         blocks.append(known[fingerprint] if fingerprint in known else _store_block(thread, part, fingerprint))
-    top = last.top
     if blocks != last.blocks:
-        top = list_form(thread, list(chain.from_iterable(block.numbers for block in blocks)))
-    thread.cached.long_list = LongList(blocks, top, place)
-    return top
+        last = LongList(blocks, list_form(thread, list(chain.from_iterable(block.numbers for block in blocks))))
+    thread.cached.long_list = last
+    return last.top
 
 
 def _store_block(thread: Thread, messages: list[Any], fingerprint: bytes | None) -> Block:
+    json_fingerprint = fingerprint and thread.codec.json_fingerprint(messages)
     numbers = store_each(thread, messages)
     # The next step is running already, and may have changed a message meanwhile.
-    is_steady = fingerprint and thread.codec.fingerprint(messages) == fingerprint
-    return Block(fingerprint if is_steady else None, numbers)
+    if fingerprint and thread.codec.fingerprint(messages) == fingerprint:
+        return Block(fingerprint, json_fingerprint, numbers)
+    return Block(None, None, numbers)
 
 
 def store_each(thread: Thread, values: list[Any], depth: int = 0) -> list[int]:

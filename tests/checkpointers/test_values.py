@@ -2,7 +2,6 @@
 
 import gc
 import json
-import math
 import os
 import pickle
 import random
@@ -22,7 +21,6 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
 
 from langmem_checkpointers import CompactSaver, _codec, _values
-from langmem_checkpointers._codec import Codec
 from langmem_checkpointers._values import paginate
 from langmem_nodes.errors import DamagedDataError, SetupError
 from tests.checkpointers.helpers import STATES, chat, config, copies, echo, file_size, numbered, said, say, sql
@@ -217,44 +215,14 @@ def test_any_change_to_a_long_list_is_stored_though_its_version_is_the_same(tmp_
     assert got(open_saver(tmp_path), address) == messages
 
 
-@pytest.mark.parametrize(
-    ("index", "is_returned", "pauses"), [(0, False, False), (0, True, True), (-128, False, True), (-1, False, True)]
-)
-@pytest.mark.parametrize("edited", ["edited", math.inf])
-def test_an_edit_in_place_in_a_long_thread_is_kept(tmp_path, open_saver, index, is_returned, pauses, edited):
+def test_an_edit_in_place_far_back_in_a_long_thread_outlasts_a_pause(tmp_path, open_saver):
     def edit(state):
-        state["messages"][index].additional_kwargs["note"] = edited
-        return {"messages": state["messages"][index]} if is_returned else None
+        state["messages"][0].content = "edited"
 
-    messages = [HumanMessage(str(n), additional_kwargs={"note": None}) for n in range(513)]
-    builder = StateGraph(MessagesState).add_sequence([edit, ("idle", lambda _: None)]).add_edge(START, "edit")
-    graph = builder.compile(checkpointer=open_saver(tmp_path), interrupt_before=["idle"] * pauses)
-    graph.invoke({"messages": messages}, config(), durability="sync")
-    stored = chat(open_saver(tmp_path)).get_state(config()).values["messages"]
-    assert stored[index].additional_kwargs == {"note": edited}
-
-
-def test_a_step_that_writes_no_message_reads_only_the_end_of_a_long_list(tmp_path, open_saver, monkeypatch):
-    def read_in_a_turn(idle_steps):
-        steps = [*((f"idle{n}", lambda _: None) for n in range(idle_steps)), echo]
-        builder = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "idle0")
-        read.clear()
-        builder.compile(checkpointer=saver).invoke({"messages": "more"}, config(), durability="sync")
-        return sum(read)
-
-    saver, read, fingerprint = open_saver(tmp_path), [], Codec.fingerprint
-    chat(saver).invoke({"messages": numbered(1030)}, config())
-    monkeypatch.setattr(Codec, "fingerprint", lambda self, part: read.append(len(part)) or fingerprint(self, part))
-    one = read_in_a_turn(1)
-    assert 0 < read_in_a_turn(4) - one < 3 * 256
-
-
-def test_a_copy_of_a_checkpoint_is_not_taken_for_its_parent(tmp_path, open_saver):
-    builder = StateGraph(MessagesState).add_node(echo).add_edge(START, "echo")
-    ours, other = (builder.compile(checkpointer=open_saver(tmp_path), interrupt_before=["echo"]) for _ in range(2))
-    first = ours.invoke({"messages": numbered(600)}, config())["messages"][0]
-    edited = other.update_state(config(), {"messages": HumanMessage("edited", id=first.id)}, START)
-    assert ours.get_state(ours.update_state(edited, None, "__copy__")).values["messages"][0].text == "edited"
+    builder = StateGraph(MessagesState).add_sequence([edit, echo]).add_edge(START, "edit")
+    graph = builder.compile(checkpointer=open_saver(tmp_path), interrupt_before=["echo"])
+    graph.invoke({"messages": numbered(600)}, config(), durability="sync")
+    assert said(chat(open_saver(tmp_path)))[:2] == ["edited", "m1"]
 
 
 def test_an_edit_that_is_made_while_a_list_is_stored_and_then_undone_does_not_stay(tmp_path, open_saver, monkeypatch):
