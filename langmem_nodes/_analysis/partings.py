@@ -10,9 +10,7 @@ from langmem_nodes._analysis.readings import Reading
 from langmem_nodes._analysis.word_lists import listed, listed_terms, terms_of
 
 _OF_THE_LIVING = frozenset({"home", "dwelling", "employer", "job", "school", "age", "partner", "vehicle"})
-_WHEN = (
-    r"(?:last|this|yesterday|today|on|at|in (?:the night|his|her|hospital|\w+\W*$)|\S+ \S+ ago|peacefully)"
-)
+_WHEN = r"(?:last|this|yesterday|today|on|at|in (?:the night|his|her|hospital|\w+\W*$)|\S+ \S+ ago|peacefully)"
 _DEATH = re.compile(
     rf"(?:(?:[Mm]y|[Oo]ur) )?(?P<who>\w+(?: [A-Z]\w+)?) (?:(?:has|just|sadly|suddenly) ){{0,2}}"
     rf"(?:passed away\b|died(?:\W*$| {_WHEN}\b))"
