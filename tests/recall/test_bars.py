@@ -82,6 +82,7 @@ def test_ranking_follows_what_another_memory_changes(tmp_path):
 def test_short_messages_still_fill_the_block_of_a_question_about_the_past(tmp_path):
     with only_logging(tmp_path) as memory:
         ada = memory.user("ada")
-        for number in range(56):
+        # As many as fit even when tokens are only estimated, and more than the usual pool holds.
+        for number in range(48):
             ada.observe(f"repaired the {THINGS[number % 10]} at the {PLACES[number % 7]}", thread_id=str(number))
-        assert len(excerpts(ada.context("What did I repair?", max_tokens=1000))) == 56
+        assert len(excerpts(ada.context("What did I repair?", max_tokens=1000))) == 48
