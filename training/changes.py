@@ -1,6 +1,5 @@
 """Train the models of `langmem_nodes._analysis.change_model` on `data/changes/`, and print their held-out figures."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from langmem_nodes._analysis import change_model
-from langmem_nodes._analysis.attributes import plain
 from langmem_nodes._analysis.clashes import ONE_VALUE
 from langmem_nodes._analysis.readings import readings
 from langmem_nodes._analysis.statement_model import words_of
@@ -91,21 +89,10 @@ def train_words(lines: Sequence[Line], vectors: Vectors) -> None:
     sorts, parts = np.array([line.sort for line in lines]), np.array([line.part for line in lines])
     labelled = zip(words, sorts == "change", strict=True)
     data = [word_network.Example(each, (int(is_change),), [0] * len(each)) for each, is_change in labelled]
-    counts = Counter(plain(word) for each in words for word in each)
-    vocabulary = sorted(word for word, count in counts.items() if count >= FEWEST_WORD_USES)
-    ids = {word: id for id, word in enumerate(vocabulary, 1)}
-    chance, outputs = np.random.default_rng(0), word_network.Outputs((2,), roles=1)
-
-    def batches(rows: np.ndarray) -> list[word_network.Batch]:
-        return list(word_network.batches_of([data[row] for row in rows], vectors, ids, chance))
-
-    scores, networks = np.zeros(len(lines)), []
-    for part in range(NETWORKS):
-        taught, held_out = np.flatnonzero(parts != part), np.flatnonzero(parts == part)
-        networks.append(word_network.fit(batches(taught), len(ids) + 1, outputs, chance, EPOCHS))
-        for batch in batches(held_out):
-            answers = word_network.forward(networks[-1], batch.vectors, batch.ids, batch.mask).labels
-            scores[held_out[batch.rows]] = answers[:, 1] - answers[:, 0]
+    folds = [(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(NETWORKS)]
+    outputs = word_network.Outputs((2,), roles=1)
+    vocabulary, networks, answers = word_network.fit_folds(data, vectors, folds, outputs, EPOCHS, FEWEST_WORD_USES)
+    scores = (answers[:, 1] - answers[:, 0]).astype(float)
     scores, sorts = scores[parts < NETWORKS], sorts[parts < NETWORKS]
     threshold = float(np.quantile(scores[sorts == "near miss"], 1 - NEAR_MISSES_PASSED))
     for sort in ("change", "near miss", "other"):

@@ -8,7 +8,6 @@ import random
 import re
 import tempfile
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +20,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from langmem_nodes._analysis import boundaries, language_id, statement_model
-from langmem_nodes._analysis.attributes import plain
 from langmem_nodes._analysis.clauses import Clause, clauses
 from langmem_nodes._analysis.reader import Reader
 from langmem_nodes._text.embeddings import MULTILINGUAL_MODEL, LocalEmbeddings
@@ -154,7 +152,7 @@ def padded(examples: Sequence[Example]) -> Iterator[Example]:
 
 
 def train_english(examples: Sequence[Example]) -> None:
-    """Each word network is trained without another part of the lines. The scores on those parts set the thresholds."""
+    """Each word network is trained without another part of the lines. The scores on those parts teach the settings."""
     twins = (replace(e, text=respelled(e.text), setting=()) for e in examples if not e.is_filled)
     examples = [*examples, *twins, *padded(examples), *clause_examples()]
     heads = [example.clause or _head_clause(example.text) for example in examples]
@@ -253,23 +251,10 @@ def _train_words(
     for each, row in zip(words, labels.targets, strict=True):
         choices = [row[group].argmax() if row[0] else word_network.NO_ANSWER for group in labels.groups]
         data.append(word_network.Example(each, (int(row[0]), *choices), [0] * len(each)))
-    counts = Counter(plain(word) for each in words for word in each)
-    vocabulary = sorted(word for word, count in counts.items() if count >= FEWEST_WORD_USES)
-    ids = {word: id for id, word in enumerate(vocabulary, 1)}
     outputs = word_network.Outputs((2, *(labels.targets[:, group].shape[1] for group in labels.groups)), roles=1)
-    chance = np.random.default_rng(0)
-
-    def batches(rows: np.ndarray) -> list[word_network.Batch]:
-        return list(word_network.batches_of([data[row] for row in rows], vectors, ids, chance))
-
-    scores, networks = np.zeros_like(labels.targets), []
-    for taught, held_out in folds:
-        networks.append(word_network.fit(batches(taught), len(ids) + 1, outputs, chance, WORD_EPOCHS))
-        for batch in batches(held_out):
-            answers = word_network.forward(networks[-1], batch.vectors, batch.ids, batch.mask).labels
-            scores[held_out[batch.rows]] = statement_model.word_scores(answers)
+    vocabulary, networks, answers = word_network.fit_folds(data, vectors, folds, outputs, WORD_EPOCHS, FEWEST_WORD_USES)
     word_network.save(statement_model.ENGLISH_WORDS, vocabulary, networks)
-    return scores
+    return statement_model.word_scores(answers)
 
 
 def _report_choices(name: str, scores: np.ndarray, targets: np.ndarray, groups: Sequence[slice]) -> None:

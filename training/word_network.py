@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from langmem_nodes._analysis import word_network as model
 from langmem_nodes._analysis.attributes import plain
 from langmem_nodes._analysis.word_network import DILATIONS, Array, softmax, window
+from training.network import Folds
 
 CACHE = Path(tempfile.gettempdir()) / "langmem-training" / "two-layers"
 WIDTH, BATCH = 80, 64
@@ -93,6 +95,31 @@ def batches_of(
             batch.ids[row, :end] = [ids.get(plain(word), 0) for word in example.words]
             batch.roles[row, :end] = example.roles
         yield batch
+
+
+def fit_folds(
+    data: Sequence[Example],
+    vectors: dict[tuple[str, ...], Array],
+    folds: Folds,
+    outputs: Outputs,
+    epochs: int,
+    fewest_uses: int,
+) -> tuple[list[str], list[Network], Array]:
+    """The vocabulary, a network for each fold, and the answers for the examples that a fold holds out."""
+    counts = Counter(plain(word) for example in data for word in example.words)
+    vocabulary = sorted(word for word, count in counts.items() if count >= fewest_uses)
+    ids = {word: id for id, word in enumerate(vocabulary, 1)}
+    chance = np.random.default_rng(0)
+
+    def batches(rows: np.ndarray) -> list[Batch]:
+        return list(batches_of([data[row] for row in rows], vectors, ids, chance))
+
+    answers, networks = np.zeros((len(data), sum(outputs.choices)), np.float32), []
+    for taught, held_out in folds:
+        networks.append(fit(batches(taught), len(ids) + 1, outputs, chance, epochs))
+        for batch in batches(held_out):
+            answers[held_out[batch.rows]] = forward(networks[-1], batch.vectors, batch.ids, batch.mask).labels
+    return vocabulary, networks, answers
 
 
 def fit(batches: list[Batch], words: int, outputs: Outputs, chance: np.random.Generator, epochs: int) -> Network:
