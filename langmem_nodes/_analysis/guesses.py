@@ -9,8 +9,9 @@ from langmem_nodes._analysis.word_lists import Terms, listed_terms, terms_of
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparison
 
+OPPOSED = frozenset({Relation.CHANGE, Relation.CONFLICT})
 GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends the earlier statement.")
-"""A verdict that no word bears out. It raises a dispute, and counts for nothing else."""
+"""A verdict that no word bears out. It raises a dispute, and never replaces or hides a record."""
 
 _MAY_BE_CHANGE = 0.4
 _NARROW = ONE_VALUE - {"property"} | {"medication", "school", "dwelling"}
@@ -21,7 +22,7 @@ _LIKE_ENOUGH = 0.75
 
 def opposes(found: Comparison) -> bool:
     """Whether it is a change or a conflict, and more than a guess."""
-    return found.relation in (Relation.CHANGE, Relation.CONFLICT) and found != GUESSED
+    return found.relation in OPPOSED and found != GUESSED
 
 
 def probably_ends(earlier: str, later: str) -> bool:

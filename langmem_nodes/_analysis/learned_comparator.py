@@ -15,7 +15,7 @@ from langmem_nodes._analysis.claims import claims
 from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_sort, repeats, sure_of_place, withdraws
 from langmem_nodes._analysis.comparator import relate, slot_of
 from langmem_nodes._analysis.grammar import grammar
-from langmem_nodes._analysis.guesses import GUESSED, probably_ends
+from langmem_nodes._analysis.guesses import GUESSED, OPPOSED, probably_ends
 from langmem_nodes._analysis.partings import who_died
 from langmem_nodes._analysis.readings import Reading, readings, sure_from
 from langmem_nodes._analysis.remainders import remainder
@@ -27,7 +27,6 @@ from langmem_nodes.errors import SetupError, UnavailableError
 logger = logging.getLogger(__name__)
 
 _BOTH_HOLD = Comparison(Relation.COMPATIBLE, "Both can be true.")
-_OPPOSED = (Relation.CHANGE, Relation.CONFLICT)
 _RETRY_SECONDS = 300
 _UNLIKELY = 0.2
 _INTRODUCES = re.compile(r"i(?:['’]?m| am) \w+\W*$")
@@ -136,7 +135,7 @@ def _by_words(earlier: str, later: str) -> Comparison:
     olds = readings(earlier)
     if not olds or not news:
         return exact
-    if exact.relation in _OPPOSED:
+    if exact.relation in OPPOSED:
         exact = _checked(exact, olds, news, later)
     # What the earlier statement itself already says is no news: "I like tea, but not in the evening".
     fresh = [new for new in news if not any(repeats(old, new) for old in olds)]
@@ -146,7 +145,7 @@ def _by_words(earlier: str, later: str) -> Comparison:
         if changes := [each for each in found if each.relation is Relation.CHANGE]:
             partly = all(each.values for each in changes)
             clashes[old] = changes[0]._replace(values=sum((each.values for each in changes), ()) if partly else ())
-        elif exact.relation in _OPPOSED and _ends_clause(old, olds, exact, later, news):
+        elif exact.relation in OPPOSED and _ends_clause(old, olds, exact, later, news):
             clashes[old] = Clash(Relation.CHANGE, "replaces what the earlier statement says")
         elif found and old.attribute in ONE_VALUE and old.attribute == news[-1].attribute and _corrects(news):
             clashes[old] = found[0]._replace(relation=Relation.CHANGE, why="corrects the earlier statement")

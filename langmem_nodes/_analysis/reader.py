@@ -141,8 +141,9 @@ class Reader:
 
     def is_judged(self, text: str, clause: Clause) -> bool:
         """Whether the models are asked about an English clause. Its form alone may rule it out."""
-        if _is_one_off(text, clause) or _wants_help(text):
-            return False
+        return not (_is_one_off(text, clause) or _wants_help(text)) and self._may_last(text, clause)
+
+    def _may_last(self, text: str, clause: Clause) -> bool:
         if clause.kind:
             return True
         if not clause.asserted or clause.features & _NEVER_LASTING or len(text) > _LONGEST_CLAUSE:
@@ -155,9 +156,12 @@ class Reader:
 
     def _read_english(self, sentence: str, clause: Clause) -> Reading:
         setting, text = self.setting, wording_of(sentence, clause)
-        if not self.is_judged(text, clause):
-            is_request = _wants_help(text) and not _is_one_off(text, clause)
-            return Reading(replace(clause, features=clause.features | {"request"}) if is_request else clause)
+        if _is_one_off(text, clause):
+            return Reading(clause)
+        if _wants_help(text):
+            return Reading(replace(clause, features=clause.features | {"request"}))
+        if not self._may_last(text, clause):
+            return Reading(clause)
         # In a message of one short sentence the grammar is right about what it recognises.
         is_trusted = clause.kind is not None and setting.is_short and setting.sentences == 1
         if not self._models or (is_trusted and is_vital(clause)):

@@ -22,7 +22,7 @@ from langmem_nodes._analysis import musings
 from langmem_nodes._analysis.clashes import ONE_OF_SEVERAL
 from langmem_nodes._analysis.corrections import corrected
 from langmem_nodes._analysis.end_dates import end_date
-from langmem_nodes._analysis.guesses import GUESSED, opposes
+from langmem_nodes._analysis.guesses import GUESSED, OPPOSED, opposes
 from langmem_nodes._core.candidates import PLAINLY_STATED, Relation
 from langmem_nodes._core.details import is_expired
 from langmem_nodes._core.protocols import Comparison
@@ -34,7 +34,6 @@ Relate = Callable[[str, str], Comparison]
 """How the second, later text stands to the first, and why."""
 
 _CURRENT = frozenset({Status.ACTIVE, Status.PENDING, Status.ARCHIVED, Status.MERGED})
-_OPPOSED = frozenset({Relation.CHANGE, Relation.CONFLICT})
 # Dates as loose as "last year" reach back almost this far.
 _LONG_BEFORE = timedelta(days=3 * 365)
 _FAR_AHEAD = timedelta(days=365)
@@ -246,7 +245,7 @@ def _stated_change(earlier: Record, later: Record, source: Source, relate: Relat
     if source.quote and corrected(earlier.text, source.quote) == later.text:
         found = Comparison(Relation.CHANGE, "It corrects the earlier statement.")
     is_settled = found.relation is Relation.CHANGE and source is later.source
-    if found.relation in _OPPOSED and source.quote and not is_settled:
+    if found.relation in OPPOSED and source.quote and not is_settled:
         # One record may have been said both as "I live in Lima" and as "I moved to Lima".
         spoken = relate(earlier.text, source.quote)
         found = spoken if opposes(spoken) else found

@@ -5,8 +5,7 @@ from dataclasses import replace
 from itertools import chain, product
 
 from langmem_nodes._analysis.differences import differences
-from langmem_nodes._analysis.guesses import opposes
-from langmem_nodes._core.candidates import Relation
+from langmem_nodes._analysis.guesses import OPPOSED, opposes
 from langmem_nodes._core.details import statement_details, with_details
 from langmem_nodes._core.kinds import ASSERTED_KINDS, STATE_KINDS
 from langmem_nodes._core.protocols import Comparator, Comparison
@@ -24,8 +23,6 @@ from langmem_nodes.records import Action, Change, Kind, Record, Status, record_i
 
 Pair = tuple[Record, Record]
 """The earlier and the later."""
-
-_AT_ODDS = (Relation.CONFLICT, Relation.CHANGE)
 
 
 def can_merge(a: Record, b: Record, comparator: Comparator) -> bool:
@@ -115,7 +112,7 @@ def _flag(run: UpkeepRun, pairs: Sequence[Pair]) -> Steps[None]:
             same_words = [record.text for record in stored] == [record.text for record in pair]
             if not same_words or not _open_conflict(run, *stored):
                 continue
-            if relation not in _AT_ODDS:
+            if relation not in OPPOSED:
                 _keep_apart(draft, pair)
                 continue
             for one, other in (stored, stored[::-1]):
@@ -157,7 +154,7 @@ def _close(run: UpkeepRun, a: Record, b: Record) -> bool:
 def _merge(run: UpkeepRun, group: list[Record]) -> Steps[None]:
     pairs = [(group[0], other) for other in group[1:]]
     verdicts = yield from _verdicts(run, pairs)
-    opposed = [pair for pair, found in zip(pairs, verdicts, strict=True) if found.relation in _AT_ODDS]
+    opposed = [pair for pair, found in zip(pairs, verdicts, strict=True) if found.relation in OPPOSED]
     vetoed = {later.id for _, later in opposed}
     group = [record for record in group if record.id not in vetoed]
     summary = (yield from run.write_summary(_blank(run, group), group)) if len(group) > 1 else None
