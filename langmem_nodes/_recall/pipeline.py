@@ -1,7 +1,8 @@
 """Recall, from top to bottom: read query → gather → rank → pack → render.
 
-`query.from_text` and `query.from_messages` read the query. Gathering reads the store, and the last step counts the use
-of what was recalled. Ranking, packing and rendering are functions of plain data.
+`query.from_text` and `query.from_messages` read the query. Gathering reads the store, again for each question if the
+query has several, and the last step counts the use of what was recalled. Ranking, packing and rendering are functions
+of plain data.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from langmem_nodes._recall import last_time, outages, renderer, standing
 from langmem_nodes._recall.agent_overlay import overlay
 from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
 from langmem_nodes._recall.packer import Occasion, pack
+from langmem_nodes._recall.parts import parts_of
 from langmem_nodes._recall.query import ASKS_AMOUNT, FIRST_PERSON, Query
 from langmem_nodes._recall.results import (
     ANSWERED,
@@ -85,16 +87,14 @@ def build(
     down: Mapping[str, str],
     visible: Callable[[renderer.Line], bool] = lambda line: False,
 ) -> Built:
-    from langmem_nodes._recall.ranker import rank
-
     now, settings = scope.now(), scope.settings
     count = counter(scope.components.model_name)
 
-    found = _gather(scope, query, _FOR_PROMPT, now, notes, room=max(budget, 1), visible=visible, lessons=lessons)
+    gather = partial(_gather, scope, _FOR_PROMPT, now, room=max(budget, 1), visible=visible)
+    found, ranking = _with_parts(scope, gather(query, notes, lessons=lessons), gather, now)
     tiers = {tier.value: ANSWERED if getattr(settings.tiers, tier) else OFF for tier in TIERS}
     tiers |= {**found.tiers, **down}
 
-    ranking = rank(found.hits + found.notes, found.probe, settings.recall, now)
     advice = [Recalled(lesson, 0.0, {"confidence": lesson.confidence}) for lesson in found.lessons]
 
     occasion = _occasion(scope, found, ranking, notes, now)
@@ -122,10 +122,24 @@ def build(
     return Built(context, found, ranking, dropped)
 
 
+def _with_parts(
+    scope: Scope, whole: "Gathered", gather: Callable[..., "Gathered"], now: datetime
+) -> tuple["Gathered", "Ranking"]:
+    """The candidates and their order, with those for each question in the query, as far as the deadline allows."""
+    from langmem_nodes._recall.ranker import joined, rank
+
+    settings, each = scope.settings.recall, [whole]
+    for part in parts_of(whole.probe.query):
+        if each[-1].has_time_for_more(settings.deadline_seconds):
+            each.append(gather(part, (), started=whole.started))
+    rankings = [rank(found.hits + found.notes, found.probe, settings, now) for found in each]
+    return (whole.with_parts(each[1:]), joined(*rankings)) if each[1:] else (whole, rankings[0])
+
+
 def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequence[Record], now: datetime) -> Occasion:
     records = {hit.record.id: hit.record for hit in found.hits}
     need = found.probe.need or Need.PERSONAL
-    far = set()
+    far, speakers = set(), {record.source.speaker or "" for record in records.values()}
     for item in ranking.items:
         if not item.relevant and item.record.known and (match := ranking.match(item.record.id)):
             is_unlike = match.similarity is not None and match.similarity < _UNRELATED
@@ -133,7 +147,7 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
                 far.add(item.record.id)
     return Occasion(
         need=need,
-        request=found.probe.query.is_request({record.source.speaker or "" for record in records.values()}),
+        request=any(query.is_request(speakers) for query in (found.probe.query, *found.parts)),
         all_known=found.all_known,
         profile=standing.lines(scope, standing.profile(found.profile, records, now), now),
         tasks=found.tasks,
@@ -157,11 +171,9 @@ def _is_about_a_thing(record: Record) -> bool:
 @telemetry.recall
 def search(scope: Scope, query: Query, wanted: Filters, limit: int, *, notes: Sequence[Record] = ()) -> Found:
     """The best `limit` records, with no packing or rendering. Lessons come last, as they never outrank another kind."""
-    from langmem_nodes._recall.ranker import rank
-
     now = scope.now()
-    found = _gather(scope, query, wanted, now, notes, limit=limit)
-    ranking = rank(found.hits + found.notes, found.probe, scope.settings.recall, wanted.as_of or now)
+    gather = partial(_gather, scope, wanted, now, limit=limit)
+    found, ranking = _with_parts(scope, gather(query, notes), gather, wanted.as_of or now)
     items = _without_redundant_messages(ranking.items, wanted.as_of)
     if any(item.relevant and item.record.known for item in items):
         items = _lessons_last(items)  # Before the cut, so that no lesson takes the place of what is known.
@@ -176,19 +188,20 @@ def outage_context(down: Mapping[str, str]) -> Context:
 
 def _gather(
     scope: Scope,
-    query: Query,
     wanted: Filters,
     now: datetime,
+    query: Query,
     notes: Sequence[Record],
     *,
     limit: int = 0,
     room: int = 0,
     visible: Callable[[renderer.Line], bool] = lambda line: False,
     lessons: Lessons = (),
+    started: float | None = None,
 ) -> "Gathered":
     from langmem_nodes._recall.retriever import gather
 
-    found = gather(scope, query, wanted, now, limit=limit, room=room, visible=visible, lessons=lessons)
+    found = gather(scope, query, wanted, now, limit=limit, room=room, visible=visible, lessons=lessons, started=started)
     found.hits = [_without_forgotten(hit) if "marks" in hit.record.details else hit for hit in found.hits]
     if scope.settings.saving.redact:
         found.hits = [_with_redacted_source(hit) if hit.record.source.document else hit for hit in found.hits]

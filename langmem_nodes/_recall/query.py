@@ -247,7 +247,7 @@ def from_messages(messages: Sequence[BaseMessage]) -> Query:
     if start is None:
         return Query("")
     asked = from_text(words_of(messages[start])).asked
-    if not _follows_up(asked):
+    if not follows_up(asked):
         return Query(asked)
     questions: list[str] = []
     reply = ""
@@ -257,7 +257,7 @@ def from_messages(messages: Sequence[BaseMessage]) -> Query:
             reply = reply or text
         elif role_of(message) == "user":
             questions.append(text)
-            if len(questions) == 3 or not _follows_up(text):
+            if len(questions) == 3 or not follows_up(text):
                 break
     return Query(asked, arguments.storable(" ".join([*questions, reply]).strip()))
 
@@ -277,7 +277,7 @@ def _unframed(text: str) -> str:
     return rest if terms(rest) else text
 
 
-def _follows_up(text: str) -> bool:
+def follows_up(text: str) -> bool:
     if len(text) < _BORROWED_CHARS and AGREES.fullmatch(text) and text.casefold().strip(" .!") not in ("ok", "okay"):
         return True
     # Chinese and Korean have about two terms to a word.

@@ -37,6 +37,8 @@ _AMONG_FEW = 0.75
 """What is left of that when there are few texts for a question to resemble by chance."""
 _PROMPT_SIGNALS = frozenset({"known", "preference", "personal"})
 """Outside a prompt, these count only for a candidate that is relevant anyway."""
+_BLEND = 0.75
+"""What a match with several questions at once is worth, beside a match with one of them."""
 _KEYWORDS_ALONE = 0.4
 """With no similarity to go by, keywords need only this share of theirs."""
 
@@ -84,6 +86,42 @@ def rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datet
     return rest._replace(
         items=items, explain=lambda item: (every if item.record.kind is _LESSON else rest).explain(item)
     )
+
+
+def joined(whole: Ranking, *parts: Ranking) -> Ranking:
+    """One order for a query and the questions in it, in which the best answer to each question scores the same."""
+    each = (whole, *parts)
+    tops = [max((item.score for item in ranking.items if item.relevant), default=0) for ranking in each]
+    top = next(filter(None, tops), 0)
+    factors = [top / own if own else 1 for own in tops]
+    if len(parts) > 1:
+        factors[0] *= _BLEND
+    best: dict[str, tuple[Recalled, Ranking, float]] = {}
+    for ranking, factor in zip(each, factors, strict=True):
+        for item in ranking.items:
+            scaled, held = Recalled(item.record, item.score * factor, {}, item.relevant), best.get(item.record.id)
+            if not held or (scaled.relevant, scaled.score) > (held[0].relevant, held[0].score):
+                best[item.record.id] = (scaled, ranking, factor)
+
+    def explain(item: Recalled) -> Recalled:
+        if item.record.id not in best:
+            return item
+        _, ranking, factor = best[item.record.id]
+        why = {
+            name: value if name in ("decay", "importance") else round(value * factor, 6)
+            for name, value in ranking.explain(item).why.items()
+        }
+        return Recalled(item.record, item.score, why, item.relevant)
+
+    def match(id: str) -> Match | None:
+        matches = (found for ranking in each if (found := ranking.match(id)))
+        return max(matches, key=attrgetter("strength"), default=None)
+
+    def novel() -> dict[str, float]:
+        return {id: value for ranking in each for id, value in ranking.novelty().items() if best[id][1] is ranking}
+
+    items = _best_first([item for item, _, _ in best.values()])
+    return Ranking(items, explain, match, novel, all(ranking.is_faint for ranking in each))
 
 
 def _rank(hits: Sequence[Hit], probe: Probe, settings: RecallSettings, now: datetime) -> Ranking:

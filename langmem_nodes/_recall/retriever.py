@@ -23,6 +23,8 @@ from langmem_nodes.errors import UnavailableError
 from langmem_nodes.records import Record
 
 EMBEDDER, INDEX, LESSONS = "embedder", "index", "lessons"
+_PINS_UNTIL = 0.3
+"""The share of the deadline by which the first step must end."""
 
 T = TypeVar("T")
 _Pools = dict[str, list[list[Hit]]]
@@ -44,6 +46,25 @@ class Gathered:
     last_time: list[str] = field(default_factory=list)
     """The ids of the hits that make up the last conversation."""
     lessons: Sequence[Record] = ()
+    parts: Sequence[Query] = ()
+    """The questions in the query that were searched by themselves too."""
+    started: float = 0
+    """When the deadline began, by `time.monotonic`."""
+
+    def has_time_for_more(self, deadline_seconds: float) -> bool:
+        is_well = all(state == ANSWERED for state in self.tiers.values())
+        return is_well and time.monotonic() - self.started < _PINS_UNTIL * deadline_seconds
+
+    def with_parts(self, parts: Sequence["Gathered"]) -> "Gathered":
+        each = (self, *parts)
+        return replace(
+            self,
+            hits=list({hit.record.id: hit for found in reversed(each) for hit in found.hits}.values()),
+            tiers=self.tiers | parts[-1].tiers,
+            tasks=list(dict.fromkeys(id for found in each for id in found.tasks)),
+            last_time=next((found.last_time for found in each if found.last_time), []),
+            parts=[found.probe.query for found in parts],
+        )
 
 
 def gather(
@@ -56,18 +77,22 @@ def gather(
     room: int = 0,
     visible: Callable[[Line], bool] = lambda line: False,
     lessons: Lessons = (),
+    started: float | None = None,
 ) -> Gathered:
-    """Enough candidates to choose `limit` records from, or to fill `room` tokens."""
+    """Enough candidates to choose `limit` records from, or to fill `room` tokens.
+
+    With `started`, it shares the deadline of an earlier gathering.
+    """
     outages.wait_for_loading(scope)
-    return outages.run_steps(scope, _Retrieval(scope, wanted, now).steps(query, limit, room, visible, lessons))
+    retrieval = _Retrieval(scope, wanted, now, started or time.monotonic())
+    return outages.run_steps(scope, retrieval.steps(query, limit, room, visible, lessons))
 
 
 class _Retrieval:
     """One gathering. Each step stops short of the deadline, so that its fallback has time too."""
 
-    def __init__(self, scope: Scope, wanted: Filters, now: datetime) -> None:
-        self._scope, self._wanted, self._now = scope, wanted, now
-        self._started = time.monotonic()
+    def __init__(self, scope: Scope, wanted: Filters, now: datetime, started: float) -> None:
+        self._scope, self._wanted, self._now, self._started = scope, wanted, now, started
         self._tiers: dict[str, str] = {}
 
     def steps(
@@ -76,7 +101,7 @@ class _Retrieval:
         scope, wanted, now = self._scope, self._wanted, self._now
 
         # Read the pins. Should this fail, so will the searches, which report it.
-        read, _ = yield from self._ask({LONG_TERM: partial(standing.read, scope)}, until=0.3)
+        read, _ = yield from self._ask({LONG_TERM: partial(standing.read, scope)}, until=_PINS_UNTIL)
         pinned = read.get(LONG_TERM)
         speakers = pinned.speakers if pinned and scope.settings.tiers.session else ()
 
@@ -117,7 +142,7 @@ class _Retrieval:
         found.lessons = ((yield from self._try(LESSONS, lessons)) or ()) if callable(lessons) else lessons
         if scope.backend.extras and (outage := scope.backend.extras.outage()):
             self._tiers[INDEX] = outages.reported(scope, INDEX, UnavailableError(outage))
-        found.tiers = self._tiers
+        found.tiers, found.started = self._tiers, self._started
         return found
 
     def _search(self, searcher: Searcher, draws: dict[str, list[Draw]]) -> Timed[tuple[_Pools, bool]]:

@@ -1,0 +1,57 @@
+"""A message that asks several things. Its vector is a blend that is close to none of them, so each is searched too."""
+
+import re
+from collections.abc import Iterator
+
+from langmem_nodes._recall.need import Need, need_in_words
+from langmem_nodes._recall.query import ASKS, FRAMING, LOOKS_BACK, Query, follows_up
+from langmem_nodes._text.sentences import sentences
+from langmem_nodes._text.terms import terms
+
+_MOST_PARTS = 3
+_FEWEST_TERMS = 2
+_BY_WORDING = (Need.AGENDA, Need.LAST_TIME)
+"""These questions are whole without a subject."""
+_SEEKS_ADVICE = re.compile(r"\b(?:you|should|could|would|can|any)\b", re.I)
+_ASKING_WORD = r"(?:whats?|when|wheres?|which|who|why|hows?)\b"
+# After a bare comma only the word order tells a question from a clause such as ", where I grew up".
+_INVERTED = r"(?:what|when|where|why|how)(?:['’]?s\b|(?: \w+){0,2} (?:is|are|was|were|do|does|did|have|has|should)\b)"
+_NEXT_QUESTION = re.compile(
+    rf"[,;]? (?:and|or|also|plus|btw)(?: also)?,? (?={_ASKING_WORD})|[,;] (?={_INVERTED})", re.I
+)
+_FIRST_OF_PAIR = re.compile(rf"(?:\bbetween|[:,]) (?={_ASKING_WORD})", re.I)
+_LEAD_IN = re.compile(r"^(?:(?:oh|ok|and|also|plus|btw|by the way|anyway|so|и|а|кстати|그리고)\W+|还有|另外)+", re.I)
+
+
+def parts_of(query: Query) -> list[Query]:
+    """The last few questions in it that can stand alone. A question that is all of the query is no part."""
+    asked = [] if query.borrowed else list(dict.fromkeys(_questions(query.asked)))
+    parts = [part for text in asked if text != query.asked and _stands_alone(part := Query(text))]
+    return parts[-_MOST_PARTS:] if len(parts) != 1 or _changes_subject(parts[0], query) else []
+
+
+def _questions(text: str) -> Iterator[str]:
+    for start, end in sentences(text):
+        first, *others = _NEXT_QUESTION.split(_LEAD_IN.sub("", text[start:end]))
+        if ASKS.search(first) or LOOKS_BACK.search(first):
+            # In "Which came first, when I moved or when I married?", both halves need the opening.
+            opening = first[: pair.end()] if others and (pair := _FIRST_OF_PAIR.search(first)) else ""
+            yield from (first, *(opening + other for other in others))
+        else:
+            yield from (other for other in others if other.endswith("?") or re.match(_INVERTED, other, re.I))
+
+
+def _stands_alone(part: Query) -> bool:
+    need = need_in_words(part)
+    has_subject = need is not Need.SMALL_TALK and bool(terms(FRAMING.sub(" ", part.asked)))
+    return need in _BY_WORDING or (has_subject and not follows_up(part.asked))
+
+
+def _changes_subject(question: Query, whole: Query) -> bool:
+    """Whether the rest of the message is an aside. Before a request, it is mostly what the request is about."""
+    own, rest = set(terms(question.asked)), set(terms(whole.asked.replace(question.asked, "")))
+    if len(rest) < _FEWEST_TERMS or own & rest:
+        return False
+    if need_in_words(question) in _BY_WORDING:
+        return True
+    return len(own) >= _FEWEST_TERMS and (question.looks_back or not _SEEKS_ADVICE.search(question.asked))
