@@ -17,7 +17,7 @@ from pathlib import Path
 from langmem_nodes._analysis.attributes import ROLES, WORD
 
 DATA = Path(__file__).parent / "data" / "comparator"
-CLAUSE_FILES = ("life.txt", "tastes.txt", "chat.txt", "changes.txt")
+CLAUSE_FILES = ("life", "tastes", "chat", "changes", "typed_health", "typed_life", "typed_places")
 
 _BRACKETS = {"[": "value", "<": "dropped", "{": "subject", "(": "key"}
 _SPAN = re.compile(r"\[[^]]+]|<\S[^>]*>|\{[^}]+}|\([^)]+\)")
@@ -73,7 +73,7 @@ def _rows(name: str) -> list[str]:
 def _lines() -> Iterator[tuple[str, str, int, str]]:
     attribute, effect, draws = "", "", 0
     for name in CLAUSE_FILES:
-        for row in _rows(name):
+        for row in _rows(f"{name}.txt"):
             if row.startswith("## "):
                 _, attribute, effect, *number = row.split()
                 draws = int(number[0]) if number else 0

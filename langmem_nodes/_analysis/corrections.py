@@ -1,7 +1,10 @@
-"""A message that only mends a word of the one before it: "sorry, I meant Mark", "*pecans", "35, not 34"."""
+"""Words that only mend those before them: "sorry, I meant Mark", "*pecans", "35, not 34"."""
 
 import re
 from difflib import SequenceMatcher
+
+from langmem_nodes._analysis.grammar import grammar
+from langmem_nodes._text.terms import terms
 
 _VALUE = r"[\w@$€£][\w@.'’:-]{0,60}?(?: (?!not\b)[\w'’-]{1,30}){0,2}?"
 _CORRECTION = re.compile(
@@ -15,6 +18,7 @@ _NAME = re.compile(r"(?<=\w )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
 _LONGEST = 80
 _ALIKE = 0.6
+_FEWEST_BEFORE, _FURTHEST_BACK = 3, 4
 
 
 def is_correction(message: str) -> bool:
@@ -41,6 +45,33 @@ def corrected(statement: str, message: str) -> str | None:
         return None
     mended = statement[: spans[0][0]] + right + statement[spans[0][1] :]
     return mended if mended.casefold() != statement.casefold() else None
+
+
+def without_false_start(statement: str) -> str:
+    """ "My son is six, no sorry, seven" as "My son is seven". Unchanged unless it is plain which words were wrong."""
+    if not (mark := grammar("en").cue("mends").search(statement)):
+        return statement
+    before, after = statement[: mark.start()], statement[mark.end() :]
+    said, meant = list(_WORD.finditer(before)), _WORD.findall(after)
+    if len(said) < _FEWEST_BEFORE or not meant or grammar("en").cue("own_subject").match(after):
+        return statement
+    # People go back to the start of the phrase: to the same word, or to one of the same sort.
+    alike = [word for word in said[2:][-_FURTHEST_BACK:] if _sort(word[0]) == _sort(meant[0])]
+    if alike and (_sort(meant[0]) in ("0", "Name") or not mark["weak"] or meant[0] in ("in", "at")):
+        first = alike[-1]
+        while _sort(first[0]) == "Name" and (earlier := said[said.index(first) - 1]) in alike:
+            first = earlier
+        # One word stands for one word, so "I have two, no wait, three" keeps what follows "two".
+        kept = before[first.end() :] if len(meant) == 1 and _sort(meant[0]) == "0" else ""
+        return before[: first.start()] + after.rstrip(".!" if kept else "") + kept
+    is_one_word = len(meant) == 1 and not grammar("en").cue("empty_word").fullmatch(meant[0]) and bool(terms(meant[0]))
+    return before[: said[-1].start()] + after if is_one_word else statement
+
+
+def _sort(word: str) -> str:
+    if word[0].isdigit() or word.casefold() in grammar("en").numbers:
+        return "0"
+    return "Name" if word.istitle() and word != "I" else {"an": "a"}.get(word, word)
 
 
 def _parsed(message: str) -> re.Match[str] | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from langmem_nodes._analysis import pronouns, standalone
+from langmem_nodes._analysis.answers import is_about_another
 from langmem_nodes._analysis.clauses import clauses
 from langmem_nodes._analysis.corrections import corrected, is_correction
 from langmem_nodes._analysis.grammar import Grammar, grammar
@@ -16,17 +17,30 @@ from langmem_nodes._analysis.joining import MOST_SENTENCES, Statement, continues
 from langmem_nodes._analysis.language_id import OTHER, language_of
 from langmem_nodes._analysis.prose import mask_quotes, own_sentences, said_in_earnest
 from langmem_nodes._analysis.reader import Models, Reader, Reading
-from langmem_nodes._analysis.replies import agrees, continues_own, echoes, is_small_talk, points_back, spell_out
+from langmem_nodes._analysis.replies import (
+    SAME_BREATH,
+    agrees,
+    continued,
+    continues_own,
+    echoes,
+    is_small_talk,
+    lacks_subject,
+    points_back,
+    spell_out,
+)
 from langmem_nodes._analysis.retractions import retractions, story, with_apology
+from langmem_nodes._analysis.setting import is_own
 from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said
-from langmem_nodes._text.dates import find_dates
+from langmem_nodes._text.dates import date_spans, find_dates
 from langmem_nodes._text.language import detect
+from langmem_nodes._text.sentences import sentences
 from langmem_nodes.records import Kind
 
 _TENTATIVE = 0.6
 _EXPLICIT_IMPORTANCE = 0.7
 _SHORTEST_ADVICE = 600
 _SHORTEST_UNREADABLE = 12
+_CONDITIONS = {"taken": "I take {}.", "had": "I have {}.", "device": "I have an {}.", "being": "I am {}."}
 _TRAILING = " \t,;:，；：、—–-"
 
 
@@ -38,17 +52,15 @@ class LearnedExtractor:
 
     def __call__(self, messages: Sequence[Said]) -> list[Candidate]:
         candidates: list[Candidate] = []
-        previous: Said | None = None
-        users_last: Said | None = None
-        for said in messages:
+        for index, said in enumerate(messages):
+            previous = messages[index - 1] if index else None
             # The assistant's "Got it" may stand between a statement and "Save that".
-            before = users_last if continues_own(said) else previous
+            before = (continued(said, messages[:index]) if continues_own(said, previous) else None) or previous
             found = with_apology(said, extract(said, previous=before, models=self._models))
             if not self.outage:
                 found += retractions(said, found)
                 found += story(said, found)
             candidates += found
-            previous, users_last = said, said if said.role == "user" else users_last
         return candidates
 
     @property
@@ -72,14 +84,33 @@ def extract(said: Said, *, previous: Said | None = None, models: Models | None =
     spans = said_in_earnest(said)
     is_advised = previous is not None and previous.role == "assistant" and len(previous.text) >= _SHORTEST_ADVICE
     reader, before = Reader(models, " ".join(said.text[a:b] for a, b in spans), answers_advice=is_advised), ""
-    if previous and (previous.role, previous.speaker) == ("user", said.speaker) and continues_own(said):
-        before = pronouns.carried_over(" ".join(previous.text[a:b] for a, b in said_in_earnest(previous)))
-    statements = _statements(said.text, spans, reader, before)
+    if previous and (previous.role, previous.speaker) == ("user", said.speaker) and continues_own(said, previous):
+        before = " ".join(previous.text[a:b] for a, b in said_in_earnest(previous))
+    statements = _statements(said.text, spans, reader, pronouns.carried_over(before))
+    if before and previous and said.at - previous.at < SAME_BREATH and lacks_subject(said.text):
+        statements = _with_subject(statements, said.text, before, reader)
     found = [_candidate(statement, said) for statement in statements]
     if spans and previous and not any(each.explicit or each.head.clause.kind for each in statements):
         meant = _meant_by(said, previous, models)
+        if previous.role == "assistant" and is_about_another(previous.text):
+            found = [each for each, statement in zip(found, statements, strict=True) if statement.head.clause.subject]
         found = [replace(each, said_id=said.id, quote=said.text.strip()) for each in meant] or found
     return list({candidate.text: candidate for candidate in found}.values())
+
+
+def _with_subject(found: list[Statement], text: str, before: str, reader: Reader) -> list[Statement]:
+    """The statements of a message that opens with its verb, if that goes on about someone in the last one."""
+    person = pronouns.only_person(pronouns.with_names(mask_quotes(before), reader.is_name))
+    if grammar("en").cue("lacks_third_person").match(text):
+        end = sentences(text)[0][1]
+        first = _reworded(f"{person} {text[0].lower()}{text[1:end]}", 0, end, reader) if person else []
+        return first + [each for each in found if each.start >= end]
+    last = before[slice(*sentences(before)[-1])].rstrip(".!")
+    if not (person and found and last.casefold().startswith(person.casefold()) and not is_own(last[len(person) :])):
+        return found
+    # "moved to Paris" may be the writer's news as well, so the record has both messages and claims neither.
+    head = replace(found[0].head, about="other")
+    return [replace(found[0], head=head, wording=f"{last}, {_words(found[0], text)}"), *found[1:]]
 
 
 def _meant_by(reply: Said, previous: Said, models: Models | None) -> list[Candidate]:
@@ -88,8 +119,8 @@ def _meant_by(reply: Said, previous: Said, models: Models | None) -> list[Candid
         if previous.speaker != reply.speaker:
             return []
         return _pointed_at(previous, models) if points_back(reply) else _mended(previous, reply.text, models)
-    if full := spell_out(reply.text, previous.text):
-        statements = _statements(full, own_sentences(full), Reader(None))
+    full = spell_out(reply.text, previous.text) or ""
+    if statements := _statements(full, own_sentences(full), Reader(models, full)):
         return [_candidate(statement, replace(reply, text=full)) for statement in statements]
     settled = _from_assistant(previous, None) if agrees(reply.text) else []
     return [candidate for candidate in settled if candidate.kind is Kind.DECISION]
@@ -162,7 +193,8 @@ def _statements(text: str, spans: Sequence[tuple[int, int]], reader: Reader, bef
             found[-1] = replace(found[-1], end=end)
         else:
             found += in_sentence(sentence, start, reader, asks=asks)
-            found = _with_pronouns(found, sentence, start, earlier or before, reader)
+            found = _with_pronouns(found, sentence, start, before, reader)
+        before = before if pronouns.keeps_person(sentence) else sentence
         last = (start, end)
     found = _standing_alone(found or _said_in_passing(text, spans, reader), text, spans, reader)
     # "I'm thinking of getting a bike" is a musing by itself, but before a question it only sets the scene.
@@ -209,6 +241,9 @@ def _said_in_passing(text: str, spans: Sequence[tuple[int, int]], reader: Reader
         is_real = not any(each.clause.features & {"unreal", "condition", "reports"} for each in reader.read(sentence))
         if is_real and (named := grammar("en").cue("names_favourite").search(sentence)):
             return _reworded(f"My {named['what']} is {named['value']}.", start, end, reader)
+        if is_real and (named := grammar("en").cue("names_condition").search(mask_quotes(sentence))):
+            sort = named.lastgroup or ""
+            return _reworded(_CONDITIONS[sort].format(named[sort]), start, end, reader)
     return []
 
 
@@ -237,8 +272,10 @@ def _with_pronouns(found: list[Statement], sentence: str, offset: int, earlier: 
         start, end = offset + clause.start, offset + clause.end
         if not clause.asserted or "condition" in clause.features or any(s.start < end and start < s.end for s in found):
             continue
-        before = mask_quotes(f"{earlier} {sentence[: clause.start]}")
-        if wording := pronouns.resolved(sentence[clause.start : clause.end], before):
+        if not pronouns.opens_with_pronoun(words := sentence[clause.start : clause.end]):
+            continue
+        before = pronouns.with_names(mask_quotes(f"{earlier} {sentence[: clause.start]}"), reader.is_name)
+        if wording := pronouns.resolved(words, before):
             found = sorted([*found, *_reworded(wording, start, end, reader)], key=lambda each: each.start)
     return found
 
@@ -285,7 +322,10 @@ def _candidate(statement: Statement, said: Said) -> Candidate:
     features = statement.head.clause.features
     ahead = statement.kind is Kind.TASK or ("past" not in features and statement.kind is Kind.EVENT)
     if ahead and statement.kind is Kind.EVENT and not statement.head.clause.kind:
-        ahead = not features.isdisjoint({"future", "progressive", "be"}) and "perfect" not in features
+        is_present = grammar("en").cue("lacks_third_person").match(statement.head.clause.predicate)
+        ahead = bool(is_present or features & {"future", "progressive", "be"}) and "perfect" not in features
+    spans = date_spans(text)
+    ahead |= bool(spans and grammar("en").cue("arranged_for").search(text, 0, spans[0][0]))
     dates = find_dates(text, said.at, ahead=ahead)
     # The date in "my birthday is 5 May" is the value, and not when it began to hold.
     is_dated = statement.kind in {Kind.EVENT, Kind.TASK} or not features.isdisjoint({"past", "perfect", "since"})

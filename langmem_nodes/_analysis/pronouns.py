@@ -1,6 +1,7 @@
 """Putting a person in place of "he" or "she", when the message leaves no doubt who it is."""
 
 import re
+from collections.abc import Callable
 
 from langmem_nodes._analysis.grammar import grammar
 
@@ -11,10 +12,28 @@ _INTRODUCTION = re.compile(r"\b([A-Z][a-z]+) is (my \w+(?: \w+)??)(?=[,.!]| and 
 # A name after "in" or "at" is that of a place or a firm.
 _OTHER_NAME = re.compile(r"(?<=[^.!?] )(?<! in )(?<! at )(?!I\b)[A-Z]|\b[Ww]ho\b")
 _CONTEXT = 300
+_MOST_GUESSES = 3
 
 
 def opens_with_pronoun(statement: str) -> bool:
     return _PRONOUN.match(statement) is not None
+
+
+def keeps_person(text: str) -> bool:
+    """Whether it goes on about a "he" or "she", and brings in nobody else."""
+    rules = grammar("en")
+    has_other = _OTHER_NAME.search(text) or rules.cue("relative").search(text) or rules.cue("stranger").search(text)
+    return opens_with_pronoun(text) and not has_other
+
+
+def with_names(text: str, is_name: Callable[[str], bool]) -> str:
+    """A text that was typed in lower case, with a capital for each given name that a pronoun might stand for."""
+    if not text.islower():
+        return text
+    guesses = [found["name"].lower() for found in grammar("en").cue("named_person").finditer(text.title())]
+    for name in filter(is_name, {guess.partition(" ")[0] for guess in guesses[-_MOST_GUESSES:]}):
+        text = re.sub(rf"\b{name}\b", name.title(), text)
+    return text
 
 
 def resolved(statement: str, before: str) -> str | None:
@@ -25,7 +44,7 @@ def resolved(statement: str, before: str) -> str | None:
     if not (opening := _PRONOUN.match(statement)):
         return None
     pronoun, rest = opening["pronoun"].casefold(), statement[opening.end() :]
-    if not (person := _only_person(before[-_CONTEXT:], "female" if pronoun in ("he", "his") else "male")):
+    if not (person := only_person(before, "female" if pronoun in ("he", "his") else "male")):
         return None
     if pronoun in ("his", "her"):
         return f"{person}'s{rest}"
@@ -40,14 +59,15 @@ def carried_over(message: str) -> str:
     return "" if _OTHER_NAME.search(rest) else message[-_CONTEXT:]
 
 
-def _only_person(text: str, ruled_out: str) -> str | None:
+def only_person(text: str, ruled_out: str | None = None) -> str | None:
+    """The one person whom the end of the text names, leaving out those who are `"female"` or `"male"`."""
     rules = grammar("en")
-    text = _INTRODUCTION.sub(r"\2 \1", text)  # "Sofia is my daughter" names one person.
+    text = _INTRODUCTION.sub(r"\2 \1", text[-_CONTEXT:])  # "Sofia is my daughter" names one person.
     mentions = list(rules.cue("relative").finditer(text))
     people = {
         mention["relative"].casefold(): f"My {mention['relative']}{mention['name'] or ''}"
         for mention in mentions
-        if not rules.cue(ruled_out).search(mention["relative"])
+        if not (ruled_out and rules.cue(ruled_out).search(mention["relative"]))
     }
     rest = rules.cue("relative").sub("", text)
     people |= {match["name"]: match["name"] for match in rules.cue("named_person").finditer(rest)}

@@ -126,7 +126,7 @@ def reconcile(
         if old.id not in unclear and (change := changes.get(old.id)):
             why = change.reason
             past, rest = _split(old, new.created_at, relate)
-            remainders += _remainders(past, change.remainder)
+            remainders += restated(past, change.remainder)
             if old.protected:
                 # Only the app can have replaced it, and the new value needs the same protection.
                 subject = replace(subject, importance=max(subject.importance, old.importance))
@@ -137,7 +137,7 @@ def reconcile(
     if ending and not twins:
         successor = rivals[ending.id]
         until = _began(successor, subject, ending.at)
-        remainders += _remainders(subject, ending.remainder)
+        remainders += restated(subject, ending.remainder)
         subject, changed[ending.id] = supersede(subject, successor, until, now, ending.reason)
         reason = f"Kept as history: {successor.text!r} was said later. {ending.reason}"
         action = Action.SAVED
@@ -173,7 +173,7 @@ def _one_of_several(new: Record, ended: Sequence[Record], relate: Relate) -> set
     return unclear
 
 
-def _remainders(whole: Record, texts: Sequence[str]) -> list[Record]:
+def restated(whole: Record, texts: Sequence[str]) -> list[Record]:
     """Records for the parts of a statement that still hold. They were said when and where the whole was."""
     fresh = replace(whole, status=Status.ACTIVE, valid_until=None, replaced_by=None, supersedes=(), disputes=())
     fresh = replace(fresh, changes=(), details={}, topic=None, slot=None)

@@ -1,17 +1,24 @@
 """Short replies, which mean little without the message before them."""
 
 import re
+from collections.abc import Sequence
+from datetime import timedelta
 
+from langmem_nodes._analysis.answers import as_statement
 from langmem_nodes._analysis.clauses import clauses
 from langmem_nodes._analysis.corrections import is_correction
 from langmem_nodes._analysis.grammar import grammar
-from langmem_nodes._analysis.pronouns import opens_with_pronoun
+from langmem_nodes._analysis.pronouns import keeps_person, opens_with_pronoun
 from langmem_nodes._analysis.prose import own_sentences
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._text.language import detect
 from langmem_nodes._text.terms import terms
 
+SAME_BREATH = timedelta(hours=1)
+"""After a longer pause, a message does not go on from the one before."""
+
 _SHORT = 200
+_MOST_PASSED = 4
 _LONGEST_ANSWER = 40
 _ECHO_SHARE = 0.6
 _NOT_WORDS = re.compile(r"[^\w']+")
@@ -31,9 +38,48 @@ def points_back(said: Said) -> bool:
     return bool(grammar(detect(said.text)).cue("remember_that").fullmatch(said.text.strip().rstrip(".!?。！")))
 
 
-def continues_own(said: Said) -> bool:
+def continues_own(said: Said, previous: Said | None) -> bool:
     """Whether a message goes on from the user's last one, past any reply: "Save that", "she's five", "*Mark"."""
-    return points_back(said) or (said.role == "user" and (opens_with_pronoun(said.text) or is_correction(said.text)))
+    if said.role != "user":
+        return False
+    if _leaves_out_who(said.text):
+        return not (previous and previous.role == "assistant" and spell_out(said.text, previous.text))
+    return points_back(said) or is_correction(said.text) or takes_back(said.text)
+
+
+def continued(said: Said, earlier: Sequence[Said]) -> Said | None:
+    """The user's message that this one goes on from. A "she" reaches back past others that only say "she"."""
+    own = [each for each in earlier if each.role == "user"][-_MOST_PASSED:]
+    while len(own) > 1 and _leaves_out_who(said.text) and keeps_person(own[-1].text):
+        own.pop()
+    return own[-1] if own else None
+
+
+def takes_back(text: str) -> bool:
+    """Whether a message opens by saying that the one before was a joke, or was not about its writer."""
+    rules, opening = grammar("en"), text[:_SHORT].replace("’", "'")
+    return bool(rules.cue("was_joking").match(opening) or rules.cue("was_not_meant").match(opening))
+
+
+def is_taken_back(quote: str, earlier: Said, said: Said) -> bool:
+    """Whether a message that `takes_back` means these words of the earlier one. A joke is only its last words."""
+    if earlier.speaker != said.speaker or said.at - earlier.at > SAME_BREATH:
+        return False
+    is_joke = grammar("en").cue("was_joking").match(said.text[:_SHORT].replace("’", "'"))
+    return not is_joke or is_small_talk(earlier.text.rpartition(quote)[2])
+
+
+def lacks_subject(text: str) -> bool:
+    """Whether a short message opens with its verb, as "moved to Paris" and "lives in Hull now" do."""
+    if len(text) > _SHORT or not (spans := own_sentences(text)):
+        return False
+    first = clauses(text[slice(*spans[0])])[0]
+    is_told = {"bare", "past"} <= first.features or grammar("en").cue("lacks_third_person").match(text)
+    return bool(is_told) and first.asserted and detect(text) == "en"
+
+
+def _leaves_out_who(text: str) -> bool:
+    return opens_with_pronoun(text) or lacks_subject(text)
 
 
 def agrees(text: str) -> bool:
@@ -68,13 +114,13 @@ def spell_out(reply: str, asked: str) -> str | None:
         is_clear = len(offers) == 1 and not rules.cue("alternatives").search(offers[0])
         return rules.agreed.format(offers[0]) if is_clear else None
     questions = [sentence for sentence in sentences if sentence.endswith(("?", "？"))]
-    answer = rules.cue("answer").fullmatch(reply.strip().rstrip(".!。！").replace("’", "'"))
-    if len(questions) != 1 or not answer or len(answer["value"]) > _LONGEST_ANSWER or is_small_talk(reply):
+    if len(questions) != 1 or is_small_talk(reply):
         return None
-    for question, statement in rules.answers:
-        if about := question.search(questions[0].replace("’", "'")):
+    answer = rules.cue("answer").fullmatch(reply.strip().rstrip(".!。！").replace("’", "'"))
+    for question, statement in rules.answers if answer and len(answer["value"]) <= _LONGEST_ANSWER else ():
+        if answer and (about := question.search(questions[0].replace("’", "'"))):
             return statement.format(answer["value"], **about.groupdict())
-    return None
+    return as_statement(questions[0], reply) if rules.code == "en" else None
 
 
 def _bare(text: str) -> str:

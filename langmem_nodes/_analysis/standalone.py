@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from langmem_nodes._analysis import pronouns
+from langmem_nodes._analysis.corrections import without_false_start
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.prose import mask_quotes
 from langmem_nodes._analysis.reader import Reader, without_lead_in
@@ -40,7 +41,7 @@ def repaired(statement: str, before: str, *, must_keep: bool) -> str | None:
         must_keep: Whether a loose pronoun or a lack of detail is a smaller loss than the statement would be.
     """
     rules = grammar("en")
-    text = _as_sentence(_trimmed(statement))
+    text = _as_sentence(_trimmed(without_false_start(statement)))
     plain = _plain(text)
     if rules.cue("about_the_chat").match(plain) or rules.cue("phrase").match(plain):
         return None

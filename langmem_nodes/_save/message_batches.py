@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from langmem_nodes._analysis.pronouns import keeps_person
 from langmem_nodes._analysis.prose import follow_role_play
-from langmem_nodes._analysis.replies import continues_own
+from langmem_nodes._analysis.replies import continued, continues_own
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import erasure, message_log, privacy, queue_index, usual_reads
 from langmem_nodes._repo.owner import Section
@@ -275,10 +276,10 @@ def _batches(
         if not first and "latest" in state:
             # A thread that is observed a message at a time: a short answer still has its question.
             previous = logged(scope.own, [state["latest"]]).get(state["latest"])
-        if previous and previous.role != "user" and continues_own(part[0].said):
+        if previous and continues_own(part[0].said, previous):
             # "Save that" and "she is 6" go on from the user's last message, not from the assistant's "Got it".
             earlier = [entry.said for entry in entries[:first]]
-            previous = _users_last(scope, thread_id, earlier) or previous
+            previous = _continued(scope, thread_id, part[0].said, earlier) or previous
         batch = Batch(
             thread_id=thread_id,
             said=[entry.said for entry in part if not entry.refusal],
@@ -341,8 +342,10 @@ def _with_role_play(entries: Sequence[Entry], fresh: Sequence[int], last_played:
     return marked
 
 
-def _users_last(scope: Scope, thread_id: str | None, earlier: Sequence[Said]) -> Said | None:
-    """The user's last message among the earlier ones, or else in the thread's log."""
-    if thread_id is not None and not any(said.role == "user" for said in earlier):
-        earlier = list(logged(scope.own, [message.id for message in message_log.latest(scope.own, thread_id)]).values())
-    return next((said for said in reversed(earlier) if said.role == "user"), None)
+def _continued(scope: Scope, thread_id: str | None, said: Said, earlier: Sequence[Said]) -> Said | None:
+    """The message that this one goes on from, among the earlier ones or else in the thread's log."""
+    found = continued(said, earlier)
+    if thread_id is None or (found and not keeps_person(found.text)):
+        return found
+    in_log = logged(scope.own, [message.id for message in message_log.latest(scope.own, thread_id)])
+    return continued(said, list((in_log | {each.id: each for each in earlier}).values()))

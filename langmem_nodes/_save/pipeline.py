@@ -30,6 +30,7 @@ from langmem_nodes._save.judge import Judgement, judge
 from langmem_nodes._save.message_batches import Batch, logged, unsaved
 from langmem_nodes._save.receipts import Saved, explained, extraction_trouble, failure
 from langmem_nodes._save.rereading import for_rereading, not_saved_before
+from langmem_nodes._save.take_backs import take_back
 from langmem_nodes._save.tasks import close_tasks
 from langmem_nodes._text.content import words_of
 from langmem_nodes._text.messages import role_of
@@ -148,7 +149,7 @@ def save(scope: Scope, batch: Batch, found: Extraction, job: Job | None = None) 
             gated = not_saved_before(gated, job, draft, settings)
         to_cut = {record.source for record in records if record.source.log_id in uncleared}
         receipts = _write(scope, draft, [result for _, result in gated], judged, to_cut)
-        receipts += close_tasks(scope, draft, passages)
+        receipts += [*close_tasks(scope, draft, passages), *take_back(scope, draft, batch, passages)]
         queued = unread and len(done) < len(batch.said)
         if queued:
             jobs.put(draft, for_rereading(job or jobs.job_for(scope, batch), found, receipts, settings))

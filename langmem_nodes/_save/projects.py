@@ -42,6 +42,12 @@ def home_of(record: Record, scope: Scope) -> Owner:
     return owner
 
 
+def homes(scope: Scope) -> list[Owner]:
+    """Wherever `home_of` may put a user's statement."""
+    owner = scope.owner.without_agent() if scope.settings.share_facts else scope.owner
+    return list(dict.fromkeys((owner, replace(owner, project=None))))
+
+
 def _is_personal(record: Record, owner: Owner) -> bool:
     if record.kind not in (Kind.FACT, Kind.PREFERENCE):
         return False

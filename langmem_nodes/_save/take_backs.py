@@ -1,0 +1,58 @@
+"""Retiring what the next message takes back: "just kidding", "sorry, that was about my mum, not me"."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from langmem_nodes._analysis.reconciliation import Outcome, noted, restated, supersede
+from langmem_nodes._analysis.replies import continued, is_taken_back, takes_back
+from langmem_nodes._core.candidates import Said
+from langmem_nodes._repo import Draft, Scope, Section
+from langmem_nodes._repo.search import similar
+from langmem_nodes._save import projects, writer
+from langmem_nodes._save.message_batches import Batch
+from langmem_nodes.records import Action, Kind, Receipt, Record, Source, Status, record_id
+
+_WHY = "The user took it back."
+
+
+def take_back(scope: Scope, draft: Draft, batch: Batch, passages: Sequence[Record]) -> list[Receipt]:
+    """Each such record is replaced by the message, and what it had replaced is stated anew.
+
+    So all is as it was if that message is edited away in its turn.
+    """
+    messages, receipts = [*filter(None, [batch.previous]), *batch.said], []
+    sources = {passage.id: passage.source for passage in passages if passage.source.role == "user"}
+    for index, said in enumerate(messages if scope.settings.tiers.long_term else ()):
+        if said.id in sources and takes_back(said.text) and (earlier := continued(said, messages[:index])):
+            source = replace(sources[said.id], quote=said.text, log_id=said.id)
+            for home in map(draft.beside, projects.homes(scope)):
+                records = _only_from(scope, home, earlier)
+                meant = [record for record in records if is_taken_back(record.source.quote or "", earlier, said)]
+                receipts += [_retire(scope, home, record, source) for record in meant]
+    return receipts
+
+
+def _only_from(scope: Scope, draft: Draft, message: Said) -> list[Record]:
+    """The current records that rest on nothing but this message."""
+    near: dict[str, Record | None] = {}
+    for section in (Section.KNOWN, Section.BACKGROUND):
+        near |= {old.id: old for old in similar(draft.space, section, message.text, scope.settings.saving.neighbours)}
+    return [
+        record
+        for record in filter(None, (near | draft.records).values())
+        if record.status in (Status.ACTIVE, Status.PENDING) and not record.protected
+        if all(source.log_id == message.id and source.quote for source in record.sources)
+    ]
+
+
+def _retire(scope: Scope, draft: Draft, record: Record, source: Source) -> Receipt:
+    now, words = scope.now(), source.quote or ""
+    id = record_id(Kind.EVENT, source.log_id, record.id)
+    # "lol jk" tells a later prompt nothing, so it is kept only as the reason.
+    reason = Record(id=id, text=words, kind=Kind.EVENT, created_at=source.at, source=source, status=Status.ARCHIVED)
+    replaced = [old for old in draft.get(record.supersedes).values() if old.replaced_by == record.id]
+    record, reason = supersede(record, noted(reason, now, Action.SAVED, _WHY), record.created_at, now, _WHY)
+    receipt = Receipt(Action.SUPERSEDED, reason, f"It takes back {record.id}.", words)
+    outcome = Outcome(receipt, [record, reason], [again for old in replaced for again in restated(old, [old.text])])
+    writer.apply(scope, draft, outcome, scope.components.comparator.compare, apart=frozenset(record.supersedes))
+    return receipt
