@@ -17,7 +17,6 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from langmem_nodes._analysis import boundaries, language_id, statement_model
 from langmem_nodes._analysis.clauses import Clause, clauses
@@ -39,8 +38,6 @@ RUN_ONS = 15000
 EPOCHS = {statement_model.ENGLISH: 10, statement_model.MULTILINGUAL: 25}
 WORD_EPOCHS = 5
 NETWORKS, PARTS = 3, 8
-
-_FOLDS = GroupKFold(5, shuffle=True, random_state=0)
 
 
 @dataclass(frozen=True)
@@ -179,7 +176,7 @@ def train_settings(examples: Sequence[Example], scores: np.ndarray) -> None:
     )
     lasts = np.array([example.lasts for example in examples])
     model = LogisticRegression(C=0.1, solver="liblinear", random_state=0)
-    chances = expit(_out_of_fold(model, inputs, lasts, [example.group for example in examples]))
+    chances = expit(network.out_of_fold(model, inputs, lasts, [example.group for example in examples]))
     for least in (0.05, 0.15, 0.25, 0.35, 0.5, 0.6, 0.8):
         kept, junk = (np.mean(chances[side] >= least) for side in (lasts, ~lasts))
         print(f"from a chance of {least}: {kept:.1%} of lasting clauses kept, {junk:.1%} of the others")
@@ -193,7 +190,7 @@ def train_multilingual(examples: Sequence[Example]) -> None:
     examples = [*examples, *(replace(e, text=respelled(e.text)) for e in examples if not e.is_english)]
     name, labels = statement_model.MULTILINGUAL, Labels.of(examples)
     vectors = _embed(LocalEmbeddings(MULTILINGUAL_MODEL), examples)
-    folds = list(_FOLDS.split(vectors, groups=[example.group for example in examples]))
+    folds = list(network.FOLDS.split(vectors, groups=[example.group for example in examples]))
     scores, weights = network.train([[]] * len(examples), vectors, labels.targets, labels.groups, folds, EPOCHS[name])
     lasts, lasting = labels.targets[:, 0] == 1, scores[:, 0]
     thresholds = {key: np.quantile(lasting[~lasts], 1 - share) for key, share in JUNK_KEPT.items()}
@@ -221,7 +218,7 @@ def train_boundaries(examples: Sequence[Example]) -> None:
             groups.append(number % 5)
     inputs, wanted = network.hashed(features), np.array(begins)
     model = LogisticRegression(C=0.5, solver="liblinear", random_state=0)
-    scores = _out_of_fold(model, inputs, wanted, groups)
+    scores = network.out_of_fold(model, inputs, wanted, groups)
     threshold = np.quantile(scores[~wanted], 1 - WRONG_CUTS)
     before_speaker = np.array([boundaries.is_before_speaker(gap) for gap in features])
     print(f"boundaries: {np.mean(scores[wanted] >= threshold):.1%} found, {WRONG_CUTS:.2%} of other gaps cut")
@@ -229,7 +226,7 @@ def train_boundaries(examples: Sequence[Example]) -> None:
     found, wrong = (np.mean(scores[before_speaker & side] >= 0) for side in (wanted, ~wanted))
     print(f"boundaries before 'I' or 'we': {found:.1%} found, {wrong:.1%} of other gaps cut")
     thresholds = {"begins": threshold, "speaker": 0}
-    _save_linear(boundaries.MODEL, "begins", model.fit(inputs, wanted), thresholds)
+    network.save_linear(boundaries.MODEL, "begins", model.fit(inputs, wanted), thresholds)
 
 
 def train_language(examples: Sequence[Example]) -> None:
@@ -237,10 +234,10 @@ def train_language(examples: Sequence[Example]) -> None:
     inputs = network.hashed([language_id.spelling_features(example.text) for example in latin])
     other = np.array([not example.is_english for example in latin])
     model = LogisticRegression(C=1, solver="liblinear", class_weight="balanced", random_state=0)
-    scores = _out_of_fold(model, inputs, other, [example.group for example in latin])
+    scores = network.out_of_fold(model, inputs, other, [example.group for example in latin])
     threshold = np.quantile(scores[~other], 1 - ENGLISH_LOST)
     print(f"language: {np.mean(scores[other] >= threshold):.1%} of other languages told from English")
-    _save_linear(language_id.MODEL, language_id.OTHER, model.fit(inputs, other), {language_id.OTHER: threshold})
+    network.save_linear(language_id.MODEL, language_id.OTHER, model.fit(inputs, other), {language_id.OTHER: threshold})
 
 
 def _train_words(
@@ -278,13 +275,3 @@ def _embed(embeddings: LocalEmbeddings, examples: Sequence[Example]) -> np.ndarr
             np.save(file, statement_model.text_features(encoded))
         rows.append(np.load(file))
     return np.array(rows)
-
-
-def _out_of_fold(
-    model: LogisticRegression, inputs: sparse.csr_matrix, labels: np.ndarray, groups: Sequence[int | str]
-) -> np.ndarray:
-    return cross_val_predict(model, inputs, labels, groups=groups, cv=_FOLDS, method="decision_function")
-
-
-def _save_linear(name: str, label: str, fitted: LogisticRegression, thresholds: dict[str, float]) -> None:
-    network.save(name, [label], thresholds, feature_weights=fitted.coef_.T, biases=fitted.intercept_)

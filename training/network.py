@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from langmem_nodes._analysis import hashed_model
 from langmem_nodes._analysis.word_network import WEIGHTS
@@ -25,6 +27,8 @@ INPUT_DROPOUT = 0.5
 HIDDEN_DROPOUT = 0.3
 CHOICE_WEIGHT = 0.5
 """How much a group's loss counts beside that of the yes or no."""
+
+FOLDS = GroupKFold(5, shuffle=True, random_state=0)
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
 """For each, the rows that are taught and those that are held out."""
@@ -138,3 +142,13 @@ def _gradients(
     errors /= len(targets)
     back = errors @ network.output_weights.T * active
     return [features.T @ back, vectors.T @ back, back.sum(axis=0), hidden.T @ errors, errors.sum(axis=0)]
+
+
+def out_of_fold(
+    model: LogisticRegression, inputs: sparse.csr_matrix, labels: np.ndarray, groups: Sequence[int | str]
+) -> np.ndarray:
+    return cross_val_predict(model, inputs, labels, groups=groups, cv=FOLDS, method="decision_function")
+
+
+def save_linear(name: str, label: str, fitted: LogisticRegression, thresholds: dict[str, float]) -> None:
+    save(name, [label], thresholds, feature_weights=fitted.coef_.T, biases=fitted.intercept_)

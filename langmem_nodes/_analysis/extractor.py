@@ -52,6 +52,7 @@ class LearnedExtractor:
 
     def __call__(self, messages: Sequence[Said]) -> list[Candidate]:
         candidates: list[Candidate] = []
+        messages = [self._models.own_words(said) for said in messages]
         for index, said in enumerate(messages):
             previous = messages[index - 1] if index else None
             # The assistant's "Got it" may stand between a statement and "Save that".

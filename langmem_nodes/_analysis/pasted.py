@@ -102,7 +102,7 @@ def without_documents(text: str) -> str:
         if not (found := _first_document(text)):
             return text
         start, body = found
-        text = blank(text, start, _document_end(text, body))
+        text = blank(text, start, document_end(text, body))
     return ""
 
 
@@ -127,7 +127,7 @@ def _first_document(text: str) -> tuple[int, int] | None:
     return min(found, default=None)
 
 
-def _document_end(text: str, body: int) -> int:
+def document_end(text: str, body: int) -> int:
     """After its signature or its closing rule; or where its sender turns to the assistant again; or with the text."""
     body = len(text) - len(text[body:].lstrip())
     if (opening := _RULE.match(text, body)) and (closing := _RULE.search(text, opening.end())):

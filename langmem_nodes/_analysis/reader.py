@@ -7,22 +7,28 @@ reading among its inputs. Only a plain wording in a short message is kept withou
 import logging
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
+from typing import TypeVar
 
 from langmem_nodes._analysis import pronouns, statement_model
 from langmem_nodes._analysis.boundaries import find_boundaries
 from langmem_nodes._analysis.clauses import Clause, clauses
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.language_id import OTHER, language_of
+from langmem_nodes._analysis.openings import without_handed
 from langmem_nodes._analysis.prose import mask_quotes
 from langmem_nodes._analysis.readings import readings_if_able, sure_from
 from langmem_nodes._analysis.setting import QUESTION, Setting, is_own, is_vital, leans
 from langmem_nodes._analysis.statement_model import Judgement, StatementModel
+from langmem_nodes._core.candidates import Said
 from langmem_nodes.errors import SetupError, UnavailableError
 from langmem_nodes.records import Kind
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _IMPORTANCE = {Kind.PREFERENCE: 0.6, Kind.DECISION: 0.6}
 _USUAL_IMPORTANCE = 0.5
@@ -76,17 +82,25 @@ class Models:
         return next((error for _, error in list(self._failures.values())), None)
 
     def judge(self, model: StatementModel, text: str, clause: Clause | None = None) -> Judgement | None:
+        return self._try(model, partial(model.judge, text, clause))
+
+    def own_words(self, said: Said) -> Said:
+        """The message without a text that it hands over in a way that the grammar does not know."""
+        text = self._try(self.english, partial(without_handed, said.text)) if said.role == "user" else None
+        return said if text in (None, said.text) else replace(said, text=text or "")
+
+    def _try(self, model: StatementModel, work: Callable[[], T]) -> T | None:
         retry_at, _ = self._failures.get(model, (0, ""))
         if time.monotonic() < retry_at:
             return None
         try:
-            judgement = model.judge(text, clause)
+            result = work()
         except (UnavailableError, SetupError) as error:
             logger.warning("Extraction goes by the grammar alone: %s", error)
             self._failures[model] = (time.monotonic() + _RETRY_SECONDS, str(error))
             return None
         self._failures.pop(model, None)
-        return judgement
+        return result
 
 
 class Reader:
