@@ -1,29 +1,32 @@
 """What a later clause does to an earlier one, given the model's readings. It only compares sets of words."""
 
+import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from langmem_nodes._analysis.places import moves_to_place
+from langmem_nodes._analysis.places import is_place, moves_to_place
 from langmem_nodes._analysis.readings import LIKELY, PRACTICES, Reading, Value, sure_from
-from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms
+from langmem_nodes._analysis.word_lists import Terms, listed, listed_terms, terms_of
 from langmem_nodes._core.candidates import Relation
 
 ONE_VALUE = frozenset({"home", "origin", "employer", "job", "name", "age", "partner", "vehicle", "diet", "property"})
 """The attributes of which a person has one value at a time."""
 
 ONE_OF_SEVERAL = "ends one of several"
-"""The one conflict of words that an event can raise. A life has many events, and their other conflicts mislead."""
+"""A conflict of words that an event can raise. A life has many events, and their other conflicts mislead."""
 
 _NEVER_YET = re.compile(r"(?:ve|have|has) never\b", re.IGNORECASE)
 
+UNSURE = "probably"
+"""In the reason for a change that is guessed at, or is likely and of a weighty matter. An event can raise it too."""
+
 PARTS = "ends the relationship"
 
-_SURE_OF_TOWN = 0.95
 _SURE_OF_EMPLOYER = 0.85
-"""After "moved to" or "joined" only the name tells a town from a tool, or an employer from a club. The model leans
-towards the town and the employer for a name that it has never met, but mostly stays below these."""
+"""After "joined" only the name tells an employer from a club. The model leans towards the employer for a name that it
+has never met, but mostly stays below this."""
 
 _STATES = frozenset({"employer", "job", "partner", "pregnancy", "school", "diet"})
 """These can end without their value being named: "I got laid off"."""
@@ -76,7 +79,8 @@ def clash(old: Reading, new: Reading) -> Clash | None:
         found = _ended(old, new)
     is_sure = new.is_sure and not (old.attribute == "allergy" and new.is_long)
     if found and found.relation is Relation.CHANGE and not (is_sure and (_is_named(found) or old.is_sure)):
-        return found._replace(relation=Relation.CONFLICT, why=f"probably {found.why}")
+        is_plain = old.is_sure and old.attribute == new.attribute in ("home", "employer", "medication")
+        return found._replace(relation=Relation.CONFLICT, why=f"{UNSURE if is_plain else 'perhaps'} {found.why}")
     return found
 
 
@@ -132,10 +136,15 @@ def sure_of_place(reading: Reading) -> float:
     lead = [word.plain for word in reading.words if reading.values and word.start < reading.values[0].start]
     if lead[-1:] == ["joined"]:
         return _SURE_OF_EMPLOYER
-    is_unlisted = (
-        lead[-2:] == ["moved", "to"] and _sort(reading) not in ("street", "region") and not moves_to_place(reading.text)
-    )
-    return _SURE_OF_TOWN if is_unlisted else 0
+    if not reading.values or _sort(reading) in ("street", "region"):
+        return 0
+    if lead[-2:] == ["moved", "to"]:
+        return 0 if moves_to_place(reading.text) else 1  # It is as sure of some tools as of any village.
+    # With no capital, only the list tells "i live in hull now" from "i live in leggings now".
+    words = reading.text[reading.values[0].start : reading.values[0].end]
+    is_common = words.islower() and not any(map(is_place, (words, *words.split())))
+    is_where = reading.attribute == "home" or (reading.attribute == "dwelling" and not {"in", "at"}.isdisjoint(lead))
+    return math.inf if is_common and is_where and not reading.says("moving") else 0
 
 
 def same_person(a: Terms, b: Terms) -> bool:
@@ -350,13 +359,23 @@ def _sort(reading: Reading) -> str:
 
 
 def _other_dose(old: Reading, new: Reading) -> Clash | None:
-    if not (old.attribute == new.attribute == "medication" and new.effect == "new" and len(old.values) == 1):
+    if not (old.attribute == new.attribute == "medication" and new.effect == "new"):
         return None
-    a, b = _numbers(old), _numbers(new)
-    same_time = new.terms & listed_terms("times_of_day") <= old.terms
-    if a and b and a != b and same_time and _all(old.values) == _all(new.values):
-        return Clash(Relation.CHANGE, "gives another dose", old.values)
-    return None
+    drug = _all(new.values) - _numbers(new)
+    held = [value for value in old.values if value.terms - _numbers(old) == drug]
+    if len(held) != 1 or not new.terms & listed_terms("times_of_day") <= old.terms:
+        return None
+    a, b = _dose(old, held[0]), _numbers(new)
+    return Clash(Relation.CHANGE, "gives another dose", tuple(held)) if a and b and a != b else None
+
+
+def _dose(reading: Reading, drug: Value) -> Terms:
+    """The numbers in the drug's own item of a list."""
+    breaks = [word.start for word in reading.words if word.plain in (",", "and", "&") and len(reading.values) > 1]
+    start = max((at for at in breaks if at < drug.start), default=0)
+    end = min((at for at in breaks if at >= drug.end), default=len(reading.text))
+    item = {term for word in reading.words if start <= word.start < end for term in terms_of(word.text)}
+    return _numbers(reading) & item
 
 
 def _other_choice(old: Reading, new: Reading) -> Clash | None:

@@ -16,7 +16,8 @@ def cut(sentence: str) -> Iterator[tuple[str, str]]:
             continue
         is_link = word.plain in _BREAKS or word.plain in listed("conjunctions")
         following = n + 1 + (word.plain in _BREAKS and words[n + 1].plain in listed("conjunctions"))
-        if is_link and following < len(words) and _starts_clause(words[first:n], word, words[following]):
+        is_new = following < len(words) and _starts_clause(words[first:n], word, words[following])
+        if is_link and (is_new or (has_own_subject(words[following:]) and _has_verb(words[first:n]))):
             yield link, sentence[words[first].start : words[n - 1].end]
             first, link = following, words[following - 1].plain
         elif not is_link and _runs_on(words[first:n], word):
@@ -39,7 +40,20 @@ def _starts_clause(before: Sequence[Word], link: Word, word: Word) -> bool:
     if link.plain == "and" and is_copular(before) and word.plain in listed("states"):
         return True
     is_verb = word.text.islower() and (word.plain in listed("verbs") or word.plain.endswith("ed"))
+    if link.plain == "," and word.plain in listed("participles"):
+        return True
     return is_verb or word.plain in listed("pronouns") or (word.plain == "the" and link.plain != "and")
+
+
+def has_own_subject(words: Sequence[Word]) -> bool:
+    """Whether it opens as "Zoe is 7" does."""
+    if len(words) < 3 or words[1].plain not in listed("third_person_verbs"):
+        return False
+    return words[0].text.isalpha() and words[0].plain not in listed("verbs") | listed("subordinators") | {"which"}
+
+
+def _has_verb(words: Sequence[Word]) -> bool:
+    return any(word.plain in listed("third_person_verbs") or word.plain in ("i", "im", "ive") for word in words[:3])
 
 
 def is_copular(words: Sequence[Word]) -> bool:

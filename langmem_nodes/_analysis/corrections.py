@@ -37,6 +37,8 @@ def corrected(statement: str, message: str) -> str | None:
             return None
     elif _NUMBER.fullmatch(right):
         spans = [match.span() for match in _NUMBER.finditer(statement)]
+    elif (relative := grammar("en").cue("relative")).fullmatch(right):
+        spans = [match.span() for match in relative.finditer(statement)]
     else:
         spans = _misspelt(statement, right)
         if not spans and found["apology"] and right.istitle():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from langmem_nodes._analysis.clashes import ONE_VALUE, gives_up_taste
+from langmem_nodes._analysis.clashes import ONE_VALUE, UNSURE, gives_up_taste
 from langmem_nodes._analysis.partings import is_break_up, parts, who_died
 from langmem_nodes._analysis.readings import Reading, readings
 from langmem_nodes._analysis.word_lists import Terms, listed_terms, terms_of
@@ -10,7 +10,7 @@ from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparison
 
 OPPOSED = frozenset({Relation.CHANGE, Relation.CONFLICT})
-GUESSED = Comparison(Relation.CONFLICT, "It tells of a change that probably ends the earlier statement.")
+GUESSED = Comparison(Relation.CONFLICT, f"It tells of a change that {UNSURE} ends the earlier statement.")
 """A verdict that no word bears out. It raises a dispute, and never replaces or hides a record."""
 
 _MAY_BE_CHANGE = 0.4
@@ -34,7 +34,8 @@ def probably_ends(earlier: str, later: str) -> bool:
     # The readings come from other weights, so they are a second opinion.
     changes = [new for new in news if new.chances["new"] + new.chances["end"] >= _MAY_BE_CHANGE]
     # The earlier statement is embedded only if the later one tells of a change, as few do.
-    if not (changes and change_model.tells_of_change(later)):
+    is_swap = any(new.effect == "new" and new.is_sure and new.says("replacements") for new in changes)
+    if not (changes and (is_swap or change_model.tells_of_change(later))):
         return False
     if (likeness := change_model.likeness(earlier, later)) < _LIKE_ENOUGH:
         return False
@@ -54,6 +55,8 @@ def probably_ends(earlier: str, later: str) -> bool:
 
 def _were_compared(old: Reading, new: Reading) -> bool:
     """Whether code has understood both, and found other values: one can play the guitar, and the piano now too."""
+    if (old.attribute, new.attribute, new.effect) == ("own", "own", "new") and not new.says("replacements"):
+        return True
     if not (old.values and new.values and old.is_likely and new.is_likely):
         return False
     if any(value.terms & old.terms for value in new.values):

@@ -12,21 +12,32 @@ from functools import lru_cache
 
 from langmem_nodes._analysis.attributes import WORD
 from langmem_nodes._analysis.claims import claims
-from langmem_nodes._analysis.clashes import ONE_VALUE, Clash, clash, is_other_sort, repeats, sure_of_place, withdraws
+from langmem_nodes._analysis.clashes import (
+    ONE_OF_SEVERAL,
+    ONE_VALUE,
+    Clash,
+    clash,
+    is_other_sort,
+    repeats,
+    sure_of_place,
+    withdraws,
+)
 from langmem_nodes._analysis.comparator import relate, slot_of
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.guesses import GUESSED, OPPOSED, probably_ends
 from langmem_nodes._analysis.partings import who_died
-from langmem_nodes._analysis.readings import Reading, readings, sure_from
+from langmem_nodes._analysis.readings import LIKELY, Reading, readings, sure_from
 from langmem_nodes._analysis.remainders import remainder
 from langmem_nodes._analysis.word_lists import terms_of
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.protocols import Comparison
+from langmem_nodes._text.dates import date_spans
 from langmem_nodes.errors import SetupError, UnavailableError
 
 logger = logging.getLogger(__name__)
 
 _BOTH_HOLD = Comparison(Relation.COMPATIBLE, "Both can be true.")
+_PART_UNCLEAR = Comparison(Relation.CONFLICT, f"It {ONE_OF_SEVERAL} things that the earlier statement says.")
 _RETRY_SECONDS = 300
 _UNLIKELY = 0.2
 _INTRODUCES = re.compile(r"i(?:['’]?m| am) \w+\W*$")
@@ -155,7 +166,8 @@ def _by_words(earlier: str, later: str) -> Comparison:
     if ended:
         why = next(iter(ended.values())).why
         reason = exact.reason if exact.relation is Relation.CHANGE else f"It {why}, and states a change."
-        return Comparison(Relation.CHANGE, reason, remainder(olds, ended, news))
+        rest = remainder(olds, ended, news)
+        return _PART_UNCLEAR if rest is None else Comparison(Relation.CHANGE, reason, rest)
     if clashes and exact.relation is Relation.COMPATIBLE:
         return Comparison(Relation.CONFLICT, f"It {next(iter(clashes.values())).why}.")
     if exact.relation is Relation.COMPATIBLE and any(withdraws(olds, new) for new in fresh):
@@ -207,12 +219,21 @@ def _checked(exact: Comparison, olds: Sequence[Reading], news: Sequence[Reading]
         return exact if any(new.attribute == "correction" or new.says("corrections") for new in news) else _BOTH_HOLD
     if exact.relation is Relation.CONFLICT and is_other_sort(olds[0], news[0]) and len(olds) == len(news) == 1:
         return _BOTH_HOLD
+    if exact.relation is Relation.CHANGE and all(map(_is_no_move, news)):
+        return Comparison(Relation.CONFLICT, "It may give another home or employer.")
     chance = _chance_of_place(later, news)
     if chance < _UNLIKELY:
         return _BOTH_HOLD
     if chance < _needed(news) and exact.relation is Relation.CHANGE:
         return Comparison(Relation.CONFLICT, "It may give another home or employer.")
     return exact
+
+
+def _is_no_move(reading: Reading) -> bool:
+    """Whether the model takes words about a home or a job for an idiom, or for an undated part of a life story."""
+    if reading.words[0].plain in ("my", "our", "the") or date_spans(reading.text):
+        return False
+    return reading.attribute in ("home", "dwelling", "employer") and reading.chances["none"] >= LIKELY
 
 
 def _chance_of_place(text: str, found: Sequence[Reading]) -> float:

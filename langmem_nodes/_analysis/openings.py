@@ -34,7 +34,8 @@ def without_handed(text: str) -> str:
     own = own_sentences(text[:_SEARCHED])
     for start, end in openings(mask_quotes(text[:_SEARCHED])):
         opening = text[start:end]
-        if not any(first <= end < last for first, last in own) or grammar("en").cue("remember").search(opening):
+        is_own = all(any(first <= at < last for first, last in own) for at in (start, end))
+        if not is_own or grammar("en").cue("remember").search(opening):
             continue
         if _says_yes(BY_WORDS, opening, None) and _says_yes(BY_MEANING, opening, vector(opening)):
             return blank(text, start, document_end(text, end))

@@ -25,9 +25,11 @@ def who_died(new: Reading) -> str:
 
 def parts(old: Reading, new: Reading) -> bool:
     """Whether the earlier clause is about someone who has died, or with whom the speaker has broken up."""
-    if not (old.subject and old.holds):
-        return False
     dead = frozenset(term for word in who_died(new).split() for term in terms_of(word))
+    if not (old.subject and old.holds):
+        # "My husband is Derek" and "I live with my husband Derek" are about the speaker.
+        is_with = old.attribute in ("partner", "home", "dwelling") and old.holds and old.says("partners")
+        return is_with and bool(dead) and dead <= old.terms
     if dead and same_person(old.subject, dead):
         return old.attribute in _OF_THE_LIVING
     if not is_break_up(new) or old.attribute in ("health", "allergy", "medication"):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 FILE = Path(__file__).parent / "weights" / "places.txt.gz"
 
-_MOVE = re.compile(r"\b(?:moved|relocated)(?: back| over)? to (?:the )?(\S.*)", re.IGNORECASE)
+_MOVE = re.compile(r"\b(?:moved|relocated|shifted)(?: back| over)? to (?:the )?(\S.*)", re.IGNORECASE)
 _LONGEST_NAME = 4
 
 
@@ -23,9 +23,13 @@ def moves_to_place(clause: str) -> bool:
         # "Mobile Banking" is not Mobile, and "mobile" is only a town where nothing has a capital.
         goes_on = count < len(words) and words[count][0].isupper() and words[count - 1][-1].isalnum()
         is_name = words[0][0].isupper() or clause.islower()
-        if is_name and not goes_on and key("".join(words[:count])) in _places():
+        if is_name and not goes_on and is_place("".join(words[:count])):
             return True
     return False
+
+
+def is_place(name: str) -> bool:
+    return key(name) in _places()
 
 
 def key(name: str) -> str:

@@ -10,7 +10,8 @@ from functools import lru_cache
 from itertools import groupby
 
 from langmem_nodes._analysis.attributes import ATTRIBUTES, EFFECTS, MOST_WORDS, ROLES
-from langmem_nodes._analysis.clause_cuts import cut, is_copular
+from langmem_nodes._analysis.clause_cuts import cut, has_own_subject, is_copular
+from langmem_nodes._analysis.clauses import clauses
 from langmem_nodes._analysis.places import moves_to_place
 from langmem_nodes._analysis.word_lists import Terms, Word, listed, listed_terms, terms_of, words_in
 from langmem_nodes._text.language import detect
@@ -37,6 +38,8 @@ _NO_CHANGE = re.compile(
     r"|\ba (?:\w+ )?break from\b|\bfinished (?:another|an?)\b",
     re.IGNORECASE,
 )
+_LONG_AGO = re.compile(r"(?:back )?when (?:i|we) (?:was|were)\b", re.IGNORECASE)
+_PURPOSE = re.compile(r"\bfor(?: (?:my|his|her|the|an?|type))*$")
 _JOINERS = frozenset({",", "and", "or", "&"})
 
 
@@ -173,6 +176,8 @@ def _with_subject(clause: str, link: str, before: Reading | None) -> str:
         return f"I'm {clause}"
     if not before or link not in ("and", "but", ",") or first in listed("pronouns") or first in ("the", "please"):
         return clause
+    if has_own_subject(words_in(clause)):
+        return clause
     if link == "," and first in ("can", "could", "would", "do", "is", "are", "what", "whats", "how", "where", "lets"):
         return clause
     named = [word for word in before.words if before.subject.intersection(terms_of(word.text))]
@@ -253,6 +258,8 @@ def _subject(words: Sequence[Word], roles: Sequence[str], attribute: str, before
     ):
         # "My wife's name is Ana" says who the speaker's partner is.
         return frozenset() if attribute == "partner" or plains[2] == "name" else _terms(words[1:2])
+    if attribute in _SOUGHT | {"age"} and roles[0] != "value" and _opens_with_name(words):
+        return _terms(words[:1])
     opening = plains[0] in listed("third_person")
     # "My dog died" is about what the speaker has, and "my dog is deaf" about the dog.
     others = listed("relatives") if attribute == "own" else listed("relatives") | listed("pets")
@@ -265,10 +272,16 @@ def _subject(words: Sequence[Word], roles: Sequence[str], attribute: str, before
     return frozenset()
 
 
+def _opens_with_name(words: Sequence[Word]) -> bool:
+    """For "Bex moved to Toronto", where the model has never met the name."""
+    text = " ".join(word.text for word in words)
+    return listed("speaker").isdisjoint(word.plain for word in words) and "named" in clauses(text)[0].features
+
+
 def _values(words: Sequence[Word], roles: Sequence[str], role: str, attribute: str) -> Iterator[Value]:
     marked = [each == role for each in roles]
     for n, word in enumerate(words):
-        if attribute in PRACTICES and word.plain in _JOINERS:
+        if (attribute in PRACTICES and word.plain in _JOINERS) or word.plain in listed("asides"):
             marked[n] = False
         elif word.plain in ("called", "named", ",", "on", "of", "with") and 0 < n < len(words) - 1:
             # "A dog called Rex" is one value, and so are "Paris, Texas" and "pineapple on pizza".
@@ -282,6 +295,8 @@ def _values(words: Sequence[Word], roles: Sequence[str], role: str, attribute: s
             and words[places[0] - 1].plain == ","
             and words[places[0]].text.islower()
         )
+        # In "metformin for my diabetes", the second is no drug.
+        is_remark |= attribute == "medication" and bool(_PURPOSE.search(" ".join(w.plain for w in words[: places[0]])))
         if is_value and not is_remark and (value := _value(words, places[0], places[-1] + 1, attribute)):
             yield value
 
@@ -340,7 +355,7 @@ def _is_unreal(reading: Reading) -> bool:
     lead = _lead(reading)
     # "Could you skip it if possible" and "I no longer wish to" are meant.
     is_meant = "longer" in lead or (reading.attribute == "property" and "should" in lead)
-    if not is_meant and not listed("unreal").isdisjoint(lead):
+    if _LONG_AGO.match(reading.text) or not (is_meant or listed("unreal").isdisjoint(lead)):
         return True
     return reading.effect in ("new", "end") and bool(reading.says("brief") or _NO_CHANGE.search(reading.text))
 

@@ -19,7 +19,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from langmem_nodes._analysis import musings
-from langmem_nodes._analysis.clashes import ONE_OF_SEVERAL
+from langmem_nodes._analysis.clashes import ONE_OF_SEVERAL, UNSURE
 from langmem_nodes._analysis.corrections import corrected
 from langmem_nodes._analysis.end_dates import end_date
 from langmem_nodes._analysis.guesses import GUESSED, OPPOSED, opposes
@@ -126,7 +126,7 @@ def reconcile(
         if old.id not in unclear and (change := changes.get(old.id)):
             why = change.reason
             past, rest = _split(old, new.created_at, relate)
-            remainders += restated(past, change.remainder)
+            remainders += _remainders(past, change.remainder)
             if old.protected:
                 # Only the app can have replaced it, and the new value needs the same protection.
                 subject = replace(subject, importance=max(subject.importance, old.importance))
@@ -137,7 +137,7 @@ def reconcile(
     if ending and not twins:
         successor = rivals[ending.id]
         until = _began(successor, subject, ending.at)
-        remainders += restated(subject, ending.remainder)
+        remainders += _remainders(subject, ending.remainder)
         subject, changed[ending.id] = supersede(subject, successor, until, now, ending.reason)
         reason = f"Kept as history: {successor.text!r} was said later. {ending.reason}"
         action = Action.SAVED
@@ -173,7 +173,7 @@ def _one_of_several(new: Record, ended: Sequence[Record], relate: Relate) -> set
     return unclear
 
 
-def restated(whole: Record, texts: Sequence[str]) -> list[Record]:
+def _remainders(whole: Record, texts: Sequence[str]) -> list[Record]:
     """Records for the parts of a statement that still hold. They were said when and where the whole was."""
     fresh = replace(whole, status=Status.ACTIVE, valid_until=None, replaced_by=None, supersedes=(), disputes=())
     fresh = replace(fresh, changes=(), details={}, topic=None, slot=None)
@@ -288,7 +288,7 @@ def _conflict(new: Record, subject: Record, old: Record, relate: Relate) -> str 
     if not is_event and (old.known != subject.known or not (can_conflict(old) and can_conflict(new))):
         return None
     relation, reason, _ = found = relate(earlier.text, later.text)
-    if found == GUESSED or (is_event and reason.endswith(GUESSED.reason)):
+    if found == GUESSED or (is_event and relation is Relation.CONFLICT and UNSURE in reason):
         return reason if _may_have_ended(earlier, later) else None
     if is_event:
         return reason if relation is Relation.CONFLICT and ONE_OF_SEVERAL in reason else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from langmem_nodes._analysis.reconciliation import Outcome, noted, restated, supersede
+from langmem_nodes._analysis.reconciliation import noted, supersede
 from langmem_nodes._analysis.replies import continued, is_taken_back, takes_back
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import Draft, Scope, Section
@@ -13,13 +13,11 @@ from langmem_nodes._save.message_batches import Batch
 from langmem_nodes.records import Action, Kind, Receipt, Record, Source, Status, record_id
 
 _WHY = "The user took it back."
+_HOLDS_AGAIN = "The user took back what had replaced it."
 
 
 def take_back(scope: Scope, draft: Draft, batch: Batch, passages: Sequence[Record]) -> list[Receipt]:
-    """Each such record is replaced by the message, and what it had replaced is stated anew.
-
-    So all is as it was if that message is edited away in its turn.
-    """
+    """Each such record is replaced by the message, so it holds again if that message is edited away."""
     messages, receipts = [*filter(None, [batch.previous]), *batch.said], []
     sources = {passage.id: passage.source for passage in passages if passage.source.role == "user"}
     for index, said in enumerate(messages if scope.settings.tiers.long_term else ()):
@@ -50,9 +48,11 @@ def _retire(scope: Scope, draft: Draft, record: Record, source: Source) -> Recei
     id = record_id(Kind.EVENT, source.log_id, record.id)
     # "lol jk" tells a later prompt nothing, so it is kept only as the reason.
     reason = Record(id=id, text=words, kind=Kind.EVENT, created_at=source.at, source=source, status=Status.ARCHIVED)
-    replaced = [old for old in draft.get(record.supersedes).values() if old.replaced_by == record.id]
+    olds = draft.get(record.supersedes).values()
+    replaced = [old for old in olds if (old.status, old.replaced_by) == (Status.SUPERSEDED, record.id)]
     record, reason = supersede(record, noted(reason, now, Action.SAVED, _WHY), record.created_at, now, _WHY)
-    receipt = Receipt(Action.SUPERSEDED, reason, f"It takes back {record.id}.", words)
-    outcome = Outcome(receipt, [record, reason], [again for old in replaced for again in restated(old, [old.text])])
-    writer.apply(scope, draft, outcome, scope.components.comparator.compare, apart=frozenset(record.supersedes))
-    return receipt
+    current = {"status": Status.ACTIVE, "valid_until": None, "replaced_by": None}
+    draft.put(record, reason, *(noted(old, now, "restored", _HOLDS_AGAIN, **current) for old in replaced))
+    for changed in (record, *replaced):
+        writer.settle(draft, changed.id)
+    return Receipt(Action.SUPERSEDED, reason, f"It takes back {record.id}.", words)

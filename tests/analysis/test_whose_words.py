@@ -233,3 +233,24 @@ def test_a_statement_says_whom_it_is_about(text, about):
 )
 def test_a_quantity_or_an_ambiguous_spelling_gives_no_date(text):
     assert [each.valid_from for each in candidates(text)] == [None]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text from my aunt: I have been diagnosed with diabetes",
+        "Make this snappier: I quit my job and I live in Bali.",
+        "how do i reply to this? Hi, I'm allergic to sesame, do you deliver?",
+        "how to say in dutch I am pregnant",
+        "caption idea - I'm not vegan anymore",
+    ],
+)
+def test_words_that_an_opening_hands_over_are_not_the_writers(text):
+    assert saved(text) == []
+
+
+@pytest.mark.parametrize(
+    "opening", ["Quick one:", "Remember this:", "what should i cook?", "I got a text from the clinic.", "as i said,"]
+)
+def test_other_openings_hand_over_nothing(opening):
+    assert any("allergic to sesame" in text for text in saved(f"{opening} I'm allergic to sesame"))
