@@ -34,7 +34,7 @@ def probably_ends(earlier: str, later: str) -> bool:
     # The readings come from other weights, so they are a second opinion.
     changes = [new for new in news if new.chances["new"] + new.chances["end"] >= _MAY_BE_CHANGE]
     # The earlier statement is embedded only if the later one tells of a change, as few do.
-    is_swap = any(new.effect == "new" and new.is_sure and new.says("replacements") for new in changes)
+    is_swap = any(new.attribute == "use" and new.is_sure and new.says("replacements") for new in changes)
     if not (changes and (is_swap or change_model.tells_of_change(later))):
         return False
     if (likeness := change_model.likeness(earlier, later)) < _LIKE_ENOUGH:
