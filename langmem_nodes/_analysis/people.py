@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from langmem_nodes._analysis.given_names import with_capitals
 from langmem_nodes._text.language import cues, pattern
 from langmem_nodes._text.terms import stop_words
 
@@ -20,12 +21,14 @@ _SAME_RELATION = {
     "grandmother": "grandma granny nan nana gran",
     "grandfather": "grandpa granddad grandad",
     "child": "kid children",
+    "son": "boy",
+    "daughter": "girl",
     "colleague": "coworker co-worker",
     "neighbour": "neighbor",
     "friend": "buddy mate",
     "manager": "boss",
     "dog": "puppy puppie pup",
-    "cat": "kitten",
+    "cat": "kitten kitty",
     "employer": "company",
 }
 _WIDER = {
@@ -39,7 +42,12 @@ _WIDER = {
 _FAMILY = frozenset({*_WIDER, *" ".join(_WIDER.values()).split(), "baby"})
 _CANONICAL = {word: relation for relation, words in _SAME_RELATION.items() for word in words.split()}
 
-_RELATION = r"(?!family)(?:ex-?|step-?)?(?:{kin}|bro|sis|gran|gra?nd?dad|teacher|coach|vet|accountant|lawyer|company)"
+_RELATION = (
+    r"(?!family)(?:ex[- ]?|step-?)?"
+    r"(?:(?:mother|father|sister|brother|son|daughter)[- ]in[- ]law|{kin}|landlady|supervisor|physio"
+    r"|trainer|tutor|nanny|tortoise"
+    r"|guinea pig|bro|sis|gran|gra?nd?dad|boys|girls|kitty|teacher|coach|vet|accountant|lawyer|company)"
+)
 _CAPITALISED = r"[A-ZÀ-Þ][^\W\d_]+"
 _NAME = rf"(?-i:\b(?!(?:My|Our|The)\b)(?:(?:Dr|Mr|Mrs|Ms)\.? )?{_CAPITALISED}(?:[ -]{_CAPITALISED}){{0,2}})"
 _PARTS = {
@@ -50,7 +58,7 @@ _PARTS = {
     "is": r"(?:['’]s| is| was)",
 }
 _SORT = (
-    r"(?:(?:little|big|baby|younger|older|youngest|oldest|eldest|twin|other|best|new|old|good|close|dear|lovely"
+    r"(?:(?:little|big|baby|younger|older|youngest|oldest|eldest|twin|other|best|new|old|good|close|dear|lovely|late"
     r"|\d+[- ]year[- ]old|one|two|three|four|\d) ){0,2}"
 )
 _RELATED = (
@@ -65,9 +73,14 @@ _RELATED = (
     r"(?P<names>{name}){is} (?:my|our) {relation}\b(?!['’]s)",
     # Typed without capitals, a name is known by the verb after it, and by a relation that starts no compound noun.
     r"\b(?:my|our) {relation}(?<![cp]at)(?<!pet)(?<!dog)(?<!baby)(?<!tor)(?<!ist)(?<!company)(?<!student)(?<!client)"
-    r"(?<!vet)(?<!child)(?<!kid) (?P<names>(?!\w+(?:s|ed|ing|ly)\b|group|list|request|day|card){word})"
-    r"(?= (?:is|has|was|got|just|lives|works|loves|hates|likes|can't|cant|moved)\b)",
+    r"(?<!vet)(?<!child)(?<!kid) (?P<names>(?!\w+(?:s|ed|ing|ly)\b(?<!lily)(?<!holly)|group|list|name\b|request"
+    r"|day|card){word})"
+    r"(?= (?:is|has|was|got|just|can't|cant|moved|and i|{third_verb})\b)",
     r"(?P<owner>{name})['’]s {relation}(?:,| is| {called})? (?P<names>{name})",
+    r"(?P<owner>{name}),? (?:and|with) (?:his|her) {relation},? (?P<names>{name})",
+    # A chat message leaves out its first "my". With a capital it may be a title: "Doctor Who", "Cat Stevens".
+    r"^(?:(?-i:(?=[a-z]))|(?=\w+ is called)){relation} (?:is |{called} )(?P<names>{name})",
+    r"^(?=hubby|wife|husband|[bg]f|boyfriend|girlfriend){relation} (?P<names>{name})",
     r"\bi(?:['’]?m| am| got) (?P<relation>married) to (?P<names>{name})",
     r"\bi(?:['’]?m| am)? (?:now |also )?(?P<relation>work|study)(?:ing)?(?: as an? \w+(?: \w+)?)?"
     r" (?:at|for) (?P<names>{name})",
@@ -82,12 +95,16 @@ _OTHER_NAME = (
     r"\b(?=(?P<start>\w\w))(?P<name>{name}) \((?=(?P=start))(?P<other>{name})\)",
     r"(?P<other>{name}) is (?:short|a nickname) for (?P<name>{name})",
 )
-_MAY_RELATE = re.compile(r"\b(?:my|our|have|got|adopted|called|named|married|work|study)|['’]s ", re.IGNORECASE)
+_MAY_RELATE = re.compile(
+    r"\b(?:my|our|have|got|adopted|called|named|married|work|study|his|her)|['’]s |^(?:\w+ ){1,3}(?-i:[A-Z])",
+    re.IGNORECASE,
+)
 _MAY_RENAME = re.compile(r"goes by|a\.?k\.?a|known as|call|nickname|short|\(|to us|to friends", re.IGNORECASE)
 """Each pattern above needs one of these, so most texts are passed over at a glance."""
 _NOT_NAMES = """
 monday tuesday wednesday thursday friday saturday sunday january february march july september october november
 december christmas easter today yesterday tomorrow thanks hey hi hello yeah yes wow oh well always never still now
+lowkey kinda sorta def prob legit
 """
 
 
@@ -102,6 +119,10 @@ class Mention(NamedTuple):
     """It was introduced as "my other friend Sam"."""
     vouched: bool = False
     """The app said so, and means whoever has that name already."""
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.name, self.other_name) if name]
 
 
 @dataclass(eq=False)
@@ -126,10 +147,11 @@ class Named:
 @lru_cache(maxsize=2048)
 def mentions(text: str) -> tuple[Mention, ...]:
     """The names that the text gives a relation or another name for."""
+    text = with_capitals(text)
     found = list(_related(text)) if _MAY_RELATE.search(text) else []
     for source in _OTHER_NAME if _MAY_RENAME.search(text) else ():
         for match in _compiled(source).finditer(text):
-            if (name := _as_name(match["name"])) and (other := _as_name(match["other"])):
+            if (name := as_name(match["name"])) and (other := as_name(match["other"])):
                 relation = next((each.relation for each in found if each.name == name), "")
                 found.append(Mention(name, relation, other))
     return tuple(dict.fromkeys(found))
@@ -141,6 +163,20 @@ def relations_in(text: str) -> list[str]:
     return list(dict.fromkeys(_relation(match["relation"]) for match in matches))
 
 
+def new_relations(text: str) -> tuple[list[str], str]:
+    """The speaker's relations that the text brings up, such as "puppy" for "got a puppy"; and the rest of the text."""
+    having = (
+        r"(?:^|\b(?:i|we)(?:['’]?ve)? )(?:just )?(?:have|got|have got|adopted|rescued) (?:an? |(?=two|three|four|\d))"
+    )
+    regex = _compiled(rf"(?:\b(?:my|our) |{having}|^(?=new )){{relation}}\b(?!['’]s)")
+    return list(dict.fromkeys(match["relation"].casefold() for match in regex.finditer(text))), regex.sub(" ", text)
+
+
+def has_relation(text: str) -> bool:
+    """Whether the text has a word for anyone's relative, friend or pet."""
+    return bool(_compiled(r"\b{relation}\b").search(text))
+
+
 def opens_with_family(text: str) -> bool:
     """Whether the text begins with a relative or a pet of the speaker's, and not with a friend or a colleague."""
     opening = _compiled(r"my (?:\w+ )??{relation}\b").match(text)
@@ -150,8 +186,15 @@ def opens_with_family(text: str) -> bool:
 
 def alias_of(name: str, other: str) -> Mention:
     """What `scope.alias` was told: the other is a relation, such as "my sister", or else a name."""
-    relations = relations_in(other if other.casefold().startswith("my ") else f"my {other}") if other.islower() else []
-    return Mention(name, relations[0], vouched=True) if relations else Mention(name, other_name=other, vouched=True)
+    relation = as_relation(other)
+    return Mention(name, relation, vouched=True) if relation else Mention(name, other_name=other, vouched=True)
+
+
+def as_relation(words: str) -> str:
+    """The relation, if the words are nothing else: "my big sis" or "sister", but not the name "Mum"."""
+    own = re.sub(r"(?i)^(?:my|our) ", "", words)
+    whole = _compiled("{relation}").fullmatch(own) if own.islower() or own != words else None
+    return _relation(whole["relation"]) if whole else ""
 
 
 def has_name(text: str, name: str) -> bool:
@@ -170,14 +213,15 @@ def group(found: Iterable[Mention]) -> list[Named]:
     for mention in sorted(found, key=lambda mention: (not mention.relation, mention.vouched)):
         fitting = [person for person in people if _may_be(person, mention)][1 if mention.is_another else 0 :]
         namesakes = [person for person in people if person.is_called(mention.name)]
+        if " " in mention.name:
+            fitting = [person for person in fitting if mention.name in person.names] or fitting
         fitting = fitting or (namesakes if mention.vouched and len(namesakes) == 1 else [])
         if len(fitting) > 1 and not mention.relation:
             continue
         person = fitting[0] if fitting else Named([])
         if not fitting:
             people.append(person)
-        names = filter(None, (mention.name, mention.other_name))
-        person.names = list(dict.fromkeys((*person.names, *names)))
+        person.names = list(dict.fromkeys((*person.names, *mention.names)))
         person.relations = list(dict.fromkeys(filter(None, (*person.relations, mention.relation))))
     return people
 
@@ -194,7 +238,9 @@ def _may_be(person: Named, mention: Mention) -> bool:
     # "Tom" may be Tom Lee, but Tom Ray is not.
     if " " in mention.name and any(" " in own and _first(own) == _first(mention.name) for own in person.names):
         return any(own.casefold() == mention.name.casefold() for own in person.names)
-    return not mention.relation or person.is_a(mention.relation)
+    # "My ex Tess" is the Tess who was "my girlfriend" before.
+    former = mention.relation.removeprefix("ex-") if mention.relation != "ex" else "partner"
+    return not mention.relation or person.is_a(mention.relation) or person.is_a(former)
 
 
 def _related(text: str) -> Iterator[Mention]:
@@ -202,16 +248,16 @@ def _related(text: str) -> Iterator[Mention]:
         for match in _compiled(source).finditer(text):
             word = match["relation"].casefold()
             relation = _IMPLIED.get(word) or _relation(word)
-            owner = _as_name(match.groupdict().get("owner") or "")
+            owner = as_name(match.groupdict().get("owner") or "")
             names = re.split(", | and ", match["names"])
             # "My sister Ana and Tom came" names one sister.
-            for name in map(_as_name, names if word.endswith(("s", "children")) and word != "boss" else names[:1]):
+            for name in map(as_name, names if word.endswith(("s", "children")) and word != "boss" else names[:1]):
                 if name and (owner or "owner" not in match.groupdict()):
                     own = f"{owner.casefold()}'s {relation}" if owner else relation
                     yield Mention(name, own, is_another=" other " in match[0].casefold())
 
 
-def _as_name(words: str) -> str:
+def as_name(words: str) -> str:
     """The words without those that only open a sentence, as in "Yesterday Tom"."""
     kept = [word for word in words.split() if word.casefold() not in _not_names()]
     name = " ".join(kept)
@@ -219,7 +265,9 @@ def _as_name(words: str) -> str:
 
 
 def _relation(word: str) -> str:
-    word = word.casefold()
+    word = word.casefold().replace(" in law", "-in-law")
+    if former := re.fullmatch(r"ex[- ]?(\w{2,})", word):
+        return f"ex-{_relation(former[1])}"
     single = word if word.endswith("ss") or word in _CANONICAL else word.removesuffix("s")
     return _CANONICAL.get(single, single)
 

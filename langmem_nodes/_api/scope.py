@@ -308,12 +308,15 @@ class MemoryScope:
         """Give a person other names, so that a query with any of them finds what was said under the rest.
 
         Args:
-            name: The person's name.
+            name: The person's name, or their relation, such as "my sister".
             others: Other names, or a relation in lower case such as "sister". Of two people with that name, the
                 relation says which is meant.
 
         Returns:
             The fact that holds them. `forget` it to take them back.
+
+        Raises:
+            InputError: `name` fits two people, and nothing says which is meant.
 
         Example:
             >>> ada.alias("Robert", "Bob", "brother").text

@@ -27,6 +27,13 @@ def crowd(scope):
         ("Tom's wife Ana is a pilot", [("Ana", "tom's wife")]),
         ("I work at Norvale Labs", [("Norvale Labs", "employer")]),
         ("My sister Ana and Tom came", [("Ana", "sister")]),
+        ("went to the cinema with my gf maya", [("Maya", "girlfriend")]),
+        ("my kids are ella and finn", [("Ella", "child"), ("Finn", "child")]),
+        ("our son max loves trains", [("Max", "son")]),
+        ("landlord is called Mr Singh", [("Mr Singh", "landlord")]),
+        ("my dad will call later", []),
+        ("my sister rose early", []),
+        ("my friend drew a picture", []),
         ("My sister is Swedish", []),
         ("my doctor appointment is on monday", []),
         ("my dog food is expensive", []),
@@ -61,6 +68,55 @@ def test_two_people_with_one_name_stay_two(ada):
     found = {aliases[0]: (aliases, records) for _, aliases, records in listed(ada)}
     assert found["brother"] == (["brother"], ["My brother Tom is a chef"])
     assert found["colleague"][0] == ["colleague", "Tommo"] and "Tom likes olives" not in found["colleague"][1]
+
+
+def test_an_alias_that_fits_two_people_is_refused_with_the_way_to_choose(ada):
+    ada.observe(["My brother Tom is a chef", "My colleague Tom plays the oboe", "My brother Al keeps bees"])
+    with pytest.raises(InputError, match=r"Tom \(brother\) or Tom \(colleague\).*alias\('Tom', 'brother', 'Tommo'\)"):
+        ada.alias("Tom", "Tommo")
+    with pytest.raises(InputError, match="Name one"):
+        ada.alias("my brother", "Tommo")
+    ada.alias("my brother Tom", "Tommo")
+    assert [person.aliases for person in ada.people()] == [["brother", "Tommo"], ["colleague"], ["brother"]]
+
+
+def test_an_alias_for_a_relation_goes_to_the_one_who_has_it(ada):
+    ada.observe("My sister Rebecca is a vet")
+    ada.alias("My sister", "Becks")
+    ada.alias("my boss", "Priya")
+    assert sorted(each[:2] for each in listed(ada)) == [("Priya", ["manager"]), ("Rebecca", ["sister", "Becks"])]
+
+
+def test_a_short_form_joins_the_full_name_only_in_the_same_talk(memory):
+    for user, thread in (("same", "1"), ("later", "2")):
+        memory.user(user).observe("My friend Elizabeth is a nurse", thread_id="1")
+        memory.user(user).observe("Liz lives in York", thread_id=thread)
+    assert [each[:2] for each in listed(memory.user("same"))] == [("Elizabeth", ["friend", "Liz"])]
+    assert [person.name for person in memory.user("later").people()] == ["Elizabeth", "Liz"]
+
+
+@pytest.mark.parametrize(
+    ("told", "relation"),
+    [
+        (["my girlfriend Tess is a vet", "tess and i broke up"], "ex-girlfriend"),
+        (["my husband Carl is a pilot", "we split up last month"], "ex-husband"),
+        (["my girlfriend Tess is a vet", "my ex Tess texted me"], "ex-girlfriend"),
+        (["my boss Greg is strict", "greg is no longer my boss"], "ex-manager"),
+        (["my dog Rex is a lab", "we had to put rex down"], "late dog"),
+        (["my dad Ron lives in Hull", "my dad passed away last week"], "late father"),
+        (["my girlfriend Tess is a vet", "tess dumped me", "tess and i got back together"], "girlfriend"),
+        (["my husband Carl is a pilot", "we split up the chores"], "husband"),
+        (["my dog Rex is a lab", "rex almost died"], "dog"),
+        (["my friend Al is a vet", "my friends dad passed away"], "friend"),
+        (["my son Leo is 1", "put leo down"], "son"),
+        (["my dog died", "my dog Bo is a pug"], "dog"),
+    ],
+)
+def test_a_relation_that_has_ended_is_not_given_as_current(ada, clock, told, relation):
+    for text in told:
+        clock.advance(days=7)
+        ada.observe(text)
+    assert [person.aliases for person in ada.people()] == [[relation]]
 
 
 def test_my_other_friend_is_another_person(ada):
