@@ -1,70 +1,104 @@
-"""Whether a sentence says that a task was done or called off. Pure; English only.
+"""Whether a message says that a task was done or called off. Pure; English only.
 
-It has to name what the task is about, and say outright what became of it. When unsure, the task stays open.
+It has to point to the task, say outright what became of it, and not go on to say that it failed. When unsure, the task
+stays open.
 """
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import NamedTuple
 
-from langmem_nodes._text.dates import date_spans
-from langmem_nodes._text.language import pattern
-from langmem_nodes._text.sentences import sentences
+from langmem_nodes._analysis.deeds import Deed, content, deed_of, named, opens_with_deed
+from langmem_nodes._analysis.task_requests import LIST, without_times
+from langmem_nodes._analysis.task_talk import YES, Clause, Focus, clauses_of
 from langmem_nodes._text.terms import terms
 
-_ASKING = re.compile(
-    r"^.*?\b(?:remind(?:er)?(?: me| us)?|(?:don'?t )?(?:let me )?forget|remember|(?:need|have|has|got|ought)s? to|gotta"
-    r"|must|should|to-?do|task)\b:?(?: to| about| that i need to)?|\b(?:to|on) (?:my|the) (?:to-?do )?list\b|^add\b",
-    re.IGNORECASE,
+
+def _cue(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.IGNORECASE)
+
+
+_DONE = _cue(
+    r"\b(?:(?<!so )done|sorted|handled|taken care of|took care of|dealt with|did|out of the way)\b"
+    r"|\b(?:tick|cross|check)(?:ed)?(?=.*\boff\b)|[✓✔✅]"
 )
-_SAME_DEED = [
-    set(terms(words))
-    for words in (
-        "buy get pick grab order purchase collect fetch",
-        "call ring rang phone speak talk",
-        "send submit email mail post file hand",
-        "book reserve schedule arrange",
-        "fix repair mend",
-        "pay settle",
-        "take drop bring return",
-    )
-]
-_DONE = re.compile(
-    r"\b(?:done|finished|completed?|sorted|handled|taken care of|took care of|dealt with|did)\b"
-    r"|\b(?:tick|cross|check)(?:ed)?(?=.*\boff\b)|[✓✔✅]",
-    re.IGNORECASE,
+_FINISHED = _cue(r"\b(?:finished|completed?)\b")
+"""To finish the milk is not to buy it, and a finished report has not been sent."""
+_PARTICLE = _cue(r"(?:\b(?:is|are|went|gone)|'s) (?:all |finally |now )?(?P<particle>in|out|back|up)\b(?! (?:my|the))")
+_NOT_YET = _cue(
+    r"\b(?:not|never|no|yet|still|half|some of|part|forgot|tried|failed|started|supposed|meant|want|needs?"
+    r"|must|should|will|going to|gonna|plan|remind|(?:have|has|had|get) (?:to|it)|by|tomorrow|later|next|be|being"
+    r"|getting|get|(?:year|month|week)s? ago|last (?:year|month|time)|booked (?:up|out|solid))\b|n't\b|'ll\b"
 )
-_CALLED_OFF = re.compile(
-    r"\b(?:never ?mind|nvm|cancel(?:l?ed)?|scrap(?:ped)?|scratch|call(?:ed)? off|(?:is|['’]s) off|no (?:longer )?need"
-    r"|(?:don['’]?t|do not|won['’]?t) (?:need|have to|bother|remind)|decided (?:not to|against)|stop reminding"
-    r"|(?:drop|remove|delete) the|(?:not|n['’]t)(?=.*\b(?:after all|any ?more)))\b"
-    r"|^\W*(?:(?:please|just|ok|oh|actually|you can) )*forget\b(?! to)",
-    re.IGNORECASE,
+_SOMEONE_ELSE = _cue(r"\b(?:he|she|they|you(?! can))\b")
+_PASSIVE = _cue(r"\b(?:is|are|was|were|been)\b|'s\b")
+_CIRCUMSTANCE = _cue(
+    r"\b(?:at|in|on|for|from|with|via|using|and|an?(?= hour| minute)|online|earlier|over$)\b|[$€£]\d|\d+ (?:quid|bucks)"
 )
-_NOT_YET = re.compile(
-    r"\b(?:not|never|no|yet|still|almost|nearly|half|forgot|tried|failed|started|supposed|meant|wish|hope|want|need"
-    r"|must|should|will|going to|gonna|plan|remind|(?:have|has|had|get) (?:to|it)|by"
-    r"|(?:year|month|week)s? ago|last (?:year|month|time))\b|n['’]t\b|\b(?:didnt|havent|hasnt|isnt)\b|['’]ll\b",
-    re.IGNORECASE,
+_FOR_WHOM = _cue(
+    r"\bfor (?!(?:an?|another|the) (?:\w+ )?(?:hour|min|day|week|month|year)|ages|(?:the |[$€£])?\d"
+    r"|(?:mon|tues?|weds?|thu(?:rs?)?|fri|sat|sun)\b)(.*)"
 )
-_UNSURE = re.compile(
-    r"\b(?:if|unless|when|once|maybe|might|thought|think|dreamt|pretend|imagine|(?:don['’]?t|do not) cancel)\b"
-    r"|[\"“«]|\w+ \w+: ",
-    re.IGNORECASE,
+_WHERE_FROM = _cue(r"\b(?:at|from|online|earlier|and|on (?:my|the) way|in town)\b")
+
+_SETBACK = _cue(
+    r"\b(?:no (?:answer|reply|response|luck|joy|one|slots?|appointments?|availability|stock)|nobody|noone|voice ?mail"
+    r"|answer(?:ing)? ?(?:phone|machine)|on hold|rang out|hung up|cut off|engaged|busy|shut|closed|sold out|out of \w+"
+    r"|(?:was|were|is|are|s) (?:out|away|down|full)|fully booked|declined|bounced|rejected|refused|failed|crashed"
+    r"|error|wrong|gave up|(?:try|call|ring|phone)(?: \w+)? (?:again|back|later|tomorrow)|left a message"
+    r"|re-?book\w*|redo"
+    r"|jk|joking|kidding|(?:didn't|couldn't|wouldn't|won't|can't|not) (?:get|go|going|pick|answer|reach"
+    r"|work|send)\w*)\b"
 )
-"""What is supposed or quoted."""
-_POLITE = re.compile(r"\W*(?:can|could|would) you\b", re.IGNORECASE)
-_MOVED = re.compile(r"\b(?:instead|actually|rather|sorry|i meant)\b", re.IGNORECASE)
-_CLAUSES = re.compile(r"[;,] ?| - | (?:but|though|however|so|because) | and (?=i\b|still\b|now\b)", re.IGNORECASE)
-_SOMEONE_ELSE = re.compile(r"\b(?:he|she|they|you)\b", re.IGNORECASE)
-_PASSIVE = re.compile(r"\b(?:is|are|was|were|been)\b|['’]s\b", re.IGNORECASE)
-_CIRCUMSTANCE = re.compile(r"\b(?:at|in|on|for|from|with|via|using|and|an?(?= hour| minute)|online|earlier)\b", re.I)
-_FILLER = frozenset(
-    terms("please pls new next end week month morning afternoon evening tonight back ok okay btw finally already now")
-    + terms("today yesterday thing stuff task reminder remind list mark got going thanks good news actually sorry")
-    + terms("anymore yep yes oh ive im instead one")
+"""An attempt that came to nothing."""
+_DOUBT = _cue(r"^(?:but|however|only|except)\b|\b(?:not|no|never|nothing|none|still|tho|though|needs?|have to)\b|n't\b")
+_HARMLESS = _cue(
+    r"\bno (?:problems?|worries|issues|need|more|longer)\b|\bnot (?:too |so |that )?bad\b|\bcan't wait\b"
+    r"|\b(?:don't|do not|won't) (?:need|have to|remind)\b"
 )
+_OTHER_END = _cue(r"^\W*(?:s?he|they|it|(?:the )?(?:line|phone|number|office))(?:'?s|'?re)?\b")
+_REACHED = _cue(
+    r"\b(?:said|says?|told|fine|good|great|well|ok|okay|lovely|happy|helpful|sort\w+|booked|fixed|agreed|confirmed"
+    r"|refund\w*|sending|coming|ready|gave|will|took)\b|'ll\b"
+)
+"""A call can fail in too many ways to list, so what is said of the other end has to show that it went through."""
+_STILL_WANTED = _cue(r"(?<!no )(?<!n't )(?<!not )(?<!longer )\b(?:need|have to|gotta)\b")
+_TAKEN_BACK = _cue(r"\b(?:jk|joking|kidding|re-?book\w*|reschedul\w+|(?:wait|actually),? (?:no|don't|keep)|keep it)\b")
+
+_CALLED_OFF = _cue(
+    # It is not needed, or will not happen.
+    r"\b(?:never ?mind|nvm|no (?:longer )?need(?:ed)?|no point"
+    r"|(?:not|\w+n't|no longer) (?:necessary|needed|happening|going ahead|relevant|matter)|irrelevant|unnecessary"
+    r"|a no[- ]go|fell through|(?:don't|do not|won't|doesn't)(?: be)? (?:need(?:ing)?|have to)"
+    # The user has thought better of it.
+    r"|changed my mind|decided (?:not to|against)|g[ai]ve(?:n)? up on"
+    r"|(?:don't|do not|won't|not) (?:bother\w*|worry about)"
+    r"|cancel(?:l?ed|l?ing)?|scrap(?:ped|ping)?|skipping|ditch(?:ed|ing)|scratch|call(?:ed)? off"
+    r"|(?:don't|do not|stop) remind\w*|(?:remove|delete|clear|undo)(?= the| that| it| my))\b|(?:\bis|'s) off\b(?! \w)"
+    # These are other verbs too, unless they open an order.
+    r"|^\W*(?:(?:please|just|ok|oh|so|nah|no|wait|hmm|actually|let'?s|(?:you|we) can|can you) )*"
+    r"(?:forget(?! to)|(?:leave it|take (?:it|that) off|don't)\W*$|skip|ditch|drop(?!.* off)|bin|axe|nix|scrub|strike"
+    r"|ignore|disregard)(?!\w)"
+    r"|\b(?:take|took|get rid|knock|remove|delete|drop|kill|stop|turn|switch|lose|dismiss)\b"
+    rf"(?=.*(?:\breminders?\b|\b(?:off|from) {LIST}))|(?:off|from) {LIST}"
+)
+_GIVEN_UP = _cue(
+    r"^\W*(?:(?:i'?m|i am|i|we'?re|we are|we|so|actually|please) )*(?:not|no longer|don't|do not|won't(?: be)?)"
+    r" (?:(?P<intent>going|gonna|doing|want)|(?P<verb>\w+))\b"
+)
+_FOR_GOOD = _cue(r"\b(?:after all|any ?more|no longer)\b")
+_FOR_NOW = _cue(r"\b(?:today|tonight|yet|before|until|till?|right now|for now|this (?:week|morning|afternoon))\b")
+_NEGATION = _cue(r"\b(?:not|never)\b|n't\b")
+_MOOT = _cue(r"\b(?:sold out|closed down|is off|cancell?ed|called off|fell through)\b")
+_THE_TASK_ITSELF = _cue(rf"\b(?:reminders?|task)\b|{LIST}")
+_POINTS_AT_IT = _cue(
+    r"\b(?:(?:cancel|scrap|scratch|drop|delete|skip|worry about) (?:it|that)|don't bother|no need)\W*$"
+)
+"""Unlike "never mind" and "forget it", which may only end a complaint."""
+_NO = _cue(r"\W*(?:no|nope|nah|not any ?more)\b(?: not any ?more)?")
+_JUST_DID = _cue(r"\b(?:already|just|did|it|that)\b")
+_VAGUELY = _cue(r"\b(?:an?|for|some) (\w+)")
+_LONGEST_REPLY = 60
 
 
 class Closing(NamedTuple):
@@ -75,86 +109,167 @@ class Closing(NamedTuple):
     """Otherwise it was called off."""
 
 
-class _Deed(NamedTuple):
-    verb: str
-    things: frozenset[str]
-    """The terms of what it is done to."""
-    is_list: bool
+def closings(message: str, tasks: Sequence[str], focus: Focus | None = None) -> Iterator[Closing]:
+    """The tasks that the message closes. With a `focus`, "cancel that" and "yes, done" may close one."""
+    deeds = [deed_of(task) for task in tasks]
+    clauses, closed = clauses_of(message), set()
+    for at, clause in enumerate(clauses):
+        if not clause.is_meant:
+            continue
+        meant = named(clause.words, deeds)
+        found = [(index, _outcome(clause.words, deeds[index])) for index in meant]
+        for index, is_done in found if meant else _unnamed(at, clauses, deeds, focus):
+            if is_done is not None and index not in closed and _stands(index, clauses[at + 1 :], deeds, is_done):
+                closed.add(index)
+                yield Closing(index, clause.sentence, is_done)
 
 
-def closings(message: str, tasks: Sequence[str], latest: int | None = None) -> Iterator[Closing]:
-    """The tasks that the message closes. "Cancel that" means the `latest`, if one has just been asked for."""
-    deeds = [_deed(task) for task in tasks]
-    for start, end in sentences(message):
-        sentence = message[start:end].strip()
-        for clause in () if _UNSURE.search(sentence) else _CLAUSES.split(sentence):
-            if clause.endswith("?") and not _POLITE.match(clause):
-                continue
-            if latest is not None and _CALLED_OFF.search(sentence) and not _others(_CALLED_OFF.sub(" ", sentence)):
-                yield Closing(latest, sentence, is_done=False)
-                break
-            for index in _meant(set(terms(clause)), deeds):
-                if (is_done := _outcome(clause, deeds[index])) is not None:
-                    yield Closing(index, sentence, is_done)
+def is_setback(message: str) -> bool:
+    """Whether a short message says that what the one before reported came to nothing: "no answer"."""
+    clauses = clauses_of(message) if len(message) <= _LONGEST_REPLY else []
+    if not (clauses and clauses[0].is_meant and _SETBACK.search(clauses[0].words)):
+        return False
+    return len(content(_SETBACK.sub(" ", clauses[0].words))) <= 1  # "Busy day tomorrow" is other news.
 
 
-def is_moved(task: str, later: str, message: str) -> bool:
-    """Whether the later task, from this message, is the same one for another time."""
-    return bool(_MOVED.search(message)) and _deed(task)[:2] == _deed(later)[:2]
+def _stands(index: int, later: Sequence[Clause], deeds: Sequence[Deed], is_done: bool) -> bool:
+    """Whether the rest of the message leaves it so. What it says of another task does not count."""
+    for clause in later:
+        if named(clause.words, deeds) not in ([], [index]):
+            return True
+        is_undone = _casts_doubt(clause.words, deeds[index]) if is_done else _STILL_WANTED.search(clause.words)
+        if is_undone or _TAKEN_BACK.search(clause.words):
+            return False
+    return True
 
 
-def _deed(task: str) -> _Deed:
-    for start, end in date_spans(task):
-        task = task[:start] + " " * (end - start) + task[end:]
-    asked = _ASKING.sub(" ", task)
-    found = [term for term in terms(asked) if term not in _FILLER] or [""]
-    return _Deed(found[0], frozenset(found[1:] or found), " and " in asked)
+def _casts_doubt(clause: str, deed: Deed) -> bool:
+    if _SETBACK.search(clause) or (deed.sort == "call" and _OTHER_END.match(clause) and not _REACHED.search(clause)):
+        return True
+    return not clause.endswith("?") and bool(_DOUBT.search(_HARMLESS.sub("", clause)))
 
 
-def _meant(said: set[str], deeds: Sequence[_Deed]) -> Iterator[int]:
-    """The tasks that a clause names. A part, such as "the report", has to fit one task better than any other."""
-    shares = [len(said & deed.things) / len(deed.things) + 0.01 * _has_verb(said, deed.verb) for deed in deeds]
-    for index, deed in enumerate(deeds):
-        rivals = [share for other, share in enumerate(shares) if other != index]
-        is_clear = shares[index] >= 0.5 and shares[index] > max(rivals, default=0)
-        if (deed.things <= said and _has_verb(said, deed.verb)) or (is_clear and not deed.is_list):
-            yield index
+def _unnamed(
+    at: int, clauses: Sequence[Clause], deeds: Sequence[Deed], focus: Focus | None
+) -> list[tuple[int, bool | None]]:
+    """For a clause such as "forget that", the task that the clause before it or the talk before it names."""
+    words = clauses[at].words
+    if at and (before := named(clauses[at - 1].words, deeds)):
+        deed, about = deeds[before[0]], clauses[at - 1]
+        is_only_named = not deed.foreign(_MOOT.sub(" ", about.words)) and not _NEGATION.search(about.words)
+        outcome = _outcome(words, deed)
+        is_plain = is_only_named and (outcome or _MOOT.search(about.words) or not deed.has_verb(about.words))
+        is_owed = deed.has_verb(about.words) and _NOT_YET.search(about.words) and _NEGATION.search(about.words)
+        is_reason = _POINTS_AT_IT.search(words) and deed.object <= content(about.words) and not is_owed
+        return (
+            [(before[0], outcome)]
+            if about.is_meant and (is_plain or is_reason or _THE_TASK_ITSELF.search(words))
+            else []
+        )
+    if not focus or any(content(YES.sub("", _NO.sub("", clause.words))) for clause in clauses[:at]):
+        return []
+    deed = deeds[focus.task]
+    if focus.question == "done" and YES.match(words):
+        rest = without_times(_DONE.sub(" ", YES.sub(" ", words)))
+        return [] if deed.foreign(rest) or _DOUBT.search(words) or _NOT_YET.search(words) else [(focus.task, True)]
+    if focus.question == "wanted" and _NO.match(words) and not content(_CALLED_OFF.sub(" ", _NO.sub("", words))):
+        return [(focus.task, False)]
+    outcome = _outcome(words, deed)
+    # After the assistant's "I'll remind you", "ok done" only ends the exchange.
+    is_unclear = outcome and focus.is_new and not _JUST_DID.search(words)
+    # "Never mind, what is 2 + 2?" may be about anything.
+    goes_on = outcome is False and not focus.is_new and not focus.question and len(clauses) > at + 1
+    is_other = any(named(clause.words, deeds) not in ([], [focus.task]) for clause in clauses)
+    is_answer = focus.question == "else" and not _THE_TASK_ITSELF.search(words)
+    return [] if is_unclear or goes_on or is_other or is_answer else [(focus.task, outcome)]
 
 
-def _has_verb(said: set[str], verb: str) -> bool:
-    return verb in said or any(verb in group and said & group for group in _SAME_DEED)
-
-
-def _others(words: str, *own: str) -> set[str]:
-    return set(terms(words)) - set(own) - _FILLER
-
-
-def _outcome(clause: str, deed: _Deed) -> bool | None:
-    """True if the clause says that it was done, False if called off, and None if it says neither.
-
-    Any word of its own in what the clause is about makes that another thing: the water bill, or mum's doctor.
-    """
-    own = (deed.verb, *deed.things)
+def _outcome(clause: str, deed: Deed) -> bool | None:
+    """True if the clause says that it was done, False if called off, and None if it says neither."""
     off = _CALLED_OFF.search(clause)
     # For the task "cancel the gym", a word of calling off is the deed itself.
-    if off and deed.verb not in terms(off[0]):
-        return None if _others(_CALLED_OFF.sub(" ", clause), *own) else False
-    if _NOT_YET.search(clause):
+    if off and (deed.verb not in terms(off[0]) or _THE_TASK_ITSELF.search(clause)) and not _DONE.search(clause):
+        rest = _CALLED_OFF.sub(" ", clause)
+        # When the plumber has cancelled, one is still needed.
+        is_theirs = deed.is_to_person and off[0].lower().endswith("led") and content(clause[: off.start()])
+        has_spoiled = off[0].endswith("s off") and deed.sort == "buy" and content(clause) & deed.object
+        was_undone = re.match(r"(?i)\W*(?:they|s?he)\b", clause) and deed.has_verb(rest)
+        is_kept = (
+            was_undone or has_spoiled or _NEGATION.search(rest) or _FOR_NOW.search(rest) or _is_another(clause, deed)
+        )
+        return None if is_theirs or is_kept or deed.foreign(rest) else False
+    if given_up := _GIVEN_UP.match(clause):
+        rest = _FOR_GOOD.sub(" ", clause[given_up.end() :])
+        verb = given_up["verb"] or ""
+        # "Not paid the rent" and "I don't call mum" give nothing up.
+        is_decision = verb.endswith("ing") or re.match(r"(?i)\W*(?:\w+ (?<!i )(?<!we ))?do(?:n't| not)", clause)
+        is_final = (not verb or deed.has_verb(verb)) and ((verb and is_decision) or _FOR_GOOD.search(clause))
+        return False if is_final and content(rest) and not (deed.foreign(rest) or _FOR_NOW.search(rest)) else None
+    if (
+        _NOT_YET.search(clause)
+        or _is_another(clause, deed)
+        or (_SETBACK.search(clause) and not _is_state(clause, deed))
+    ):
         return None
-    for past in _past_forms().finditer(clause):
-        if not _has_verb(set(terms(past[0])), deed.verb):
-            continue
+    return True if _is_reported(clause, deed) or _is_state(clause, deed) or _is_ticked(clause, deed) else None
+
+
+def _is_another(clause: str, deed: Deed) -> bool:
+    """ "Got a dog" is not about the dog food, nor "a present from Nina" about one for her."""
+    said = set(terms(clause))
+    is_part = not deed.object <= said and any(deed.object & content(w) for w in re.findall(_VAGUELY, clause))
+    givers = {term for word in re.findall(r"(?i)\bfrom (?:my |the )?(\w+)", clause) for term in terms(word)}
+    is_other = re.search(r"(?i)\b(?:the|my) other (?!day)", clause) is not None
+    return is_part or is_other or bool(givers & deed.things and " from " not in deed.words)
+
+
+def _is_reported(clause: str, deed: Deed) -> bool:
+    """Whether it has the task's verb in the past, with the speaker or the task's object as its subject."""
+    said = set(terms(clause))
+    if said & deed.things and not said & deed.object:
+        return False
+    for past in deed.past_forms(clause):
         before, after = clause[: past.start()], clause[past.end() :]
-        is_passive = _PASSIVE.search(before) and not _others(before, *own)
-        is_speakers = not _others(before) and not _SOMEONE_ELSE.search(before)
-        # Where and how it was done may follow, once the whole task has been named.
-        named = _CIRCUMSTANCE.split(after)[0] if deed.things <= set(terms(clause)) else after
-        if (is_passive or is_speakers) and not _others(named, *own):
+        is_vague = past[0].lower() in ("got", "had")
+        if before.endswith(" and ") and opens_with_deed(before):
+            before = ""
+        if content(before):
+            is_agent = deed.is_to_person and deed.sort != "book" and not _PASSIVE.search(before)
+            if deed.foreign(before) or is_vague or is_agent or after.startswith(" back"):
+                continue
+        elif _SOMEONE_ELSE.search(before):
+            continue
+        # Where and how it was done may follow, once the whole object has been named.
+        is_whole = deed.things <= said or (deed.object <= said and not re.search(r"(?i)\b(?:to|in|about)\b", after))
+        cut = (_WHERE_FROM if is_vague else _CIRCUMSTANCE).split(after)[0] if is_whole else after
+        if not deed.foreign(without_times(cut)) and not _is_for_another(after, deed):
             return True
-    is_done = _DONE.search(clause) and not _SOMEONE_ELSE.search(clause)
-    return True if is_done and not _others(_DONE.sub(" ", clause), *own) else None
+    return False
 
 
-@cache
-def _past_forms() -> re.Pattern[str]:
-    return pattern("en", r"\b(?:{participle}|rang)\b")
+def _is_for_another(words: str, deed: Deed) -> bool:
+    """ "Booked the dentist for my son" is not the user's own appointment."""
+    whom = _FOR_WHOM.search(without_times(words))
+    return bool(whom and deed.foreign(_CIRCUMSTANCE.split(whom[1])[0]))
+
+
+def _is_state(clause: str, deed: Deed) -> bool:
+    """Whether the object is where the deed puts it: "the bins are out", "my expenses are in"."""
+    if not (state := _PARTICLE.search(clause)) or deed.is_to_person:
+        return False
+    particle = state["particle"].lower()
+    is_handed_in = particle == "in" and deed.verb in terms("submit file hand")
+    is_sent = deed.sort == "send" and state[0].lower().startswith(("went out", "gone out"))
+    has_particle = particle != "in" and particle in deed.words.lower().split() and deed.sort not in ("buy", "back")
+    rest = without_times(_PARTICLE.sub(" ", clause))
+    return (is_handed_in or is_sent or has_particle) and bool(content(rest) & deed.object) and not deed.foreign(rest)
+
+
+def _is_ticked(clause: str, deed: Deed) -> bool:
+    """Whether it says "done" in any words that fit every task."""
+    rest = _DONE.sub(" ", clause)
+    if deed.sort not in ("buy", "send", "call", "book", "take", ""):
+        rest = _FINISHED.sub(" ", rest)
+    # "Did mum call" is a question without its mark.
+    asks = re.match(r"(?i)\W*did \w", clause) and deed.has_verb(clause.split()[-1])
+    return rest != clause and not (asks or _SOMEONE_ELSE.search(clause) or deed.foreign(without_times(rest)))

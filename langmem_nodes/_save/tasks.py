@@ -1,61 +1,124 @@
-"""Closing the open tasks that a user's message says are done or called off."""
+"""Keeping the open tasks in step with what a user says of them: done, called off, or moved."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from langmem_nodes._analysis import task_talk
+from langmem_nodes._analysis.deeds import content, deed_of
 from langmem_nodes._analysis.reconciliation import noted, supersede
-from langmem_nodes._analysis.tasks import closings, is_moved
+from langmem_nodes._analysis.replies import SAME_BREATH, is_small_talk
+from langmem_nodes._analysis.task_moves import Move, moves, restates
+from langmem_nodes._analysis.tasks import closings, is_setback
 from langmem_nodes._core.details import passage_details
-from langmem_nodes._repo import Draft, Scope, pins
+from langmem_nodes._repo import Draft, Scope, Section, message_log, pins
+from langmem_nodes._repo.owner import section_of
 from langmem_nodes._save.gate import event_day
 from langmem_nodes._save.writer import settle
 from langmem_nodes.records import Action, Kind, Receipt, Record, Status, record_id
 
 _MOST_TASKS = 200
 _OUTCOMES = (Kind.EVENT, Kind.DECISION, Kind.FACT)
+_DONE, _CALLED_OFF, _MOVED = "The task was done.", "The task was called off.", "It was moved."
+_LONGEST_REPLY = 120
+"""A longer message has to name its task."""
+_LOOK_BACK = 4
 
 
 def close_tasks(scope: Scope, draft: Draft, passages: Iterable[Record]) -> list[Receipt]:
-    """Each such task is replaced by what was said, so the task is open again if the message is taken back."""
+    """Each such task is replaced by what was said, so the task is as it was if the message is taken back."""
     # A message long enough to have several passages is mostly pasted text.
     said = [passage for passage in passages if passage.source.role == "user" and "parts" not in passage.details]
     if not (said and scope.settings.tiers.long_term):
         return []
-    ids = list(draft.pinned().groups.get(pins.TASKS, ()))[-_MOST_TASKS:]
-    ids += [id for id, record in draft.records.items() if record and record.kind is Kind.TASK]
-    receipts = []
-    for passage in said if ids else ():
-        tasks = [task for task in draft.get(ids).values() if _may_close(passage, task)]
-        _replace_moved(scope, draft, passage, tasks)
-        latest = next((index for index, task in enumerate(tasks) if _is_from_turn_before(draft, passage, task)), None)
-        for closing in closings(passage.text, [task.text for task in tasks], latest):
-            task = draft.get([tasks[closing.task].id])[tasks[closing.task].id]
-            if task.status is not Status.ACTIVE:
-                continue
-            why = "The task was done." if closing.is_done else "The task was called off."
-            event = _event(scope, draft, passage, closing.sentence)
-            task, event = supersede(task, event, passage.created_at, scope.now(), why)
-            draft.put(task, event)
-            settle(draft, task.id)
+    pinned = list(draft.pinned().groups.get(pins.TASKS, ()))[-_MOST_TASKS:]
+    receipts, unsaid = [], {passage.id for passage in said}
+    for passage in said:
+        if is_setback(passage.text):
+            receipts += _reopen(scope, draft, passage)
+        ids = [*pinned, *(id for id, record in draft.records.items() if record and record.kind is Kind.TASK)]
+        # The messages of one call may all have the same time.
+        tasks = [task for task in draft.get(ids).values() if task.source.log_id not in unsaid]
+        if tasks := [task for task in tasks if _may_close(passage, task)]:
+            receipts += _update(scope, draft, passage, tasks)
+        unsaid.discard(passage.id)
+    return receipts
+
+
+def _update(scope: Scope, draft: Draft, passage: Record, tasks: Sequence[Record]) -> list[Receipt]:
+    for new in _made_of(draft, passage, [Kind.TASK]):
+        for task in tasks:
+            if restates(task.text, new.text, passage.text, is_dated=bool(task.valid_from)):
+                _replace(scope, draft, task, new, passage, _MOVED)
+    focus, receipts = _focus(draft, passage, tasks), []
+    for move in moves(passage.text, passage.created_at, [(task.text, task.valid_from) for task in tasks], focus):
+        if _is_open(draft, task := tasks[move.task]):
+            new = _replace(scope, draft, task, _moved(scope, draft, passage, task, move), passage, _MOVED)
+            receipts.append(Receipt(Action.SUPERSEDED, new, f"It replaces {task.id}. {_MOVED}", move.sentence))
+    for closing in closings(passage.text, [task.text for task in tasks], focus):
+        if _is_open(draft, task := tasks[closing.task]):
+            why = _DONE if closing.is_done else _CALLED_OFF
+            event = _replace(scope, draft, task, _event(scope, draft, passage, closing.sentence), passage, why)
             receipts.append(Receipt(Action.SUPERSEDED, event, f"It closes {task.id}. {why}", closing.sentence))
     return receipts
 
 
-def _replace_moved(scope: Scope, draft: Draft, passage: Record, tasks: Sequence[Record]) -> None:
-    for new in list(draft.records.values()):
-        if not (new and new.kind is Kind.TASK and new.status is Status.ACTIVE and new.source.log_id == passage.id):
-            continue
-        for task in draft.get(task.id for task in tasks if is_moved(task.text, new.text, passage.text)).values():
-            if task.status is Status.ACTIVE:
-                draft.put(*supersede(task, draft.get([new.id])[new.id], new.created_at, scope.now(), "It was moved."))
-                settle(draft, task.id)
+def _replace(scope: Scope, draft: Draft, task: Record, new: Record, passage: Record, why: str) -> Record:
+    if _is_open(draft, task):
+        latest = draft.records.get(new.id) or new
+        task, new = supersede(draft.get([task.id])[task.id], latest, passage.created_at, scope.now(), why)
+        draft.put(task, new)
+        settle(draft, task.id)
+    return new
 
 
-def _is_from_turn_before(draft: Draft, passage: Record, task: Record) -> bool:
-    if not task.source.log_id or task.source.thread_id != passage.source.thread_id or not passage.source.thread_id:
-        return False
-    turns = [passage_details(each).get("turn", 0) for each in draft.get([task.source.log_id, passage.id]).values()]
-    return len(turns) == 2 and turns[1] - turns[0] <= 2
+def _reopen(scope: Scope, draft: Draft, passage: Record) -> list[Receipt]:
+    """ "Called the bank" has closed a task, and the next message is "no answer"."""
+    last, _ = _before(draft, passage)
+    if not last or passage.created_at - last.created_at > SAME_BREATH:
+        return []
+    ended = {"kind": str(Kind.TASK), "status": str(Status.SUPERSEDED)}
+    stored = draft.space.scan(section_of(Kind.TASK), ended)
+    ids = [*(task.id for task in stored if task.valid_until == last.created_at), *draft.records]
+    receipts = []
+    for task in draft.get(ids).values():
+        is_done = task.status is Status.SUPERSEDED and task.changes and task.changes[-1].reason.endswith(_DONE)
+        event = draft.get([task.replaced_by or ""]).get(task.replaced_by or "") if is_done else None
+        if event and event.sources[-1].log_id == last.id:
+            why = "The next message says that the attempt failed."
+            task = noted(task, scope.now(), "restored", why, status=Status.ACTIVE, valid_until=None, replaced_by=None)
+            draft.put(task, replace(event, supersedes=tuple(id for id in event.supersedes if id != task.id)))
+            settle(draft, task.id)
+            receipts.append(Receipt(Action.SAVED, task, f"It is open again. {why}", passage.text))
+    return receipts
+
+
+def _focus(draft: Draft, passage: Record, tasks: Sequence[Record]) -> task_talk.Focus | None:
+    if len(passage.text) > _LONGEST_REPLY:
+        return None
+    last, reply = _before(draft, passage)
+    made = [n for n, task in enumerate(tasks) if last and any(source.log_id == last.id for source in task.sources)]
+    return task_talk.focus([deed_of(task.text) for task in tasks], made, last.text if last else "", reply)
+
+
+def _before(draft: Draft, passage: Record) -> tuple[Record | None, str]:
+    """The same speaker's last message but for small talk, and the assistant's last words since."""
+    placed = draft.records.get(passage.id) or passage
+    position, size = passage_details(placed).get("position", 0), message_log.PAGE_SIZE
+    ids: list[str] = []
+    for earlier in range(position - 1, max(-1, position - 1 - _LOOK_BACK), -1):
+        page = draft.value(Section.PAGES, f"{message_log.thread_of(placed)}-{earlier // size}") or {}
+        ids += page.get("ids", [])[earlier % size :][:1]
+    reply = ""
+    for message in draft.get(ids).values():
+        if message.source.role != "user":
+            reply = reply or message.text
+        elif not is_small_talk(message.text) or not message.text:
+            return (message if message.source.speaker == passage.source.speaker else None), reply
+    return None, reply
+
+
+def _is_open(draft: Draft, task: Record) -> bool:
+    return (draft.records.get(task.id) or task).status is Status.ACTIVE
 
 
 def _may_close(passage: Record, task: Record) -> bool:
@@ -64,13 +127,44 @@ def _may_close(passage: Record, task: Record) -> bool:
     return task.status is Status.ACTIVE and is_earlier and is_theirs
 
 
+def _made_of(draft: Draft, passage: Record, kinds: Sequence[Kind], sentence: str = "") -> list[Record]:
+    """The records that this write has made of the message, or of one sentence of it."""
+    found = []
+    for record in draft.records.values():
+        if record and record.kind in kinds and record.status is Status.ACTIVE:
+            quotes = [source.quote for source in record.sources if source.log_id == passage.id]
+            if any(quote and quote in (sentence or passage.text) for quote in quotes):
+                found.append(record)
+    return found
+
+
+def _moved(scope: Scope, draft: Draft, passage: Record, task: Record, move: Move) -> Record:
+    """The task with its new date. It takes the place of one that was extracted from the words that move it."""
+    things = deed_of(task.text).things
+    for made in _made_of(draft, passage, [Kind.TASK], move.sentence):
+        if made.source.log_id == passage.id and (content(made.text) & things or not deed_of(made.text).verb):
+            draft.put(made := replace(made, text=move.text, valid_from=move.due, slot=task.slot))
+            return made
+    new = Record(
+        id=record_id(Kind.TASK, passage.id, task.id),
+        text=move.text,
+        kind=Kind.TASK,
+        created_at=passage.created_at,
+        source=replace(passage.source, quote=move.sentence, log_id=passage.id),
+        importance=task.importance,
+        valid_from=move.due,
+        slot=task.slot,
+        topic=task.topic,
+        tags=task.tags,
+        metadata=task.metadata,
+    )
+    return noted(new, scope.now(), Action.SAVED, "It gives a task a new date.")
+
+
 def _event(scope: Scope, draft: Draft, passage: Record, sentence: str) -> Record:
     """The record that this write has made of the sentence, or else a new one."""
-    for record in draft.records.values():
-        if record and record.kind in _OUTCOMES and record.status is Status.ACTIVE:
-            quotes = [source.quote for source in record.sources if source.log_id == passage.id]
-            if any(quote and quote in sentence for quote in quotes):
-                return record
+    if made := _made_of(draft, passage, _OUTCOMES, sentence):
+        return made[0]
     event = Record(
         id=record_id(Kind.EVENT, passage.id, sentence),
         text=sentence,

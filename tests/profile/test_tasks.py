@@ -69,6 +69,120 @@ def test_only_the_very_thing_closes_a_task(task, said, closes):
     assert bool(list(closings(said, [f"remind me to {task}"]))) is closes
 
 
+@pytest.mark.parametrize(
+    ("task", "said", "is_done"),
+    [
+        ("pay the gas bill", "gas bill paid", True),
+        ("submit the timesheet", "timesheet is in", True),
+        ("call grandad", "had a lovely chat w grandad", True),
+        ("book the vet", "managed to book the vet", True),
+        ("pay the rent", "called the bank and paid the rent", True),
+        ("call the garage", "rang the garage, they said its ready", True),
+        ("buy a birthday cake for Leo", "forget the cake, his nan is baking", False),
+        ("send the quote to Harris", "remove the quote from my list", False),
+        ("get tickets for the match", "match is sold out, never mind", False),
+        ("wash the car", "cba with the car, take it off the list", False),
+        ("order the desk", "turn off the desk reminder", False),
+        ("order the desk", "no longer ordering the desk", False),
+        ("pick up the cake", "my sister is getting the cake so dont worry about it", False),
+        ("order the desk", "dont order the desk yet", None),
+        ("order the desk", "they cancelled the desk order", None),
+        ("order the desk", "desk is so expensive, never mind", None),
+        ("call the bank", "havent called the bank, dont worry about it", None),
+        ("pay the rent", "not paid the rent", None),
+        ("call mum", "i dont call mum", None),
+        ("call the surgery", "rang the surgery, nobody picked up", None),
+        ("call mum", "called mum, she was asleep", None),
+        ("call mum", "mum called", None),
+        ("fix the tap", "fixed the tap but its still dripping", None),
+        ("pay the gas bill", "paid the gas bill. card was declined", None),
+        ("book the optician", "booked the optician for my daughter", None),
+        ("book the hotel", "hotel was booked up", None),
+        ("book the plumber", "plumber cancelled", None),
+        ("book the flight", "flight got cancelled, need a new one", None),
+        ("pay the rent", "did i pay the rent", None),
+        ("buy milk", "finished the milk", None),
+        ("buy milk", "we dont have milk anymore", None),
+        ("buy dog food", "got a dog", None),
+        ("buy a present for Nina", "got a present from nina", None),
+        ("renew my passport", "dont take the passport off my list", None),
+        ("call the bank", "dont need to call the bank today", None),
+    ],
+)
+def test_done_called_off_or_still_open(task, said, is_done):
+    found = [closing.is_done for closing in closings(said, [f"remind me to {task} on friday"])]
+    assert found == ([] if is_done is None else [is_done])
+
+
+def test_words_that_fit_two_tasks_close_neither():
+    assert not list(closings("paid the bill", ["pay the gas bill", "pay the water bill for the flat"]))
+
+
+@pytest.mark.parametrize(
+    ("said", "day"),
+    [
+        ("move the vet to march 12", 12),
+        ("shift the vet from tuesday to the 9th", 9),
+        ("the vet can wait until 20 march", 20),
+        ("cant do the vet tuesday, make it thurs", 7),
+        ("push the vet back 2 days", 7),
+        ("ill call the vet tomorrow instead", 2),
+        ("dont move the vet to march 12", 5),
+        ("should i move the vet to march 12?", 5),
+        ("the vet is closed until march 12", 5),
+        ("the party moved to march 12", 5),
+    ],
+)
+def test_a_new_date_replaces_the_old_one(ada, said, day):
+    ada.observe("remind me to call the vet on tuesday", thread_id="1")
+    ada.observe(said, thread_id="2")
+    assert [(task.valid_from.day, "call the vet" in task.text) for task in ada.due()] == [(day, True)]
+
+
+def test_a_moved_task_shows_only_its_new_date_and_can_still_be_closed(memory, ada):
+    chat = Chat(memory)
+    for said in ("remind me to call the vet", "on tuesday", "actually make it march 12", "what's on my list?"):
+        chat.say(said)
+    assert [task.text for task in ada.due()] == ["remind me to call the vet on 12 March 2024"]
+    assert chat.block.count("due ") == 1 and "due 12 Mar 2024" in chat.block
+    chat.say("rang the vet")
+    assert ada.due() == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "said", "is_open"),
+    [
+        ("Did you manage to call the bank?", "yeah this morning", False),
+        ("Do you still need to call the bank?", "no not anymore", False),
+        ("Do you still need to call the bank?", "yes", True),
+        ("Did you call the bank?", "yeah but no answer", True),
+        ("Did you find the bank's number?", "yes", True),
+        ("Did you enjoy the film?", "yep done", True),
+    ],
+)
+def test_a_short_answer_is_read_with_its_question(any_memory, asked, said, is_open):
+    ada = any_memory().user("ada")
+    ada.observe("remind me to call the bank", thread_id="1")
+    ada.observe([{"role": "assistant", "content": asked}], thread_id="2")
+    ada.observe(said, thread_id="2")
+    assert bool(ada.due()) is is_open
+
+
+@pytest.mark.parametrize(("said", "is_open"), [("no answer", True), ("busy day tomorrow", False)])
+def test_a_failed_attempt_in_the_next_message_opens_the_task_again(any_memory, said, is_open):
+    memory = any_memory()
+    chat = Chat(memory)
+    for text in ("remind me to call the bank", "called the bank", said):
+        chat.say(text)
+    assert bool(memory.user("ada").due()) is is_open
+    assert ("[outdated]" in memory.user("ada").context("did I ask for a reminder about the bank?").text) is not is_open
+
+
+def test_a_message_does_not_close_a_task_that_comes_after_it(ada):
+    ada.observe(["paid the rent", "remind me to pay the rent on 1 april"], thread_id="1")
+    assert len(ada.due()) == 1
+
+
 def test_a_task_can_be_moved_or_taken_back_at_once(memory, ada):
     chat = Chat(memory)
     chat.say("remind me to call the bank tomorrow")
