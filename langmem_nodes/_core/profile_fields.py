@@ -66,6 +66,35 @@ _OTHER_SENSE = {
     "instructions": r"\b(?:when(?:ever)?|if|while|unless|for now|когда|если)\b",
 }
 """Statements that have a field's slot, and are no value for it."""
+_LEAVING = re.compile(
+    r"(?:i )?(?:just |finally )?(?:quit|left) (?!.*\b(?:job|work|company|firm|role))(?-i:[a-z])", re.I
+)
+""""Quit spin" reads like "quit tesco". Either way, it does not say where they work."""
+_PASSING = re.compile(
+    r"\b(?:an? (?:\w+ )?(?:cold|cough|fever|temperature|bug|cramp|rash|cut|virus)|flu|(?<!long )covid"
+    r"|food poisoning|hangover"
+    r"|hungover|\w*ache|aching|hurts?|hurting|sore|stiff|killing me|sprain\w*|twisted|pulled|bruis\w+|blisters?"
+    r"|sunburn\w*|jet ?lag\w*|bug|sniffles|runny|(?:feel|feeling|felt) \w+|(?:am|i'?m|is"
+    r"|are) (?:\w+ )?(?:sick|ill|poorly)"
+    r"|today|tonight|this morning|last night|right now|lol)\b",
+    re.IGNORECASE,
+)
+_FRAGMENT = re.compile(
+    r"(?:(?:still|so|literally|just|can) )?(?:can[’']?t|cannot|couldn[’']?t|barely) (?!eat|have|drink"
+    r"|take|tolerate|digest)"
+    r"|(?:\w+ ){0,2}(?:stuff|things?|problems?|issues?|troubles?|pains?|tests?|results?|scan|checkup|again)\W*$"
+    r"|(?:no|zero|bad|barely any) (?:sleep|energy|appetite)",
+    re.IGNORECASE,
+)
+"""With no subject, it may be about anyone, or about the last hour: "cant walk", "kidney stuff"."""
+_HAS_SUBJECT = re.compile(r"(?:i|im|ive|we|my|our|he|she|user|\w+ (?:has|have))\b", re.IGNORECASE)
+_LASTING = re.compile(
+    r"\b(?:chronic\w*|always|often|permanent\w*|since|years|every|whenever|because|due to|without|gives? me|makes? me"
+    r"|gets?|prone|diagnos\w+|condition|disease|disorder|syndrome|disab\w+|wheelchair|pregnan\w+|diabet\w+|asthma\w*"
+    r"|epilep\w+|cancer|migraines|surgery|allerg\w+|intoleran\w+|prescribed|medication|meds|\d+ ?(?:mg|mcg|ml|units)"
+    r"|[a-z]{3,}(?:itis|osis|emia|algia))\b",
+    re.IGNORECASE,
+)
 _VITAL = 0.85
 """The importance that saving gives to a matter of health, whoever it is about and however it is spelled."""
 _SURE = 0.5
@@ -86,8 +115,20 @@ def field_of(record: Record, user: str) -> str | None:
         return field if own else "others_allergies"
     if len(record.text) > _LONGEST or (record.importance < _SURE and record.source.role == "user"):
         return None
+    if record.source.role == "user" and _is_passing(record, field):
+        return None
     if own and (field or _FAMILY.match(rest)):
         return field or "family"
     if record.importance < _VITAL and _PARENT.match(record.text):
         return "family"
     return "important" if record.importance >= _VITAL and not record.critical else None
+
+
+def _is_passing(record: Record, field: str | None) -> bool:
+    """Whether something said in a chat is too slight for every prompt. A search still finds it."""
+    text = record.text
+    if field == "work":
+        return bool(_LEAVING.match(text))
+    is_health = field in (None, "health") and record.importance == _VITAL and ":medication" not in (record.slot or "")
+    is_slight = _PASSING.search(text) or (_FRAGMENT.match(text) and not _HAS_SUBJECT.match(text))
+    return is_health and bool(is_slight) and not _LASTING.search(text)

@@ -17,7 +17,7 @@ from langmem_nodes.records import Kind, Record, Status, digest
 TASKS, CRITICAL, FILLED = "tasks", "critical", "filled"
 """The groups besides the profile's fields."""
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when a record's groups change. Pins of another version are worked out afresh."""
 
 Groups = dict[str, dict[str, float | None]]

@@ -181,3 +181,15 @@ def test_a_new_pet_joins_the_family(ada):
 def test_children_join_the_family_however_they_are_mentioned(ada, text):
     ada.observe(text)
     assert [each.value for each in ada.profile().fields["family"]] == [text]
+
+
+@pytest.mark.parametrize("text", ["cant walk", "liver thing", "ive got the flu", "sprained my ankle", "quit spin btw"])
+def test_scraps_and_passing_ailments_stay_out(ada, text):
+    ada.observe(text)
+    assert ada.profile().fields == {}
+
+
+@pytest.mark.parametrize("text", ["i cant walk", "cant have dairy", "heart condition", "i have chronic back pain"])
+def test_what_lasts_stays_in_however_short(ada, text):
+    ada.observe(text)
+    assert text in ada.profile().text
