@@ -8,7 +8,8 @@ from langmem_nodes._analysis.namings import names_someone, speaks_of_someone, wi
 from langmem_nodes._analysis.task_requests import completes_request, with_requests
 from langmem_nodes._core.candidates import Candidate, Said
 
-_SAME_BREATH = timedelta(hours=1)
+SAME_BREATH = timedelta(hours=1)
+"""After a longer pause, a message does not go on from the one before."""
 
 
 def completes_own(said: Said, previous: Said | None) -> bool:
@@ -27,7 +28,7 @@ def completed(said: Said, previous: Said | None, earlier: Said | None, found: Se
         return list(found)
     # In a graph, `previous` is already the user's message when the reply between them was passed over.
     own = earlier or previous
-    if not own or (own.role, own.speaker) != (said.role, said.speaker) or said.at - own.at > _SAME_BREATH:
+    if not own or (own.role, own.speaker) != (said.role, said.speaker) or said.at - own.at > SAME_BREATH:
         own = None
     found = with_namings(said, previous, own, with_requests(said, own, found))
     return with_introductions(said, own or previous, found)

@@ -11,6 +11,7 @@ from itertools import pairwise
 from langmem_nodes._analysis import pronouns, standalone
 from langmem_nodes._analysis.answers import is_about_another
 from langmem_nodes._analysis.clauses import clauses
+from langmem_nodes._analysis.completions import SAME_BREATH, completed
 from langmem_nodes._analysis.corrections import corrected, is_correction
 from langmem_nodes._analysis.grammar import Grammar, grammar
 from langmem_nodes._analysis.joining import MOST_SENTENCES, Statement, continues, in_sentence
@@ -18,7 +19,6 @@ from langmem_nodes._analysis.language_id import OTHER, language_of
 from langmem_nodes._analysis.prose import mask_quotes, own_sentences, said_in_earnest
 from langmem_nodes._analysis.reader import Models, Reader, Reading
 from langmem_nodes._analysis.replies import (
-    SAME_BREATH,
     agrees,
     continued,
     continues_own,
@@ -56,8 +56,9 @@ class LearnedExtractor:
         for index, said in enumerate(messages):
             previous = messages[index - 1] if index else None
             # The assistant's "Got it" may stand between a statement and "Save that".
-            before = (continued(said, messages[:index]) if continues_own(said, previous) else None) or previous
-            found = with_apology(said, extract(said, previous=before, models=self._models))
+            before = continued(said, messages[:index]) if continues_own(said, previous) else None
+            found = with_apology(said, extract(said, previous=before or previous, models=self._models))
+            found = completed(said, previous, before, found)
             if not self.outage:
                 found += retractions(said, found)
                 found += story(said, found)

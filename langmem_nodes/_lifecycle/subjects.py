@@ -58,7 +58,8 @@ def read(scope: Scope, text: str) -> Subject:
                 else:
                     ids.add(record.id)
         for person in people(part):
-            names = [roots(name) for name in (person.name, *person.aliases) if roots(name)]
+            former = [re.sub("^(?:late |ex-)", "", alias) for alias in person.aliases]
+            names = [roots(name) for name in (person.name, *person.aliases, *former) if roots(name)]
             if any(roots(wish.words) in names for wish in parts):
                 wishes.append(replace(whole, words=person.name))
                 ids.update(record.id for record in person.records if matches.is_within(whole, record))

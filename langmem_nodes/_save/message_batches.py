@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from langmem_nodes._analysis.completions import passes_over
 from langmem_nodes._analysis.pronouns import keeps_person
 from langmem_nodes._analysis.prose import follow_role_play
 from langmem_nodes._analysis.replies import continued, continues_own
@@ -345,7 +346,7 @@ def _with_role_play(entries: Sequence[Entry], fresh: Sequence[int], last_played:
 def _continued(scope: Scope, thread_id: str | None, said: Said, earlier: Sequence[Said]) -> Said | None:
     """The message that this one goes on from, among the earlier ones or else in the thread's log."""
     found = continued(said, earlier)
-    if thread_id is None or (found and not keeps_person(found.text)):
+    if thread_id is None or (found and not keeps_person(found.text) and not passes_over(said, found)):
         return found
     in_log = logged(scope.own, [message.id for message in message_log.latest(scope.own, thread_id)])
     return continued(said, list((in_log | {each.id: each for each in earlier}).values()))
