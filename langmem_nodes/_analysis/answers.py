@@ -6,10 +6,12 @@ After "What does your mum take?", "warfarin" is "My mum takes warfarin". Whether
 import re
 
 from langmem_nodes._analysis.grammar import grammar
+from langmem_nodes._analysis.pronouns import opens_with_pronoun
 
 _OWN_WORDS = {"you": "I", "your": "my", "yours": "mine", "yourself": "myself", "you're": "I'm", "you've": "I've"}
 _THIRD_PERSON = {"have": "has", "do": "does", "go": "goes"}
 _NUMBER = re.compile(r"\d+|\b(?:one|two|three|four|five|six)\b", re.IGNORECASE)
+_LONGEST = 200
 _PLACES = {"live": "in", "based": "in", "work": "at", "study": "at"}
 _AMOUNT = re.compile(r"(?:about |around )?[$€£]?\d\S*(?: \w+){0,2}", re.IGNORECASE)
 _STILL = re.compile(r"^still ", re.IGNORECASE)
@@ -25,6 +27,8 @@ def as_statement(question: str, reply: str) -> str | None:
     if not answer or rules.cue("asks_for_no_fact").search(question):
         return None
     asked = rules.cue("inverted").fullmatch(question)
+    if asked and asked["subject"].casefold() == "you" and opens_with_pronoun(reply):
+        return None
     if asked and not asked["wh"]:
         return _confirmed(asked, answer)
     if answer["no"] or not answer["value"]:
@@ -38,7 +42,8 @@ def as_statement(question: str, reply: str) -> str | None:
 
 def is_about_another(question: str) -> bool:
     """Whether a bare answer to it would be taken for the user's own, and is not."""
-    return bool(grammar("en").cue("asks_after_another").search(question.replace("’", "'")))
+    end = " ".join(question[-_LONGEST:].replace("’", "'").split())
+    return bool(grammar("en").cue("asks_after_another").search(end))
 
 
 def _in_full(question: str) -> str:
@@ -56,7 +61,8 @@ def _confirmed(asked: re.Match[str], answer: re.Match[str]) -> str | None:
     wanted = _ANY.search(rest)
     if answer["no"]:
         # A plain "no" is seldom worth keeping, but the end of something is.
-        has_ended = not wanted and (answer["ended"] or rest != asked["rest"])
+        is_plain = not value or grammar("en").cue("after_no").match(value)
+        has_ended = not wanted and is_plain and (answer["ended"] or rest != asked["rest"])
         return _said(asked, f"{rest} any more", negated=True) if has_ended else None
     if wanted:
         if not (thing := _thing(value or "")) or re.search(r"(?i) (?:in|among|for|with) ", wanted["sort"] or ""):
@@ -70,7 +76,9 @@ def _confirmed(asked: re.Match[str], answer: re.Match[str]) -> str | None:
         return _said(asked, f"{_DRUGS.sub('take ', rest)[: -len(wanted[0])]}{thing}{sort}")
     if " or " in rest:
         return None
-    if value and grammar("en").cue("circumstantial").match(value):
+    if value and grammar("en").cue("negation").search(value):
+        return None
+    if value and asked["aux"].casefold() in ("do", "does") and grammar("en").cue("circumstantial").match(value):
         return _said(asked, f"{rest} {value}")
     # Most words after a "yes" take something back from it, as in "yeah right". A number only adds to it.
     if answer["yes"] and (not value or (_NUMBER.search(value) and _thing(value))):

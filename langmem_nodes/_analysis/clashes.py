@@ -242,6 +242,9 @@ def _given_up(old: Reading, new: Reading, ended: tuple[Value, ...]) -> Clash | N
     if new.attribute == "habit" and _is_another_activity(old, new):
         return None
     hits = [(held, value) for held in old.values for value in ended if _covers(value, held, old)]
+    # "Vitamin D" shares a word with "vitamin B12", and is all of another item.
+    exact = {value for held, value in hits if value.terms <= held.terms}
+    hits = [(held, value) for held, value in hits if value not in exact or value.terms <= held.terms]
     if new.effect == "not" or _NEVER_YET.search(new.text):
         # Someone who has never written a Flask plug-in may well use Flask.
         hits = [(held, value) for held, value in hits if value.terms <= old.terms]

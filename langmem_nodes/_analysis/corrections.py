@@ -4,6 +4,7 @@ import re
 from difflib import SequenceMatcher
 
 from langmem_nodes._analysis.grammar import grammar
+from langmem_nodes._analysis.places import is_place
 from langmem_nodes._text.terms import terms
 
 _VALUE = r"[\w@$€£][\w@.'’:-]{0,60}?(?: (?!not\b)[\w'’-]{1,30}){0,2}?"
@@ -18,7 +19,7 @@ _NAME = re.compile(r"(?<=\w )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 _NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
 _LONGEST = 80
 _ALIKE = 0.6
-_FEWEST_BEFORE, _FURTHEST_BACK = 3, 4
+_FEWEST_BEFORE, _LONGEST_MENDED = 3, 3
 
 
 def is_correction(message: str) -> bool:
@@ -55,25 +56,34 @@ def without_false_start(statement: str) -> str:
         return statement
     before, after = statement[: mark.start()], statement[mark.end() :]
     said, meant = list(_WORD.finditer(before)), _WORD.findall(after)
-    if len(said) < _FEWEST_BEFORE or not meant or grammar("en").cue("own_subject").match(after):
+    if len(said) < _FEWEST_BEFORE or not meant or grammar("en").cue("makes_clause").search(after):
         return statement
     # People go back to the start of the phrase: to the same word, or to one of the same sort.
-    alike = [word for word in said[2:][-_FURTHEST_BACK:] if _sort(word[0]) == _sort(meant[0])]
-    if alike and (_sort(meant[0]) in ("0", "Name") or not mark["weak"] or meant[0] in ("in", "at")):
-        first = alike[-1]
-        while _sort(first[0]) == "Name" and (earlier := said[said.index(first) - 1]) in alike:
-            first = earlier
-        # One word stands for one word, so "I have two, no wait, three" keeps what follows "two".
-        kept = before[first.end() :] if len(meant) == 1 and _sort(meant[0]) == "0" else ""
-        return before[: first.start()] + after.rstrip(".!" if kept else "") + kept
-    is_one_word = len(meant) == 1 and not grammar("en").cue("empty_word").fullmatch(meant[0]) and bool(terms(meant[0]))
-    return before[: said[-1].start()] + after if is_one_word else statement
+    sort = _sort(meant[0])
+    alike = [index for index, word in enumerate(said) if index > 1 and _sort(word[0]) == sort]
+    if sort == "0":
+        # Of several numbers, the one with the same unit.
+        alike = [at for at in alike if not meant[1:] or [word[0] for word in said[at + 1 : at + 2]] == meant[1:2]]
+        if len(alike) != 1:
+            return statement
+        rest = before[said[min(alike[0] + len(meant), len(said)) - 1].end() :]
+        return before[: said[alike[0]].start()] + after.rstrip(".!" if rest else "") + rest
+    is_restart = sort in ("Name", "place") or (sort in ("a", "in", "at") and not mark["weak"])
+    if not (is_restart and alike and len(said) - alike[-1] <= _LONGEST_MENDED >= len(meant)):
+        return statement
+    first = alike[-1]
+    while sort == "Name" and first - 1 in alike:
+        first -= 1
+    is_one_of_several = sort == "Name" and first != alike[0]
+    return statement if is_one_of_several else before[: said[first].start()] + after
 
 
 def _sort(word: str) -> str:
     if word[0].isdigit() or word.casefold() in grammar("en").numbers:
         return "0"
-    return "Name" if word.istitle() and word != "I" else {"an": "a"}.get(word, word)
+    if word.istitle() and word != "I":
+        return "Name"
+    return "place" if terms(word) and is_place(word) else {"an": "a"}.get(word, word)
 
 
 def _parsed(message: str) -> re.Match[str] | None:

@@ -103,16 +103,16 @@ def extract(said: Said, *, previous: Said | None = None, models: Models | None =
 def _with_subject(found: list[Statement], text: str, before: str, reader: Reader) -> list[Statement]:
     """The statements of a message that opens with its verb, if that goes on about someone in the last one."""
     person = pronouns.only_person(pronouns.with_names(mask_quotes(before), reader.is_name))
-    if grammar("en").cue("lacks_third_person").match(text):
+    if verb := grammar("en").cue("lacks_third_person").match(text):
         end = sentences(text)[0][1]
         first = _reworded(f"{person} {text[0].lower()}{text[1:end]}", 0, end, reader) if person else []
+        # Anything "has" and "takes", as in "takes three hours". It is a person's only if it is a matter of health.
+        first = [each for each in first if not verb["of_anything"] or each.importance >= _EXPLICIT_IMPORTANCE]
         return first + [each for each in found if each.start >= end]
     last = before[slice(*sentences(before)[-1])].rstrip(".!")
     if not (person and found and last.casefold().startswith(person.casefold()) and not is_own(last[len(person) :])):
         return found
-    # "moved to Paris" may be the writer's news as well, so the record has both messages and claims neither.
-    head = replace(found[0].head, about="other")
-    return [replace(found[0], head=head, wording=f"{last}, {_words(found[0], text)}"), *found[1:]]
+    return found[1:]  # After "my aunt has news", "moved to Paris" may be either's.
 
 
 def _meant_by(reply: Said, previous: Said, models: Models | None) -> list[Candidate]:
@@ -324,10 +324,11 @@ def _candidate(statement: Statement, said: Said) -> Candidate:
     features = statement.head.clause.features
     ahead = statement.kind is Kind.TASK or ("past" not in features and statement.kind is Kind.EVENT)
     if ahead and statement.kind is Kind.EVENT and not statement.head.clause.kind:
-        is_present = grammar("en").cue("lacks_third_person").match(statement.head.clause.predicate)
+        is_present = grammar("en").cue("third_person_verb").match(statement.head.clause.predicate)
         ahead = bool(is_present or features & {"future", "progressive", "be"}) and "perfect" not in features
     spans = date_spans(text)
-    ahead |= bool(spans and grammar("en").cue("arranged_for").search(text, 0, spans[0][0]))
+    if spans and not grammar("en").cue("came_to_nothing").search(text):
+        ahead |= bool(grammar("en").cue("arranged_for").search(text, 0, spans[0][0]))
     dates = find_dates(text, said.at, ahead=ahead)
     # The date in "my birthday is 5 May" is the value, and not when it began to hold.
     is_dated = statement.kind in {Kind.EVENT, Kind.TASK} or not features.isdisjoint({"past", "perfect", "since"})

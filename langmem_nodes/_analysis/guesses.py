@@ -45,6 +45,8 @@ def probably_ends(earlier: str, later: str) -> bool:
     # A mistaken doubt about an allergy could do harm.
     if any(old.attribute == "allergy" for old in olds):
         return False
+    if all(old.attribute == "like" for old in olds) and all(new.attribute in _NARROW for new in changes):
+        return False  # A new job or home changes no taste.
     # Whoever has had enough of something names it, and `withdraws` has looked for those words.
     if any(old.says("tastes") or old.attribute == "like" for old in olds) and any(map(gives_up_taste, changes)):
         return False

@@ -38,8 +38,14 @@ def without_handed(text: str) -> str:
         if not is_own or grammar("en").cue("remember").search(opening):
             continue
         if _says_yes(BY_WORDS, opening, None) and _says_yes(BY_MEANING, opening, vector(opening)):
-            return blank(text, start, document_end(text, end))
+            return blank(text, start, min(document_end(text, end), _resumed_at(text, end)))
     return text
+
+
+def _resumed_at(text: str, body: int) -> int:
+    """Where a later sentence turns to the assistant again, as "Anyway, ..." does."""
+    later = (start for start, _ in sentences(text) if start > body)
+    return next((start for start in later if grammar("en").cue("resumes").match(text[start:])), len(text))
 
 
 def _says_yes(name: str, opening: str, meaning: "NDArray[np.float32] | None") -> bool:

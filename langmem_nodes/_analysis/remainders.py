@@ -33,7 +33,7 @@ def remainder(
             rest = _rest_of_clause(clause, ended[clause], later)
             if _loses_more(clause, ended[clause], rest, later):
                 return None
-            kept += [rest, _condition_treated(clause, rest)]
+            kept += [rest, _condition_treated(clause, rest, later)]
         elif clause.stands_alone and not _goes_with(clause, ended):
             kept.append(clause.text)
     return tuple(f"{text[0].upper()}{text[1:].rstrip(_END)}." for text in kept if text)
@@ -56,10 +56,12 @@ def _loses_more(clause: Reading, clash: Clash, rest: str | None, later: Sequence
     return False
 
 
-def _condition_treated(clause: Reading, rest: str | None) -> str | None:
-    """Whoever stops the drug "for my asthma" still has asthma."""
+def _condition_treated(clause: Reading, rest: str | None, later: Sequence[Reading]) -> str | None:
+    """Whoever stops the drug "for my asthma" still has asthma, unless they speak of that too."""
     found = grammar("en").cue("treats").search(clause.text) if clause.attribute == "medication" else None
-    return f"I have {found['condition']}" if found and not clause.subject and found[0] not in (rest or "") else None
+    if not found or clause.subject or found[0] in (rest or "") or any(found["condition"] in new.text for new in later):
+        return None
+    return f"I have {found['condition']}"
 
 
 def _goes_with(clause: Reading, ended: Mapping[Reading, Clash]) -> bool:

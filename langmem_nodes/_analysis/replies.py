@@ -3,21 +3,23 @@
 import re
 from collections.abc import Sequence
 
-from langmem_nodes._analysis.answers import as_statement
+from langmem_nodes._analysis.answers import as_statement, is_about_another
 from langmem_nodes._analysis.clauses import clauses
 from langmem_nodes._analysis.completions import SAME_BREATH, completes_own, passes_over
 from langmem_nodes._analysis.corrections import is_correction
-from langmem_nodes._analysis.grammar import grammar
+from langmem_nodes._analysis.grammar import Grammar, grammar
 from langmem_nodes._analysis.pronouns import keeps_person, opens_with_pronoun
 from langmem_nodes._analysis.prose import own_sentences
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._text.language import detect
+from langmem_nodes._text.secrets import redact
 from langmem_nodes._text.terms import terms
 
 _SHORT = 200
 _MOST_PASSED = 4
 _LONGEST_ANSWER = 40
 _ECHO_SHARE = 0.6
+_GIVEN = re.compile(r"(?:(?:sure|ok|okay|yes|yeah|it['’]?s|it is),? ){0,2}(?P<word>\S{1,100})", re.IGNORECASE)
 _NOT_WORDS = re.compile(r"[^\w']+")
 
 
@@ -59,11 +61,16 @@ def takes_back(text: str) -> bool:
 
 
 def is_taken_back(quote: str, earlier: Said, said: Said) -> bool:
-    """Whether a message that `takes_back` means these words of the earlier one. A joke is only its last words."""
+    """Whether a message that `takes_back` means these words of the earlier one.
+
+    A joke is only its last words, and never an allergy: to keep one in error does far less harm than to lose one.
+    """
     if earlier.speaker != said.speaker or said.at - earlier.at > SAME_BREATH:
         return False
-    is_joke = grammar("en").cue("was_joking").match(said.text[:_SHORT].replace("’", "'"))
-    return not is_joke or is_small_talk(earlier.text.rpartition(quote)[2])
+    if grammar("en").cue("was_joking").match(said.text[:_SHORT].replace("’", "'")):
+        return is_small_talk(earlier.text.rpartition(quote)[2]) and "allerg" not in quote.casefold()
+    # After a question or a request, "not me" is more likely about the answer.
+    return all(each.asserted for start, end in own_sentences(earlier.text) for each in clauses(earlier.text[start:end]))
 
 
 def lacks_subject(text: str) -> bool:
@@ -71,8 +78,9 @@ def lacks_subject(text: str) -> bool:
     if len(text) > _SHORT or not (spans := own_sentences(text)):
         return False
     first = clauses(text[slice(*spans[0])])[0]
-    is_told = {"bare", "past"} <= first.features or grammar("en").cue("lacks_third_person").match(text)
-    return bool(is_told) and first.asserted and detect(text) == "en"
+    is_past = "bare" in first.features and not first.features.isdisjoint({"past", "perfect", "result"})
+    is_told = is_past or grammar("en").cue("lacks_third_person").match(text)
+    return bool(is_told) and first.asserted and detect(text) == "en" and not agrees(text)
 
 
 def _leaves_out_who(text: str) -> bool:
@@ -113,11 +121,33 @@ def spell_out(reply: str, asked: str) -> str | None:
     questions = [sentence for sentence in sentences if sentence.endswith(("?", "？"))]
     if len(questions) != 1 or is_small_talk(reply):
         return None
+    return _answered(questions[0].replace("’", "'"), reply, rules)
+
+
+def _answered(asked: str, reply: str, rules: Grammar) -> str | None:
+    """By the language's list of common questions, or else by turning an English one around."""
+    turned = as_statement(asked, reply) if rules.code == "en" else None
+    if turned and redact(turned) != turned:
+        return None
     answer = rules.cue("answer").fullmatch(reply.strip().rstrip(".!。！").replace("’", "'"))
-    for question, statement in rules.answers if answer and len(answer["value"]) <= _LONGEST_ANSWER else ():
-        if answer and (about := question.search(questions[0].replace("’", "'"))):
+    is_anothers = is_about_another(asked) or opens_with_pronoun(reply)
+    if turned or is_anothers or not answer or len(answer["value"]) > _LONGEST_ANSWER:
+        return turned
+    for question, statement in rules.answers:
+        if about := question.search(asked):
             return statement.format(answer["value"], **about.groupdict())
-    return as_statement(questions[0], reply) if rules.code == "en" else None
+    return None
+
+
+def is_secret(reply: Said, previous: Said | None) -> bool:
+    """Whether a message is only the password or the code that the assistant has asked for."""
+    given = _GIVEN.fullmatch(reply.text)
+    if not (given and previous and (previous.role, reply.role) == ("assistant", "user")):
+        return False
+    word = given["word"]
+    labelled = f"{previous.text[-_SHORT:].rstrip('?.: ')} is {word}"
+    is_word = word.isalpha() and (not terms(word) or is_small_talk(word) or agrees(word))
+    return not is_word and not redact(labelled).endswith(word)
 
 
 def _bare(text: str) -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from langmem_nodes._analysis import former
 from langmem_nodes._analysis import people as names
+from langmem_nodes._analysis.completions import SAME_BREATH
 from langmem_nodes._analysis.given_names import is_short_for, with_capitals
 from langmem_nodes._analysis.reconciliation import noted
-from langmem_nodes._analysis.replies import SAME_BREATH
 from langmem_nodes._core.details import is_expired, passage_details, statement_details, with_details
 from langmem_nodes._recall.links import mentions_in
 from langmem_nodes._repo import Scope, Section, oldest_first, search

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langmem_nodes._analysis.completions import passes_over
 from langmem_nodes._analysis.pronouns import keeps_person
 from langmem_nodes._analysis.prose import follow_role_play
-from langmem_nodes._analysis.replies import continued, continues_own
+from langmem_nodes._analysis.replies import continued, continues_own, is_secret
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import erasure, message_log, privacy, queue_index, usual_reads
 from langmem_nodes._repo.owner import Section
@@ -20,6 +20,7 @@ from langmem_nodes._repo.space import Draft, Space
 from langmem_nodes._save import trusted_tools, withheld
 from langmem_nodes._save.message_reader import Entry, Reader
 from langmem_nodes._text import off_record
+from langmem_nodes._text.secrets import REDACTED
 from langmem_nodes.records import Action, Receipt, Record, Status, digest
 
 _HEARD = "heard"
@@ -277,13 +278,14 @@ def _batches(
         if not first and "latest" in state:
             # A thread that is observed a message at a time: a short answer still has its question.
             previous = logged(scope.own, [state["latest"]]).get(state["latest"])
+        asked = previous
         if previous and continues_own(part[0].said, previous):
             # "Save that" and "she is 6" go on from the user's last message, not from the assistant's "Got it".
             earlier = [entry.said for entry in entries[:first]]
             previous = _continued(scope, thread_id, part[0].said, earlier) or previous
         batch = Batch(
             thread_id=thread_id,
-            said=[entry.said for entry in part if not entry.refusal],
+            said=_without_secrets(scope, [entry.said for entry in part if not entry.refusal], asked),
             epoch=epoch,
             previous=previous,
             noted=part[-1].noted | ({mark: part[-1].said.id} if mark else {}),
@@ -341,6 +343,13 @@ def _with_role_play(entries: Sequence[Entry], fresh: Sequence[int], last_played:
         if has_played:
             marked[index] = replace(entries[index], said=said, noted=entries[index].noted | {_ROLE_PLAY: last_played})
     return marked
+
+
+def _without_secrets(scope: Scope, said: Sequence[Said], previous: Said | None) -> list[Said]:
+    """Only its question shows that "4821" is a PIN."""
+    pairs = zip(said, [previous, *said], strict=False)
+    is_on = scope.settings.saving.redact
+    return [replace(each, text=REDACTED) if is_on and is_secret(each, before) else each for each, before in pairs]
 
 
 def _continued(scope: Scope, thread_id: str | None, said: Said, earlier: Sequence[Said]) -> Said | None:

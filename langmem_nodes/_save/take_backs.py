@@ -22,7 +22,7 @@ def take_back(scope: Scope, draft: Draft, batch: Batch, passages: Sequence[Recor
     sources = {passage.id: passage.source for passage in passages if passage.source.role == "user"}
     for index, said in enumerate(messages if scope.settings.tiers.long_term else ()):
         if said.id in sources and takes_back(said.text) and (earlier := continued(said, messages[:index])):
-            source = replace(sources[said.id], quote=said.text, log_id=said.id)
+            source = replace(sources[said.id], log_id=said.id)
             for home in map(draft.beside, projects.homes(scope)):
                 records = _only_from(scope, home, earlier)
                 meant = [record for record in records if is_taken_back(record.source.quote or "", earlier, said)]
@@ -44,10 +44,9 @@ def _only_from(scope: Scope, draft: Draft, message: Said) -> list[Record]:
 
 
 def _retire(scope: Scope, draft: Draft, record: Record, source: Source) -> Receipt:
-    now, words = scope.now(), source.quote or ""
-    id = record_id(Kind.EVENT, source.log_id, record.id)
-    # "lol jk" tells a later prompt nothing, so it is kept only as the reason.
-    reason = Record(id=id, text=words, kind=Kind.EVENT, created_at=source.at, source=source, status=Status.ARCHIVED)
+    now, id = scope.now(), record_id(Kind.EVENT, source.log_id, record.id)
+    # It tells a prompt nothing, and quotes nothing that `forget` would have to find.
+    reason = Record(id=id, text=_WHY, kind=Kind.EVENT, created_at=source.at, source=source, status=Status.ARCHIVED)
     olds = draft.get(record.supersedes).values()
     replaced = [old for old in olds if (old.status, old.replaced_by) == (Status.SUPERSEDED, record.id)]
     record, reason = supersede(record, noted(reason, now, Action.SAVED, _WHY), record.created_at, now, _WHY)
@@ -55,4 +54,4 @@ def _retire(scope: Scope, draft: Draft, record: Record, source: Source) -> Recei
     draft.put(record, reason, *(noted(old, now, "restored", _HOLDS_AGAIN, **current) for old in replaced))
     for changed in (record, *replaced):
         writer.settle(draft, changed.id)
-    return Receipt(Action.SUPERSEDED, reason, f"It takes back {record.id}.", words)
+    return Receipt(Action.SUPERSEDED, reason, f"It takes back {record.id}.")

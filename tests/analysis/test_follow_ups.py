@@ -45,6 +45,13 @@ def last(chat):
         ("A:Does the patient have any allergies? | sulfa", None),
         ("A:Any allergies in the family? | nuts", None),
         ("A:Are you diabetic? | no", None),
+        ("A:Are you pregnant? | at 62 lol no", None),
+        ("A:Do you still take warfarin? | no change", None),
+        ("A:Do you still live in Leeds? | no plans to move", None),
+        ("A:What medication do you take? | hold on", None),
+        ("A:Any allergies? | thankfully not", None),
+        ("A:Got it, any allergies before I suggest recipes? | kiwi", "I am allergic to kiwi"),
+        ("A:Sorry to hear that, what are you allergic to exactly? | kiwi", "I am allergic to kiwi"),
         ("A:Are you a doctor? | yeah right", None),
         ("A:Do you want me to continue? | yes", None),
         ("A:Have you restarted the router? | yes", None),
@@ -75,7 +82,7 @@ def test_any_question_gives_a_statement_in_the_first_person_or_none(words, reply
         ("Derek has Parkinsons. He takes Sinemet twice a day.", "Derek takes Sinemet twice a day."),
         ("emma starts nursery soon. shes allergic to egg", "Emma is allergic to egg"),
         ("spoke to Dan | lives in Hull now", "Dan lives in Hull now"),
-        ("my aunt has news | A:Do tell! | moved to Paris last week", "my aunt has news, moved to Paris last week"),
+        ("my dad is 80 | A:I see. | has diabetes", "My dad has diabetes"),
         ("I rang my aunt | moved to Paris last week", "moved to Paris last week"),
         ("can i take ibuprofen with my warfarin", "I take warfarin."),
         ("whats a good breakfast for a diabetic like me", "I am diabetic."),
@@ -91,7 +98,10 @@ def test_who_is_meant(chat, saved):
         "My son starts school soon. He loves his teacher. He is allergic to kiwi.",
         "work is mad today. hes allergic to kiwi",
         "took the dog to the vet | has diabetes apparently",
-        "can you check my arthritis essay",
+        "can you review my diabetes app?",
+        "how do I dispose of my warfarin?",
+        "my mum is 70 | is diabetes hereditary",
+        "my aunt has news | A:Do tell! | got diagnosed with diabetes",
     ],
 )
 def test_a_health_matter_of_nobody_in_particular_is_not_saved(chat):
@@ -109,6 +119,10 @@ def test_a_health_matter_of_nobody_in_particular_is_not_saved(chat):
         ("I love sushi i mean really", None),
         ("I have a dog, I mean a proper big one", None),
         ("I live in Leeds, sorry Dave", None),
+        ("I take 10 units of insulin at 7, no sorry, 12 units", "I take 12 units of insulin at 7"),
+        ("I'm allergic to nuts, sorry no pesto", None),
+        ("I take sertraline, I mean 50mg", None),
+        ("I work at Google in London, no wait, Meta", None),
     ],
 )
 def test_a_false_start_is_left_out(said, meant):
@@ -122,6 +136,7 @@ def test_a_false_start_is_left_out(said, meant):
         ("my exam got moved to july 20", "2026-07-20"),
         ("I moved to Lima in March", "2026-03-01"),
         ("I booked a holiday on May 3", "2026-05-03"),
+        ("We had tickets for 3 March and missed it", "2026-03-03"),
     ],
 )
 def test_what_was_arranged_for_a_day_lies_ahead(said, day):

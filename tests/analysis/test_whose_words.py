@@ -250,7 +250,16 @@ def test_words_that_an_opening_hands_over_are_not_the_writers(text):
 
 
 @pytest.mark.parametrize(
-    "opening", ["Quick one:", "Remember this:", "what should i cook?", "I got a text from the clinic.", "as i said,"]
+    "opening",
+    [
+        "translate the menu please,",
+        "Text from Bo: I quit. Anyway,",
+        "Quick one:",
+        "Remember this:",
+        "what should i cook?",
+        "I got a text from the clinic.",
+        "as i said,",
+    ],
 )
 def test_other_openings_hand_over_nothing(opening):
     assert any("allergic to sesame" in text for text in saved(f"{opening} I'm allergic to sesame"))

@@ -83,3 +83,18 @@ def test_the_command(cli, memory, tmp_path):
     results.append(cli("context", "-u", "ada", "wiki"))
     assert "wiki.example.com" in results[2].out
     assert leaks(memory, tmp_path / "memory", results) == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "reply", "is_kept"),
+    [
+        ("What's your password?", "Tr0ub4dor", False),
+        ("Please enter your PIN:", "it's 4821", False),
+        ("Did you forget your password?", "yes", True),
+        ("What's your order number?", "4821", True),
+    ],
+)
+def test_a_secret_that_only_its_question_shows_to_be_one(ada, asked, reply, is_kept):
+    ada.observe([{"role": "assistant", "content": asked}], thread_id="chat")
+    ada.observe(reply, thread_id="chat")
+    assert (reply.split()[-1] in repr([record.text for record in ada.records(kinds=["message", "fact"])])) == is_kept

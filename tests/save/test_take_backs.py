@@ -34,14 +34,26 @@ def test_a_joke_is_only_the_last_words_and_a_mix_up_is_all_of_them(ada, clock):
 @pytest.mark.parametrize(
     ("said", "reply"),
     [
-        ("I'm allergic to kiwi", "are you kidding"),
-        ("I'm allergic to kiwi", "kidding aside, what now"),
-        ("I'm allergic to kiwi, so find me a cake", "scratch that"),
+        ("I have asthma", "are you kidding"),
+        ("I have asthma", "no kidding"),
+        ("I have asthma", "kidding aside, what now"),
+        ("I have asthma", "I'm messing up my code, help"),
+        ("I have asthma, so find me a hotel", "scratch that"),
+        ("I have asthma. Why was my card charged?", "that was my son, not me"),
+        ("I'm allergic to kiwi", "jk"),
     ],
 )
 def test_other_words_take_nothing_back(ada, clock, said, reply):
     say(ada, clock, said, reply)
-    assert current(ada) == ["I'm allergic to kiwi"]
+    assert len(ada.records()) == len(ada.records(status=None)) == 1
+
+
+def test_no_record_keeps_the_rest_of_a_take_back(ada, clock):
+    say(ada, clock, "I have a yacht", "jk. I take sertraline")
+    ada.forget(ada.records()[0].id)
+    kept = [record for record in ada.records(status=None) if record.status != "forgotten"]
+    assert len(kept) == 2
+    assert "sertraline" not in repr(kept)
 
 
 def test_what_was_also_said_before_or_long_ago_stays(ada, clock):
@@ -53,7 +65,7 @@ def test_what_was_also_said_before_or_long_ago_stays(ada, clock):
 
 def test_in_a_project_and_in_one_batch(memory):
     trip = memory.user("ada", project="trip")
-    trip.observe(["I'm allergic to kiwi", "jk"], thread_id="chat")
+    trip.observe(["I have asthma", "jk"], thread_id="chat")
     assert current(trip) == current(memory.user("ada")) == []
 
 
