@@ -25,6 +25,11 @@ def predict(words: Sequence[str]) -> Prediction:
     return Prediction(*(word_network.softmax(part).mean(axis=0) for part in parts))
 
 
+def knows(word: str) -> bool:
+    """Whether the model was taught this word, in its `plain` form."""
+    return word in word_network.load(MODEL).vocabulary
+
+
 def thresholds() -> list[float]:
     """The confidences that training set on clauses that it held out."""
     return word_network.load(MODEL).thresholds

@@ -274,8 +274,11 @@ def _subject(words: Sequence[Word], roles: Sequence[str], attribute: str, before
 
 def _opens_with_name(words: Sequence[Word]) -> bool:
     """For "Bex moved to Toronto", where the model has never met the name."""
-    text = " ".join(word.text for word in words)
-    return listed("speaker").isdisjoint(word.plain for word in words) and "named" in clauses(text)[0].features
+    from langmem_nodes._analysis import attribute_model
+
+    if attribute_model.knows(words[0].plain) or not listed("speaker").isdisjoint(word.plain for word in words):
+        return False
+    return "named" in clauses(" ".join(word.text for word in words))[0].features
 
 
 def _values(words: Sequence[Word], roles: Sequence[str], role: str, attribute: str) -> Iterator[Value]:

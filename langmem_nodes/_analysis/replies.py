@@ -78,7 +78,8 @@ def lacks_subject(text: str) -> bool:
     if len(text) > _SHORT or not (spans := own_sentences(text)):
         return False
     first = clauses(text[slice(*spans[0])])[0]
-    is_past = "bare" in first.features and not first.features.isdisjoint({"past", "perfect", "result"})
+    # The grammar takes the "got" of "got diagnosed" for a name.
+    is_past = {"bare", "past"} <= first.features or first.subject.casefold() in ("got", "been")
     is_told = is_past or grammar("en").cue("lacks_third_person").match(text)
     return bool(is_told) and first.asserted and detect(text) == "en" and not agrees(text)
 

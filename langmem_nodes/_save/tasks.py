@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from langmem_nodes._analysis import task_talk
+from langmem_nodes._analysis.completions import SAME_BREATH
 from langmem_nodes._analysis.deeds import content, deed_of
 from langmem_nodes._analysis.reconciliation import noted, supersede
-from langmem_nodes._analysis.replies import SAME_BREATH, is_small_talk
+from langmem_nodes._analysis.replies import is_small_talk
 from langmem_nodes._analysis.task_moves import Move, moves, restates
 from langmem_nodes._analysis.tasks import closings, is_setback
 from langmem_nodes._core.details import passage_details
