@@ -3,7 +3,8 @@
     python -m benchmarks.recall_silence FILE
 
 FILE is in the format of `langmem-nodes eval`; each of its users is asked every prompt. The prompts are model-written.
-The first half of each list was read in setting the thresholds, and the second was not.
+Common ones, such as "lol", are also among the examples that recall's model was trained on, so the others are scored
+apart too.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from langmem_nodes import Kind, Memory
 from langmem_nodes._api import evaluation
+from langmem_nodes._recall.renderer import letters
 
 SMALL_TALK = """
 oh hi|thanks again for earlier|good stuff|righto|I'm off, bye|Aw, thanks!|lovely chatting|ha, good one|okie dokie
@@ -49,18 +51,36 @@ whats the speed of light|Who discovered penicillin?|How do magnets work?|What is
 |What is a square root?|How do I make an omelette?|What are the symptoms of measles?|Explain the rules of poker
 |What is the Silk Road?|How hot is the sun?|Which is longer, a yard or a metre?|what is stoicism
 """
+FIRST_PERSON = """
+ok im signing off|i appreciate u|right i need to scoot|im alright thanks, u?|well i better go|thanks my dear|i luv it ta
+|sorry i vanished|im away to my bed|i think that covers it|ah i understand now|ill be off then|we can stop here thanks
+|i gotta jet|im doing great hbu|haha i like that one|i must say thank you|ok i'll stop bugging you|im so glad i asked
+|my thanks to you|i need a word for stubborn|why do we have eyelashes|i forgot who wrote ulysses|can i freeze bananas
+|i dont get how radar works|how do i mute my laptop|i wonder how tall a redwood gets|how do we know dinosaurs had feathers
+|i need 5 feet in metres|im curious why cats knead|i cant remember the capital of latvia|can i microwave an egg
+|why do we get dizzy|i want to know what a fjord is|i never understood what a bond is|where can i see a geyser
+|i forget, whats 9 times 12|how do i empty my recycle bin|i need the latin for wolf|what do we call a young goat
+"""
+EXAMPLES = Path(__file__).parents[1] / "training" / "data" / "needs"
 
 
 def measure(scopes):
-    for label, listed in (("Greetings and thanks", SMALL_TALK), ("General knowledge", GENERAL)):
-        blocks = [scope.context(prompt.strip()) for scope in scopes for prompt in listed.split("|")]
-        quoting = statistics.mean(any(quotes(item.record) for item in block.items) for block in blocks)
-        tokens = statistics.mean(block.tokens for block in blocks)
-        print(f"{label}: {quoting:.1%} get excerpts; {tokens:.0f} tokens on average; n={len(blocks)}")
+    taught = {letters(line) for file in EXAMPLES.glob("*.txt") for line in file.read_text("utf-8").splitlines()}
+    groups = {
+        "Greetings and thanks": SMALL_TALK,
+        "General knowledge": GENERAL,
+        "Either, in the first person": FIRST_PERSON,
+    }
+    for label, listed in groups.items():
+        asked = [(prompt, scope.context(prompt.strip())) for scope in scopes for prompt in listed.split("|")]
+        report(label, [block for _, block in asked])
+        report("  not among the examples", [block for prompt, block in asked if letters(prompt) not in taught])
 
 
-def quotes(record):
-    return record.kind is Kind.MESSAGE
+def report(label, blocks):
+    quoting = statistics.mean(any(item.record.kind is Kind.MESSAGE for item in block.items) for block in blocks)
+    tokens = statistics.mean(block.tokens for block in blocks)
+    print(f"{label}: {quoting:.1%} get excerpts; {tokens:.0f} tokens on average; n={len(blocks)}")
 
 
 def main():

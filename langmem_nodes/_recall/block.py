@@ -114,13 +114,15 @@ class Block:
                     return False
         return True
 
-    def add_last_time(self, parts: Sequence[Record], limit: int) -> None:
+    def add_overview(self, parts: Sequence[Record], section: str, limit: int) -> None:
         for part in parts:
+            if part.id in self.key_of or not self._add_disputes(part, limit):
+                continue
             if part.kind is Kind.MESSAGE:
                 line = renderer.excerpt_line(part, self._now)
             else:
                 line = renderer.record_line(part, self._now)._replace(order=(0,))
-            self.put(part.id, line._replace(section=renderer.LAST_TIME), limit)
+            self.put(part.id, line._replace(section=section), limit)
 
     def add_lessons(self, lessons: Sequence[Recalled], budget: int, share: int) -> None:
         """Lessons take free room, or that of the least valuable excerpts; never that of a record."""
@@ -174,6 +176,8 @@ class Block:
 
     def _add_message(self, message: Record, limit: int) -> bool:
         """Show the message as an excerpt, as one line with its records, or without the words that they show."""
+        if not self._add_disputes(message, limit):
+            return False
         quotes = {}
         for record in self._by_message.get(message_id(message), ()):
             if words := _quote_in(record, message):
@@ -198,6 +202,17 @@ class Block:
         # A sentence with a clause cut out of it cannot be read.
         rest = _replace_quotes(message.text, [quote for quote in repeated if _is_sentence(quote, message.text)])
         return self._put_once(message, renderer.excerpt_line(message, self._now, rest), limit)
+
+    def _add_disputes(self, message: Record, limit: int) -> bool:
+        """Show both sides of whatever is disputed in the message. Without room for that, it must be left out."""
+        own = [self._records[id] for id in disputed_in(message) if id in self._records]
+        for record in own:
+            rivals = [self._records[id] for id in record.disputes if id in self._records]
+            if not record.verified and any(rival.id not in self.key_of for rival in rivals):
+                self._add_record(rivals[0] if record.id in self.key_of else record, limit)
+                if not any(rival.id in self.key_of for rival in rivals):
+                    return False
+        return True
 
     def _can_merge(self, message: Record, shown: Sequence[Record]) -> bool:
         """Whether the records' lines can become one that quotes the whole message, and lose nothing by it."""
@@ -263,6 +278,11 @@ def _said(record: Record) -> tuple[str, ...]:
 
 def _marks(message: Record, state: str) -> list[Mark]:
     return [mark for mark in passage_details(message).get("marks", ()) if mark["state"] == state]
+
+
+def disputed_in(message: Record) -> list[str]:
+    """The ids of the disputed records that came from the message."""
+    return [mark["record"] for mark in _marks(message, "disputed")] if "marks" in message.details else []
 
 
 def is_wholly(message: Record, state: str) -> bool:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from langmem_nodes._core.settings.root import RecallSettings
 from langmem_nodes._recall import renderer
 from langmem_nodes._recall.block import Block, Tally, group_by_message, is_wholly
-from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
+from langmem_nodes._recall.bursts import with_their_bursts
+from langmem_nodes._recall.need import IMPERSONAL, Need
 from langmem_nodes._recall.renderer import Line
 from langmem_nodes._recall.results import Recalled
 from langmem_nodes._text import tokens
@@ -33,11 +34,12 @@ class _Priorities(NamedTuple):
     critical: list[Recalled]
     profile: list[Recalled]
     tasks: list[Recalled]
-    last_time: Sequence[Record]
     known: list[Recalled]
     notes: list[Recalled]
     relevant: list[Recalled]
     lessons: Sequence[Recalled]
+    by_id: Mapping[str, Recalled]
+    """All of them."""
 
 
 class Occasion(NamedTuple):
@@ -52,7 +54,10 @@ class Occasion(NamedTuple):
     """By id, in the order that they get room."""
     tasks: Sequence[str] = ()
     """The ids of the tasks on the agenda."""
+    asks_for_tasks: bool = False
     last_time: Sequence[Record] = ()
+    promises: Sequence[Record] = ()
+    """What the assistant has promised, and what it was replying to."""
     promoted: Container[str | None] = ()
     """The events that notes became, which take those notes' place."""
     unrelated: Container[str] = ()
@@ -90,11 +95,11 @@ def pack(
         critical=[item for item in kept if item.record.critical and item.record.kind is not Kind.NOTE],
         profile=[items[id] for id in occasion.profile],
         tasks=[items[id] for id in occasion.tasks if id in items],
-        last_time=occasion.last_time,
         known=[item for item in kept if item.record.known and item.record.id not in occasion.off_topic],
         notes=[item for item in kept if item.record.kind is Kind.NOTE or item.record.id in occasion.promoted],
         relevant=_relevant(ranked, occasion.request),
         lessons=lessons,
+        by_id=items,
     )
     records = {item.record.id: item.record for item in ranked}
     block = Block(records, group_by_message(item.record for item in kept), Tally(count, visible), now, occasion.profile)
@@ -125,11 +130,13 @@ def choose_within_budget(
         block.fill(priorities.profile, budget)
     elif occasion.request:
         block.fill([item for item in priorities.profile if item.record.id in occasion.allergies], budget)
-    block.add_last_time(priorities.last_time, budget)
-    asks_for_tasks = occasion.need in (Need.AGENDA, Need.LAST_TIME)
-    block.fill(priorities.tasks, budget if asks_for_tasks else min(budget, block.tally.used + budget // 4))
+    # An overview that only comes with the question leaves room for the answer.
+    room = budget if occasion.need is Need.NOTHING else (budget + block.tally.used) // 2
+    block.add_overview(occasion.last_time, renderer.LAST_TIME, room)
+    block.add_overview(occasion.promises, renderer.EXCERPTS, room)
+    block.fill(priorities.tasks, room if occasion.asks_for_tasks else min(budget, block.tally.used + budget // 4))
 
-    is_impersonal = occasion.need in (*WITHOUT_SUBJECT, Need.GENERAL)
+    is_impersonal = occasion.need in (Need.NOTHING, *IMPERSONAL)
     share = max(settings.known_tokens, 0 if is_impersonal else int(settings.known_share * budget))
     share = share if occasion.request else min(share, budget // 4)
     known = priorities.known
@@ -158,11 +165,12 @@ def choose_within_budget(
         return worth * bare if record.source.log_id else worth
 
     rest.sort(key=value, reverse=True)
-    if occasion.need is Need.GENERAL:
+    if occasion.need in IMPERSONAL:
         further = [item.record.id for item in rest if item.record.kind is not Kind.KNOWLEDGE][_MOST_FOR_GENERAL:]
         rest = [item for item in rest if item.record.id not in further]
     limit = min(budget, block.tally.used + _MOST_FOR_FAINT) if occasion.is_faint else budget
-    block.fill(rest, limit, prefer_messages=not is_remark)
+    wanted = with_their_bursts(rest, priorities.by_id) if occasion.need is Need.PERSONAL else rest
+    block.fill(wanted, limit, prefer_messages=not is_remark)
 
     if occasion.all_known and not is_impersonal and block.has_room_for(priorities.known, budget - block.tally.used):
         block.fill(priorities.known, budget)

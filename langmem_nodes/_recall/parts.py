@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from langmem_nodes._recall.need import Need, need_in_words
+from langmem_nodes._recall.need import Need, needs_of
 from langmem_nodes._recall.query import ASKS, FRAMING, LOOKS_BACK, Query, follows_up
 from langmem_nodes._text.sentences import sentences
 from langmem_nodes._text.terms import terms
 
 _MOST_PARTS = 3
 _FEWEST_TERMS = 2
-_BY_WORDING = (Need.AGENDA, Need.LAST_TIME)
-"""These questions are whole without a subject."""
 _SEEKS_ADVICE = re.compile(r"\b(?:you|should|could|would|can|any)\b", re.I)
 _ASKING_WORD = r"(?:whats?|when|wheres?|which|who|why|hows?)\b"
 # After a bare comma only the word order tells a question from a clause such as ", where I grew up".
@@ -42,9 +40,9 @@ def _questions(text: str) -> Iterator[str]:
 
 
 def _stands_alone(part: Query) -> bool:
-    need = need_in_words(part)
-    has_subject = need is not Need.SMALL_TALK and bool(terms(FRAMING.sub(" ", part.asked)))
-    return need in _BY_WORDING or (has_subject and not follows_up(part.asked))
+    need, overview = needs_of(part)
+    has_subject = need not in (Need.NOTHING, Need.CHATTER) and bool(terms(FRAMING.sub(" ", part.asked)))
+    return bool(overview) or (has_subject and not follows_up(part.asked))
 
 
 def _changes_subject(question: Query, whole: Query) -> bool:
@@ -52,6 +50,6 @@ def _changes_subject(question: Query, whole: Query) -> bool:
     own, rest = set(terms(question.asked)), set(terms(whole.asked.replace(question.asked, "")))
     if len(rest) < _FEWEST_TERMS or own & rest:
         return False
-    if need_in_words(question) in _BY_WORDING:
+    if needs_of(question).overview:
         return True
     return len(own) >= _FEWEST_TERMS and (question.looks_back or not _SEEKS_ADVICE.search(question.asked))

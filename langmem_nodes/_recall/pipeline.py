@@ -5,6 +5,7 @@ query has several, and the last step counts the use of what was recalled. Rankin
 of plain data.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -16,7 +17,7 @@ from langmem_nodes._core.details import note_details, passage_details, with_deta
 from langmem_nodes._core.profile_fields import ALLERGIES, UNNAMED
 from langmem_nodes._recall import last_time, outages, renderer, standing
 from langmem_nodes._recall.agent_overlay import overlay
-from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
+from langmem_nodes._recall.need import IMPERSONAL, Need
 from langmem_nodes._recall.packer import Occasion, pack
 from langmem_nodes._recall.parts import parts_of
 from langmem_nodes._recall.query import ASKS_AMOUNT, FIRST_PERSON, Query
@@ -49,7 +50,9 @@ _DROPPED_LISTED = 20
 _ASKED_FOR = 0.7
 """The importance of what the user has asked to be remembered."""
 _UNRELATED = 0.15
-"""A known record that is less similar than this does not bear on a question that anyone might ask."""
+"""A known record that is less similar than this does not bear on a request that anyone might make."""
+_BEARS_FROM = {Need.FACTUAL: 0.35, Need.CHATTER: 0.45, Need.NOTHING: math.inf}
+"""The same for the queries that a preference seldom shapes."""
 _redact_cached = lru_cache(maxsize=1024)(redact)
 
 
@@ -142,8 +145,8 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
     far, speakers = set(), {record.source.speaker or "" for record in records.values()}
     for item in ranking.items:
         if not item.relevant and item.record.known and (match := ranking.match(item.record.id)):
-            is_unlike = match.similarity is not None and match.similarity < _UNRELATED
-            if is_unlike or need in WITHOUT_SUBJECT:
+            similarity = 1 if match.similarity is None else match.similarity
+            if similarity < _BEARS_FROM.get(need, _UNRELATED):
                 far.add(item.record.id)
     return Occasion(
         need=need,
@@ -151,9 +154,11 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
         all_known=found.all_known,
         profile=standing.lines(scope, standing.profile(found.profile, records, now), now),
         tasks=found.tasks,
+        asks_for_tasks=found.has_all_tasks,
         last_time=last_time.in_short([records[id] for id in found.last_time if id in records]),
+        promises=last_time.promises_in_short([records[id] for id in found.promises if id in records]),
         promoted={note_details(note).get("promoted") for note in notes},
-        unrelated=found.probe.namesakes.union(far if need in (*WITHOUT_SUBJECT, Need.GENERAL) else ()),
+        unrelated=found.probe.namesakes.union(far if need in (Need.NOTHING, *IMPERSONAL) else ()),
         off_topic={id for id in far if id in records and _is_about_a_thing(records[id])},
         allergies={id for field in (*ALLERGIES, UNNAMED) for id in found.profile.get(field, ())},
         # Whoever asks "how often" needs each saying.

@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from langmem_nodes._core import arguments
 from langmem_nodes._text.content import words_of
-from langmem_nodes._text.dates import find_dates
+from langmem_nodes._text.dates import date_spans, find_dates
 from langmem_nodes._text.keywords import keywords
 from langmem_nodes._text.language import detect
 from langmem_nodes._text.messages import role_of, turn_start
@@ -70,7 +70,8 @@ FRAMING = re.compile(
     r"|(?:in|across|throughout|during|from|based on|back to|on) (?:all )?(?:our|my|the) (?:\w+ )?"
     r"(?:conversation|chat|discussion|message)s?|our (?:\w+ )?(?:conversation|chat)s?"
     r"|(?:bring|brought) up|mention(?:ed)?|discuss(?:ed)?|talk(?:ed)? about|remember|recall|recap"
-    r"|summari[sz]e|(?:a )?(?:\w+ )?summary of|(?<=you )list|(?:only(?: and only)? |just )?\w+ (?:items|bullet points)"
+    r"|summari[sz]e|(?:a )?(?:\w+ )?summary of|(?:^|(?<=you ))list"
+    r"|(?:only(?: and only)? |just )?\w+ (?:items|bullet points)"
     r"|(?:develop|evolv|progress|chang|shift)(?:ed|e)?(?= over time| throughout| across)|(?:in|the) order(?: in which)?"
     r"|(?:different|various) (?:aspect|topic|thing)s(?: of)?|over time|so far"
     r"|пожалуйста|напомни(?:те)?|помнишь|помните)\b|请问|你还记得|기억나|기억해",
@@ -124,6 +125,8 @@ UNRELATED = {
 
 
 _NAME_OR_NUMBER = re.compile(r"\d|[\w,] [A-Z]\w")
+_ANY_DOINGS = """happen go get done say tell ask chat speak thing stuff anything everything else exactly back plan busy
+free morning afternoon evening night day week ok hey lol"""
 _EXCLAIMED_TERMS = 3
 _MAX_CHARS = 1000
 _BORROWED_CHARS = 240
@@ -140,6 +143,8 @@ class Query:
     borrowed: str = ""
     linked: str = ""
     """Other words for the people that it speaks of, such as "Tom" for "my brother"."""
+    answers: bool = False
+    """It is a follow-up to a reply that asked something."""
 
     @property
     def text(self) -> str:
@@ -225,12 +230,29 @@ class Query:
         own = keywords(f"{self._unframed} {self.linked}")
         return dict.fromkeys(every, _BORROWED_WEIGHT) | dict.fromkeys(own, 1.0)
 
-    def periods(self, now: datetime) -> list[tuple[datetime, datetime]]:
-        """When the things asked about may have been said: people tell of a day during the days after it."""
-        # In a question about the past, "in the summer" is the last one.
-        text = _THE_SEASON.sub("last", self.asked) if self.looks_back else self.asked
-        past = [date for date in find_dates(text, now)[:3] if date.start <= now]
+    def periods(self, now: datetime, *, ahead: bool = False) -> list[tuple[datetime, datetime]]:
+        """When the things asked about may have been said: people tell of a day during the days after it.
+
+        With `ahead`, when they are to happen.
+        """
+        if ahead:
+            return [(date.start, date.end) for date in find_dates(self.asked, now, ahead=True)[:3]]
+        past = [date for date in find_dates(self._with_seasons, now)[:3] if date.start <= now]
         return [(date.start, date.end + min(_TOLD_WITHIN, (now - date.start) / 4)) for date in past]
+
+    @cached_property
+    def asks_only_when(self) -> bool:
+        """Whether a time is its whole subject, as in "What did I do on Sunday?"."""
+        rest = self._with_seasons
+        for start, end in date_spans(rest):
+            rest = rest[:start] + " " * (end - start) + rest[end:]
+        is_dated = rest != self._with_seasons and not self.borrowed
+        return is_dated and set(terms(FRAMING.sub(" ", rest))) <= set(terms(_ANY_DOINGS))
+
+    @property
+    def _with_seasons(self) -> str:
+        """In a question about the past, "in the summer" is the last one."""
+        return _THE_SEASON.sub("last", self.asked) if self.looks_back else self.asked
 
 
 def from_text(text: str) -> Query:
@@ -252,14 +274,14 @@ def from_messages(messages: Sequence[BaseMessage]) -> Query:
     questions: list[str] = []
     reply = ""
     for message in reversed(messages[max(0, start - _BORROWED_MESSAGES) : start]):
-        text = words_of(message)[:_BORROWED_CHARS].strip()
         if role_of(message) == "assistant" and not questions:
-            reply = reply or text
+            reply = reply or words_of(message).strip()
         elif role_of(message) == "user":
-            questions.append(text)
-            if len(questions) == 3 or not follows_up(text):
+            questions.append(words_of(message)[:_BORROWED_CHARS].strip())
+            if len(questions) == 3 or not follows_up(questions[-1]):
                 break
-    return Query(asked, arguments.storable(" ".join([*questions, reply]).strip()))
+    borrowed = arguments.storable(" ".join([*questions, reply[:_BORROWED_CHARS]]).strip())
+    return Query(asked, borrowed, answers="?" in reply[-_BORROWED_CHARS:])
 
 
 @lru_cache(maxsize=1024)

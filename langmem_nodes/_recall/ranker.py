@@ -14,7 +14,7 @@ import numpy as np
 
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._core.settings.root import RecallSettings
-from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
+from langmem_nodes._recall.need import IMPERSONAL, Need, Overview
 from langmem_nodes._recall.novelty import novelty
 from langmem_nodes._recall.results import Recalled
 from langmem_nodes._recall.signals import Evidence, Probe, evidence_for
@@ -184,7 +184,7 @@ def _relevance(table: Table, evidence: Evidence, probe: Probe, settings: RecallS
         strength = by_words / _KEYWORDS_ALONE
     else:
         strength = np.maximum(by_words, by_meaning * ~evidence.acknowledges)
-    if probe.need in WITHOUT_SUBJECT:
+    if probe.need is Need.NOTHING:
         return _Relevance(np.zeros(count, dtype=bool), strength, np.full(count, np.inf))
     if query.about_everything:
         return _Relevance(np.ones(count, dtype=bool), strength, np.zeros(count))
@@ -206,15 +206,21 @@ def _relevance(table: Table, evidence: Evidence, probe: Probe, settings: RecallS
         dated = (~evidence.slight & (query.looks_back or evidence.own_past)) | (strength >= _NEAR_MISS)
         dated &= evidence.signals["date"] > 0
         relevant |= dated
+        if probe.need and query.asks_only_when and (query.looks_back or probe.overview is Overview.AGENDA):
+            # Whatever else resembles "What did I do on Sunday?" is about some other day.
+            dated = (evidence.signals["date"] > 0) & ~evidence.acknowledges
+            return _Relevance(dated, strength, np.where(dated, 0, np.inf))
 
     # In a long history something resembles any question, so it is telling only when meaning and words agree.
     both = strength if by_meaning is None else (by_meaning + by_words) / 2
-    if probe.need is Need.GENERAL and not is_open and by_meaning is not None:
+    if probe.need in IMPERSONAL and not is_open and by_meaning is not None:
         told = ~table.document
         share = min(1, (told.sum() + settings.candidates) / (2 * settings.candidates))
         bar = _GENERAL * np.where(among_few, min(share, _AMONG_FEW), share)
-        if query.exclaims:
-            bar[:] = np.inf  # "Keep it up!" matches every time that it was said.
+        if probe.need is Need.CHATTER:
+            # "Keep it up!" matches every time that it was said, and a text must add something to be worth quoting.
+            adds_little = table.message & (table.lengths <= len(query.terms) + 1)
+            bar = np.where(adds_little | query.exclaims, np.inf, np.maximum(bar, _GENERAL))
         if not (told & (both >= bar)).any():
             strength, needed = np.where(told, both, strength), np.where(told, bar, needed)
             relevant &= ~told | (dated & query.looks_back)

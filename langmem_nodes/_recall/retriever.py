@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from langmem_nodes._core.relay import Timed
 from langmem_nodes._recall import last_time, links, outages, pools, screening, standing
-from langmem_nodes._recall.need import Need, need_in_meaning, need_in_words
+from langmem_nodes._recall.block import disputed_in
+from langmem_nodes._recall.need import Need, Overview, needs_of
 from langmem_nodes._recall.query import Query
 from langmem_nodes._recall.renderer import Line
 from langmem_nodes._recall.results import ANSWERED, LONG_TERM, SESSION, Filters, Lessons
@@ -19,6 +20,7 @@ from langmem_nodes._recall.signals import Probe
 from langmem_nodes._repo import Scope, Space, search
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.search import Draw, Hit
+from langmem_nodes._text.embeddings import DEFAULT_MODEL, LocalEmbeddings
 from langmem_nodes.errors import UnavailableError
 from langmem_nodes.records import Record
 
@@ -45,6 +47,10 @@ class Gathered:
     """The ids of the hits that are on the agenda."""
     last_time: list[str] = field(default_factory=list)
     """The ids of the hits that make up the last conversation."""
+    promises: list[str] = field(default_factory=list)
+    """The ids of the hits in which the assistant promises something, and of those that it was replying to."""
+    has_all_tasks: bool = False
+    """The query asks for them, so `tasks` has more than those that are due."""
     lessons: Sequence[Record] = ()
     parts: Sequence[Query] = ()
     """The questions in the query that were searched by themselves too."""
@@ -63,6 +69,8 @@ class Gathered:
             tiers=self.tiers | parts[-1].tiers,
             tasks=list(dict.fromkeys(id for found in each for id in found.tasks)),
             last_time=next((found.last_time for found in each if found.last_time), []),
+            promises=next((found.promises for found in each if found.promises), []),
+            has_all_tasks=any(found.has_all_tasks for found in each),
             parts=[found.probe.query for found in parts],
         )
 
@@ -107,11 +115,14 @@ class _Retrieval:
 
         # Embed the query, and tell what it needs.
         query = links.with_full_names(query, speakers)
-        need = need_in_words(query, speakers) if room else None
-        probe = Probe(query, need=need, periods=query.periods(wanted.as_of or now))
-        subject = query.subject(speakers) if query.text else ""
+        subject, encoded = query.subject(speakers) if query.text else "", None
         if scope.backend.extras and query.text:
-            probe = (yield from self._try(EMBEDDER, partial(_embedded, scope, probe, subject), until=0.5)) or probe
+            embedded = yield from self._try(EMBEDDER, partial(encode, scope, [subject]), until=0.5)
+            encoded = embedded[0] if embedded else None
+        vector = encoded.vector if encoded and _has_default_embedder(scope) else None
+        need, overview = needs_of(query, speakers, vector) if room else (None, None)
+        periods = query.periods(wanted.as_of or now, ahead=overview is Overview.AGENDA and not query.looks_back)
+        probe = Probe(query, encoded, need=need, overview=overview, periods=periods)
 
         # Search each tier. Another store has no lock across processes, so its pins may have missed a critical record.
         critical = bool(room) and (not pinned or pinned.has_critical or not scope.backend.extras)
@@ -130,13 +141,16 @@ class _Retrieval:
         # Add what the block has whatever the searches found.
         if probe.need and pinned and LONG_TERM in by_tier and (pinned.has_any or scope.components.profile):
             found = (yield from self._try(LONG_TERM, partial(_with_pinned, scope, found, pinned, now))) or found
-        if probe.need and LONG_TERM in by_tier and (rivals := _missing_rivals(found.hits)):
-            fetched = (yield from self._try(LONG_TERM, partial(search.by_id, rivals, found.probe.encoded))) or []
+        if overview is Overview.LAST_TIME and scope.settings.tiers.session:
+            found.last_time = yield from self._added(found, partial(last_time.find, scope, now, visible))
+        if overview is Overview.PROMISES and scope.settings.tiers.session:
+            found.promises = yield from self._added(found, partial(last_time.find_promises, scope, now))
+        # A message leads to its disputed record, and that to the other side.
+        for _ in range(2) if probe.need and LONG_TERM in by_tier else ():
+            if not (sides := _missing_sides(found.hits)):
+                break
+            fetched = (yield from self._try(LONG_TERM, partial(search.by_id, sides, found.probe.encoded))) or []
             found.hits = found.hits + [hit for hit in fetched if wanted.accepts(hit.record, now)]
-        if probe.need is Need.LAST_TIME and scope.settings.tiers.session:
-            last = (yield from self._try(SESSION, partial(last_time.find, scope, now, visible))) or []
-            found.last_time = [hit.record.id for hit in last]
-            found.hits = list({hit.record.id: hit for hit in (*last, *found.hits)}.values())
 
         found.hits = yield from self._screened(found.hits, expired)
         found.lessons = ((yield from self._try(LESSONS, lessons)) or ()) if callable(lessons) else lessons
@@ -183,6 +197,12 @@ class _Retrieval:
                 found.hits.append(hit)
         return found, expired
 
+    def _added(self, found: Gathered, find: Callable[[], list[Hit]]) -> Timed[list[str]]:
+        """Add to the hits what is found in the log. Returns its ids."""
+        more = (yield from self._try(SESSION, find)) or []
+        found.hits = list({hit.record.id: hit for hit in (*more, *found.hits)}.values())
+        return [hit.record.id for hit in more]
+
     def _screened(self, hits: list[Hit], expired: Sequence[Record]) -> Timed[list[Hit]]:
         scope = self._scope
         if not any(screening.may_change(scope, hit) for hit in hits):
@@ -203,20 +223,16 @@ class _Retrieval:
         return outages.ask_tiers(self._scope, calls, end - time.monotonic())
 
 
-def _embedded(scope: Scope, probe: Probe, subject: str) -> Probe:
-    encoded = next(iter(encode(scope, [subject])), None)
-    need = probe.need
-    # "Thanks, Mel!" is small talk, but a speaker's name with a subject is plainly a question about them.
-    is_about_speaker = subject != probe.query.keywords and len(probe.query.terms) > 2 and "?" in probe.query.asked
-    if need and encoded and not is_about_speaker:
-        need = need_in_meaning(probe.query, need, encoded, partial(encode, scope))
-    return replace(probe, encoded=encoded, need=need)
+def _has_default_embedder(scope: Scope) -> bool:
+    embedder = getattr(scope.backend.store, "embeddings", None)
+    return isinstance(embedder, LocalEmbeddings) and embedder.identity == DEFAULT_MODEL
 
 
-def _missing_rivals(hits: Sequence[Hit]) -> list[tuple[Space, str]]:
+def _missing_sides(hits: Sequence[Hit]) -> list[tuple[Space, str]]:
     """A dispute is shown with both sides, and they may share no word: "We live in Lagos", "Day three in Calgary"."""
     # What the app has verified is not shown as disputed.
     rivals = [(hit.space, id) for hit in hits for id in hit.record.disputes if not hit.record.verified]
+    rivals += [(hit.space, id) for hit in hits for id in disputed_in(hit.record)]
     have = {hit.record.id for hit in hits} if rivals else ()
     return [(space, id) for space, id in rivals if id not in have]
 
@@ -224,8 +240,10 @@ def _missing_rivals(hits: Sequence[Hit]) -> list[tuple[Space, str]]:
 def _with_pinned(scope: Scope, found: Gathered, pinned: standing.Standing, now: datetime) -> Gathered:
     """With the records of the profile and the agenda among the hits."""
     profile = standing.profile_ids(scope, pinned)
-    tasks = standing.task_ids(pinned, now, every=found.probe.need in (Need.AGENDA, Need.LAST_TIME))
+    overview = found.probe.overview
+    every = overview is Overview.AGENDA or (overview is not None and found.probe.need is Need.NOTHING)
+    tasks = standing.task_ids(pinned, now, every=every)
     missing = {*tasks, *chain(*profile.values())} - {hit.record.id for hit in found.hits}
     fetched = standing.fetch(scope, pinned, missing, found.probe.encoded)
     hits = found.hits + [hit for hit in fetched if Filters().accepts(hit.record, now)]
-    return replace(found, hits=hits, profile=profile, tasks=tasks)
+    return replace(found, hits=hits, profile=profile, tasks=tasks, has_all_tasks=every)

@@ -11,7 +11,7 @@ from langchain_core.embeddings import Embeddings
 from langgraph.store.base import BaseStore
 
 from langmem_nodes._recall import links
-from langmem_nodes._recall.need import WITHOUT_SUBJECT, Need
+from langmem_nodes._recall.need import IMPERSONAL, Need
 from langmem_nodes._recall.query import FIRST_PERSON, UNRELATED, Query
 from langmem_nodes._recall.results import Filters
 from langmem_nodes._recall.signals import AS_CLOSE, Probe, best_matches
@@ -85,7 +85,7 @@ class Searcher:
     def expand(self, hits: list[Hit], draws: Sequence[Draw]) -> tuple[list[Hit], Probe]:
         """Follow the people in the query, its last question and the best hits; and set the embedder's scale."""
         probe = self._scaled(hits)
-        if probe.need in WITHOUT_SUBJECT:
+        if probe.need is Need.NOTHING:
             return hits, probe
         linked = links.follow(probe.query, [hit.record for hit in hits])
         if linked.words:
@@ -113,7 +113,7 @@ class Searcher:
         self, hits: list[Hit], probe: Probe, words: Sequence[str], draws: Sequence[Draw]
     ) -> tuple[list[Hit], Probe]:
         """Search again, with the other words for the people that the query speaks of."""
-        need = Need.PERSONAL if probe.need is Need.GENERAL else probe.need
+        need = Need.PERSONAL if probe.need in IMPERSONAL else probe.need
         probe = replace(probe, query=replace(probe.query, linked=" ".join(words)), need=need)
         subject = f"{self.subject} ({', '.join(words)})"
         probe = replace(probe, encoded=probe.encoded and encode(self.scope, [subject])[0])

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from langmem_nodes._recall.matching import bm25, term_counts, term_table, token_table
-from langmem_nodes._recall.need import Need
+from langmem_nodes._recall.need import Need, Overview
 from langmem_nodes._recall.query import ASKS_AMOUNT, FIRST_PERSON, Query
 from langmem_nodes._recall.results import moments
 from langmem_nodes._recall.table import TURNS, Flags, Rows, Table, Values, rows_with
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.search import Hit
-from langmem_nodes._text.dates import asks_when, has_time_words
+from langmem_nodes._text.dates import asks_when, find_dates, has_time_words
 from langmem_nodes._text.embeddings import Encoded
 from langmem_nodes._text.keywords import keywords as keywords_of
+from langmem_nodes.records import Record
 
 AS_CLOSE = 0.7
 """A text with this share of the best similarity may well tell of the same thing."""
@@ -51,6 +52,7 @@ class Probe:
     """The embedder does not know the query's language, and sees little more than its letters."""
     need: Need | None = None
     """`None` for a search, which wants what matches. In a prompt, what is known may bear on a request regardless."""
+    overview: Overview | None = None
     namesakes: frozenset[str] = frozenset()
     """The records about another person with the name that the query means."""
     follows: Mapping[str, str] = field(default_factory=dict)
@@ -90,7 +92,8 @@ def best_matches(hits: Sequence[Hit], probe: Probe, count: int) -> list[Hit]:
 def evidence_for(table: Table, probe: Probe) -> Evidence:
     query = probe.query
     named = query.names_any(table.names)
-    own_past = bool(named or query.about_assistant or (query.looks_back and FIRST_PERSON.search(query.asked)))
+    is_own = probe.need is not Need.FACTUAL and FIRST_PERSON.search(query.asked)
+    own_past = bool(named or query.about_assistant or (query.looks_back and is_own))
 
     # How each text matches by itself. Without token vectors, only the query's own terms match.
     found, rarity = term_table(table, query, named)
@@ -255,6 +258,8 @@ def _circumstances(table: Table, turns: Rows, probe: Probe, named: set[str]) -> 
         flags["person"] = term_counts(table, linked).any(axis=0)
     if probe.periods:
         flags["date"] = _said_within(table, probe.periods)
+        if query.asks_only_when:
+            flags["date"] |= [_tells_of(record, probe.periods) for record in table.records]
     if asks_when(query.asked):
         flags["when"] = np.array([bool(record.valid_from) or _has_time(record.text) for record in table.records])
     if ASKS_AMOUNT.search(query.asked):
@@ -266,6 +271,15 @@ def _with_their_messages(table: Table, chosen: Flags) -> Flags:
     """The chosen records, and the messages that they came from."""
     said_in = [hash(source.log_id) for row in chosen.nonzero()[0].tolist() for source in table.records[row].sources]
     return np.asarray(chosen | (table.ids[:, None] == np.array(said_in, dtype=np.int64)).any(axis=1))
+
+
+def _tells_of(record: Record, periods: Sequence[tuple[datetime, datetime]]) -> bool:
+    """Whether it names a time in one of the periods, as "went skating on Sunday" does when it is said on Tuesday."""
+    if not _has_time(record.text):
+        return False
+    # The wording seldom shows whether the last Sunday is meant or the next.
+    told = [date for ahead in (False, True) for date in find_dates(record.text, record.created_at, ahead=ahead)]
+    return any(start <= date.start < end for date in told for start, end in periods)
 
 
 def _said_within(table: Table, periods: Sequence[tuple[datetime, datetime]]) -> Flags:

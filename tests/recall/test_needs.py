@@ -5,7 +5,7 @@ from langchain_core.documents import Document
 from langgraph.checkpoint.memory import InMemorySaver
 
 from langmem_nodes import Memory, QdrantStore
-from langmem_nodes._recall.need import Need, need_in_words
+from langmem_nodes._recall.need import Need, needs_of
 from langmem_nodes._recall.query import Query, from_text
 from tests.support.chat import Chat
 
@@ -74,7 +74,7 @@ def test_what_should_shape_a_reply_still_does(regular, said, wanted):
     "said", ["I told my manager that I would cover another shift", "Feeling swamped by all these extra shifts at work"]
 )
 def test_news_of_a_talk_or_a_feeling_is_a_remark_about_oneself(regular, said):
-    assert need_in_words(Query(said)) is Need.REMARK
+    assert needs_of(Query(said)).need is Need.REMARK
     assert "learning to say no" in regular.context(said).text
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from langmem_nodes._recall.need import Need, need_in_words
+from langmem_nodes._recall.need import IMPERSONAL, Need, Overview, needs_of
 from langmem_nodes._recall.query import Query
 
 
@@ -41,12 +41,12 @@ def test_a_short_history_is_not_used_as_padding(ada):
     "said", ["that build is failing again", "Printer still jams", "is that script ready", "the usual order please"]
 )
 def test_words_that_point_back_to_an_earlier_talk_need_memory(said):
-    assert need_in_words(Query(said)) is Need.PERSONAL
+    assert needs_of(Query(said)).need in (Need.PERSONAL, Need.REMARK)
 
 
 @pytest.mark.parametrize("said", ["Thanks again!", "back again", "Is Pluto still a planet?", "That is a long river"])
 def test_other_uses_of_those_words_do_not(said):
-    assert need_in_words(Query(said)) in (Need.SMALL_TALK, Need.GENERAL)
+    assert needs_of(Query(said)).need in (Need.NOTHING, *IMPERSONAL)
 
 
 @pytest.mark.parametrize(
@@ -63,12 +63,12 @@ def test_the_summer_is_the_last_one_in_a_question_about_the_past(asked, months):
     [
         ("can I eat cheese this week", Need.PERSONAL),
         ("What do I pay for broadband?", Need.PERSONAL),
-        ("How do I poach an egg?", Need.GENERAL),
-        ("How can I sharpen a chisel?", Need.GENERAL),
+        ("How do I poach an egg?", Need.FACTUAL),
+        ("How can I sharpen a chisel?", Need.FACTUAL),
     ],
 )
 def test_only_the_i_of_a_how_to_question_stands_for_anyone(asked, need):
-    assert need_in_words(Query(asked)) is need
+    assert needs_of(Query(asked)).need is need
 
 
 def test_a_name_in_the_best_match_leads_to_the_rest_of_a_list(ada):
@@ -81,9 +81,11 @@ def test_a_name_in_the_best_match_leads_to_the_rest_of_a_list(ada):
     assert "gutter" not in text
 
 
-@pytest.mark.parametrize(("asked", "need"), [("ok where'd we stop", Need.LAST_TIME), ("whats urgent", Need.AGENDA)])
-def test_clipped_ways_of_picking_up(asked, need):
-    assert need_in_words(Query(asked)) is need
+@pytest.mark.parametrize(
+    ("asked", "overview"), [("ok where'd we stop", Overview.LAST_TIME), ("whats urgent", Overview.AGENDA)]
+)
+def test_clipped_ways_of_picking_up(asked, overview):
+    assert needs_of(Query(asked)) == (Need.NOTHING, overview)
 
 
 def test_a_bare_acknowledgement_is_not_quoted_for_being_as_short_as_the_query(ada):

@@ -1,0 +1,39 @@
+"""Some people send one thought as several short messages. "68 min" says nothing without the "did the 10k" before it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from langmem_nodes._core.details import passage_details
+from langmem_nodes._recall.results import Recalled
+from langmem_nodes._repo.message_log import thread_of
+from langmem_nodes.records import Kind, Record
+
+_SHORT = 40
+"""In characters."""
+_REACH, _BEST = 2, 2
+
+
+def with_their_bursts(chosen: Sequence[Recalled], items: Mapping[str, Recalled]) -> Iterator[Recalled]:
+    """The chosen in order, each short message with the one that opened its burst, and the best with what followed."""
+    short = {_place(item.record): item for item in items.values() if _is_short(item.record)}
+
+    def run(message: Record, step: int) -> list[Recalled]:
+        thread, speaker, turn = _place(message)
+        found: list[Recalled] = []
+        while len(found) < _REACH and (item := short.get((thread, speaker, turn + step * (len(found) + 1)))):
+            found.append(item)
+        return found
+
+    for rank, item in enumerate(chosen):
+        yield item
+        message = items.get(item.record.source.log_id or "", item).record
+        if short and _is_short(message):
+            yield from run(message, -1)[-1:]
+            yield from run(message, 1) if rank < _BEST else ()
+
+
+def _is_short(record: Record) -> bool:
+    return len(record.text) <= _SHORT and record.kind is Kind.MESSAGE and record.source.role == "user"
+
+
+def _place(message: Record) -> tuple[str, str | None, int]:
+    return thread_of(message), message.source.speaker, passage_details(message).get("turn", 0)
