@@ -56,10 +56,12 @@ ok im signing off|i appreciate u|right i need to scoot|im alright thanks, u?|wel
 |sorry i vanished|im away to my bed|i think that covers it|ah i understand now|ill be off then|we can stop here thanks
 |i gotta jet|im doing great hbu|haha i like that one|i must say thank you|ok i'll stop bugging you|im so glad i asked
 |my thanks to you|i need a word for stubborn|why do we have eyelashes|i forgot who wrote ulysses|can i freeze bananas
-|i dont get how radar works|how do i mute my laptop|i wonder how tall a redwood gets|how do we know dinosaurs had feathers
+|i dont get how radar works|how do i mute my laptop|i wonder how tall a redwood gets
+|how do we know dinosaurs had feathers
 |i need 5 feet in metres|im curious why cats knead|i cant remember the capital of latvia|can i microwave an egg
 |why do we get dizzy|i want to know what a fjord is|i never understood what a bond is|where can i see a geyser
-|i forget, whats 9 times 12|how do i empty my recycle bin|i need the latin for wolf|what do we call a young goat
+|i forget, whats 9 times 12|how do i empty my recycle bin|i need the latin for wolf
+|what do we call a young goat
 """
 EXAMPLES = Path(__file__).parents[1] / "training" / "data" / "needs"
 

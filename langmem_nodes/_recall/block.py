@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from langmem_nodes._core.details import Mark, passage_details
 from langmem_nodes._recall import renderer
@@ -116,13 +116,13 @@ class Block:
 
     def add_overview(self, parts: Sequence[Record], section: str, limit: int) -> None:
         for part in parts:
-            if part.id in self.key_of or not self._add_disputes(part, limit):
+            if part.id in self.key_of:
                 continue
             if part.kind is Kind.MESSAGE:
                 line = renderer.excerpt_line(part, self._now)
             else:
                 line = renderer.record_line(part, self._now)._replace(order=(0,))
-            self.put(part.id, line._replace(section=section), limit)
+            self._with_other_sides(part, limit, partial(self.put, part.id, line._replace(section=section)))
 
     def add_lessons(self, lessons: Sequence[Recalled], budget: int, share: int) -> None:
         """Lessons take free room, or that of the least valuable excerpts; never that of a record."""
@@ -170,14 +170,16 @@ class Block:
         # Both sides of a dispute go together, the more confident first.
         rivals = [self._records[id] for id in record.disputes if id in self._records and id not in self.key_of]
         for side in sorted([record, *rivals], key=lambda side: -side.confidence):
-            line = self._profile.get(side.id) or renderer.record_line(side, self._now)._replace(said=_said(side))
-            self._put_once(side, line, limit)
+            self._put_once(side, self._record_line(side), limit)
         return record.id in self.key_of
 
     def _add_message(self, message: Record, limit: int) -> bool:
+        if "marks" in message.details:
+            return self._with_other_sides(message, limit, partial(self._show_message, message))
+        return self._show_message(message, limit)
+
+    def _show_message(self, message: Record, limit: int) -> bool:
         """Show the message as an excerpt, as one line with its records, or without the words that they show."""
-        if not self._add_disputes(message, limit):
-            return False
         quotes = {}
         for record in self._by_message.get(message_id(message), ()):
             if words := _quote_in(record, message):
@@ -203,16 +205,23 @@ class Block:
         rest = _replace_quotes(message.text, [quote for quote in repeated if _is_sentence(quote, message.text)])
         return self._put_once(message, renderer.excerpt_line(message, self._now, rest), limit)
 
-    def _add_disputes(self, message: Record, limit: int) -> bool:
-        """Show both sides of whatever is disputed in the message. Without room for that, it must be left out."""
-        own = [self._records[id] for id in disputed_in(message) if id in self._records]
-        for record in own:
+    def _with_other_sides(self, message: Record, limit: int, add: Callable[[int], bool]) -> bool:
+        """Add the message by `add`, within a limit that leaves room for a rival of each thing disputed in it."""
+        sides = {}
+        for record in filter(None, map(self._records.get, disputed_in(message))):
             rivals = [self._records[id] for id in record.disputes if id in self._records]
-            if not record.verified and any(rival.id not in self.key_of for rival in rivals):
-                self._add_record(rivals[0] if record.id in self.key_of else record, limit)
-                if not any(rival.id in self.key_of for rival in rivals):
-                    return False
+            if rivals and not any(rival.id in self.key_of for rival in rivals):
+                rival = max(rivals, key=lambda side: side.confidence)
+                sides[rival.id] = self._record_line(rival)
+        if not add(limit - sum(map(self.tally.cost_with_labels, sides.values()))):
+            return False
+        for id, line in sides.items():
+            if id not in self.key_of:
+                self._put_once(self._records[id], line, limit)
         return True
+
+    def _record_line(self, record: Record) -> Line:
+        return self._profile.get(record.id) or renderer.record_line(record, self._now)._replace(said=_said(record))
 
     def _can_merge(self, message: Record, shown: Sequence[Record]) -> bool:
         """Whether the records' lines can become one that quotes the whole message, and lose nothing by it."""

@@ -86,10 +86,13 @@ def needs_of(query: Query, speakers: Sequence[str] = (), vector: "NDArray[np.flo
         # What a follow-up borrows is in its vector, and would pass for its own words.
         chances = need_model.chances(query.asked, None if query.borrowed else vector)
     overview = max(Overview, key=lambda each: _chance_of(each, chances))
-    if _chance_of(overview, chances) < _POSSIBLE:
-        return Needs(_need(query, speakers, chances))
-    is_all = chances[overview] + chances["small_talk"] >= _LIKELY and need_model.is_familiar(query.asked, overview)
-    return Needs(Need.NOTHING if is_all and not query.names_any(speakers) else Need.PERSONAL, overview)
+    if (chance := _chance_of(overview, chances)) >= _POSSIBLE:
+        # "I'm back" is as much a greeting as a way of resuming, and neither has a subject.
+        if chances[overview] + chances["small_talk"] >= _LIKELY and need_model.is_familiar(query.asked, overview):
+            return Needs(Need.NOTHING, overview)
+        if chance > chances["small_talk"]:
+            return Needs(Need.PERSONAL, overview)
+    return Needs(_need(query, speakers, chances))
 
 
 def _chance_of(overview: Overview, chances: Mapping[str, float]) -> float:
