@@ -30,6 +30,7 @@ has never met, but mostly stays below this."""
 
 _STATES = frozenset({"employer", "job", "partner", "pregnancy", "school", "diet"})
 """These can end without their value being named: "I got laid off"."""
+_OF_HEALTH = ("medication", "allergy")
 _DOINGS = frozenset({"habit", "use", "member", "project"})
 _BELONGINGS = frozenset({"own", "vehicle"})
 _ENDS_ALSO = {
@@ -77,7 +78,10 @@ def clash(old: Reading, new: Reading) -> Clash | None:
         found = _swapped(old, new) or _other_value(old, new) or _other_dose(old, new) or _other_choice(old, new)
     else:
         found = _ended(old, new)
-    is_sure = new.is_sure and not (old.attribute == "allergy" and new.is_long)
+    # A drug or an allergy is too weighty to retire while the clause may be about someone else in it.
+    has_other = not new.subject and any(map(new.says, ("relatives", "pets", "cared_for")))
+    is_doubtful = (old.attribute == "allergy" and new.is_long) or (old.attribute in _OF_HEALTH and has_other)
+    is_sure = new.is_sure and not is_doubtful
     if found and found.relation is Relation.CHANGE and not (is_sure and (_is_named(found) or old.is_sure)):
         is_plain = old.is_sure and old.attribute == new.attribute in ("home", "employer", "medication")
         return found._replace(relation=Relation.CONFLICT, why=f"{UNSURE if is_plain else 'perhaps'} {found.why}")
