@@ -1,12 +1,12 @@
 """Train every model that the package ships, and write its weights into the package.
 
-Usage: python -m training [openings] [extractor] [comparator] [changes] [places] [given_names]
+Usage: python -m training [openings] [extractor] [comparator] [changes] [needs] [places] [given_names]
 """
 
 import argparse
 from importlib import import_module
 
-PARTS = ("openings", "extractor", "comparator", "changes", "places", "given_names")
+PARTS = ("openings", "extractor", "comparator", "changes", "needs", "places", "given_names")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
