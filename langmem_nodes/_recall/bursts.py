@@ -14,7 +14,7 @@ _REACH, _BEST = 2, 2
 
 def with_their_bursts(chosen: Sequence[Recalled], items: Mapping[str, Recalled]) -> Iterator[Recalled]:
     """The chosen in order, each short message with the one that opened its burst, and the best with what followed."""
-    short = {_place(item.record): item for item in items.values() if _is_short(item.record)}
+    short: dict[tuple[str, str | None, int], Recalled] = {}
 
     def run(message: Record, step: int) -> list[Recalled]:
         thread, speaker, turn = _place(message)
@@ -26,7 +26,8 @@ def with_their_bursts(chosen: Sequence[Recalled], items: Mapping[str, Recalled])
     for rank, item in enumerate(chosen):
         yield item
         message = items.get(item.record.source.log_id or "", item).record
-        if short and _is_short(message):
+        if _is_short(message):
+            short = short or {_place(each.record): each for each in items.values() if _is_short(each.record)}
             yield from run(message, -1)[-1:]
             yield from run(message, 1) if rank < _BEST else ()
 

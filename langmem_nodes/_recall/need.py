@@ -65,7 +65,9 @@ _OWN = re.compile(
 _OWN_THING = re.compile(r"\b(?:is|are|was|were|(?:what|who|when|where)['’]?s) (?:my|our)\b", re.I)
 """Whatever the model makes of "What is my BMI?", only memory can answer it."""
 _TOLD_ANOTHER = re.compile(r"(?<!what )\b(?:i|we) (?:told|said to|talked to|mentioned to) (?!you\b)", re.I)
-_REMARK_WORDS = 5
+_GREETING_TERMS, _REMARK_WORDS = 2, 5
+_STORY_WORDS = 16
+"""A longer message in the first person is personal, whatever else it is."""
 _OVERVIEWS = {
     "last_time": Overview.LAST_TIME,
     "agenda": Overview.AGENDA,
@@ -79,12 +81,14 @@ _POSSIBLE, _LIKELY, _SURE, _CERTAIN = 0.35, 0.6, 0.8, 0.95
 
 def needs_of(query: Query, speakers: Sequence[str] = (), vector: "NDArray[np.float32] | None" = None) -> Needs:
     """`vector` is the default embedder's for the query, if that is at hand."""
-    if listed := _listed(query):
-        return listed
-    chances: Mapping[str, float] = defaultdict(float)
-    if need_model.can_read(query.asked):
-        # What a follow-up borrows is in its vector, and would pass for its own words.
-        chances = need_model.chances(query.asked, None if query.borrowed else vector)
+    # "Thanks, Mel!" is small talk, but a speaker's name with a subject is plainly a question about them.
+    if len(query.terms) > _GREETING_TERMS and "?" in query.asked and query.names_any(speakers):
+        return Needs(Need.PERSONAL)
+    is_story = len(query.asked.split()) > _STORY_WORDS and _OWN.search(query.asked)
+    if is_story or not need_model.can_read(query.asked):
+        return _listed(query) or Needs(_need(query, speakers, defaultdict(float)))
+    # What a follow-up borrows is in its vector, and would pass for its own words.
+    chances = need_model.chances(query.asked, None if query.borrowed else vector)
     overview = max(Overview, key=lambda each: _chance_of(each, chances))
     if (chance := _chance_of(overview, chances)) >= _POSSIBLE:
         # "I'm back" is as much a greeting as a way of resuming, and neither has a subject.
@@ -128,7 +132,7 @@ def _need(query: Query, speakers: Sequence[str], chances: Mapping[str, float]) -
 
 def _listed(query: Query) -> Needs | None:
     """For the scripts that the model cannot read, by the word lists in `needs.toml`."""
-    if need_model.can_read(query.asked):
+    if query.asked.isascii() and any(map(str.isalpha, query.asked)):
         return None
     lists, found = _lists(), set(terms(query.asked))
     for overview in (Overview.AGENDA, Overview.LAST_TIME):

@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -86,8 +86,13 @@ def features(text: str) -> list[str]:
     telling = len(set(words) - stop_words() - {"?"})
     found = [*words, *pairs, f"words:{len(words).bit_length()}", f"telling:{min(telling, 6)}"]
     for word in words:
-        # Swapped letters leave the first of these as it was, and dropped vowels the second.
-        found += (f"letters:{''.join(sorted(word))}", f"bones:{_VOWEL_OR_DOUBLE.sub('', word)}")
-        marked = f"<{word}>"
-        found += (f"#{marked[at : at + 3]}" for at in range(len(word)))
+        found += _parts(word)
     return found
+
+
+@lru_cache(maxsize=4096)
+def _parts(word: str) -> tuple[str, ...]:
+    """Swapped letters leave the first of these as it was, and dropped vowels the second."""
+    marked = f"<{word}>"
+    triples = (f"#{marked[at : at + 3]}" for at in range(len(word)))
+    return (f"letters:{''.join(sorted(word))}", f"bones:{_VOWEL_OR_DOUBLE.sub('', word)}", *triples)

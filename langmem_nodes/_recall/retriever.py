@@ -232,7 +232,7 @@ def _missing_sides(hits: Sequence[Hit]) -> list[tuple[Space, str]]:
     """A dispute is shown with both sides, and they may share no word: "We live in Lagos", "Day three in Calgary"."""
     # What the app has verified is not shown as disputed.
     rivals = [(hit.space, id) for hit in hits for id in hit.record.disputes if not hit.record.verified]
-    rivals += [(hit.space, id) for hit in hits for id in disputed_in(hit.record)]
+    rivals += [(hit.space, id) for hit in hits if "marks" in hit.record.details for id in disputed_in(hit.record)]
     have = {hit.record.id for hit in hits} if rivals else ()
     return [(space, id) for space, id in rivals if id not in have]
 
