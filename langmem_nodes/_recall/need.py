@@ -29,7 +29,7 @@ class Need(StrEnum):
     NOTHING = "nothing"
     """A greeting, say, or "Where were we?". Words that match it do so by chance, so nothing is searched for."""
     CHATTER = "chatter"
-    """Probably a pleasantry, but with a word that may name a subject. Only a close match in other words counts."""
+    """Probably a pleasantry, but with a word that may name a subject. Only a record that matches closely counts."""
     FACTUAL = "factual"
     """A question that has the same answer for everyone. Even a known fact has to be close to it."""
     GENERAL = "general"
@@ -109,11 +109,12 @@ def _need(query: Query, speakers: Sequence[str], chances: Mapping[str, float]) -
     # "Great" may accept what the assistant has just offered, and "do it" always does.
     pleasant = chances["small_talk"] + chances["reaction"] * (not query.answers)
     pleasant += chances["assent"] * (not query.borrowed)
-    if pleasant >= (_SURE if is_own else _LIKELY) and need_model.is_familiar(asked, "small_talk", speakers):
+    is_familiar = pleasant >= _POSSIBLE and need_model.is_familiar(asked, "small_talk", speakers)
+    if is_familiar and pleasant >= (_SURE if is_own else _LIKELY):
         return Need.NOTHING
     if query.borrowed or not asked or query.about_everything or query.about_assistant:
         return Need.PERSONAL
-    if pleasant >= (_CERTAIN if is_own else _LIKELY):
+    if pleasant >= (_CERTAIN if is_own else _POSSIBLE if is_familiar else _LIKELY):
         return Need.CHATTER
 
     tells = not ASKS.search(asked) and len(asked.split()) >= _REMARK_WORDS

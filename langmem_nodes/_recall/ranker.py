@@ -218,9 +218,8 @@ def _relevance(table: Table, evidence: Evidence, probe: Probe, settings: RecallS
         share = min(1, (told.sum() + settings.candidates) / (2 * settings.candidates))
         bar = _GENERAL * np.where(among_few, min(share, _AMONG_FEW), share)
         if probe.need is Need.CHATTER:
-            # "Keep it up!" matches every time that it was said, and a text must add something to be worth quoting.
-            adds_little = table.message & (table.lengths <= len(query.terms) + 1)
-            bar = np.where(adds_little | query.exclaims, np.inf, np.maximum(bar, _GENERAL))
+            # "Keep it up!" matches every time that it was said, so only a record shows that there is a subject.
+            bar = np.where(table.message | query.exclaims, np.inf, np.maximum(bar, _GENERAL))
         if not (told & (both >= bar)).any():
             strength, needed = np.where(told, both, strength), np.where(told, bar, needed)
             relevant &= ~told | (dated & query.looks_back)
