@@ -7,7 +7,7 @@ from typing import Literal
 from langmem_nodes._core import arguments
 from langmem_nodes._lessons.selection import notes_and_lessons
 from langmem_nodes._recall import renderer
-from langmem_nodes._recall.need import WITHOUT_SUBJECT
+from langmem_nodes._recall.need import Need
 from langmem_nodes._recall.pipeline import Built, build
 from langmem_nodes._recall.query import from_text
 from langmem_nodes._recall.results import ANSWERED, TIERS, Filters
@@ -67,7 +67,7 @@ def _explained(scope: Scope, block: Built, space: Space, record: Record) -> Expl
         return Explanation(False, "tier", f"The {tier} tier gave nothing: {state}.")
     place, item = next(((n, item) for n, item in enumerate(block.ranking.items, 1) if is_it(item.record)), (0, None))
     is_dropped = any(is_it(each.record) for each in block.dropped)
-    if block.found.probe.need in WITHOUT_SUBJECT and not is_dropped:
+    if block.found.probe.need is Need.NOTHING and not is_dropped:
         return Explanation(False, "not_needed", "The query has no subject to search for, as a greeting has none.")
     if record.kind is Kind.LESSON and not is_dropped:
         return Explanation(False, "relevance", "It is not among the confident lessons that bear on the query.")

@@ -53,7 +53,6 @@ class Needs(NamedTuple):
     overview: Overview | None = None
 
 
-WITHOUT_SUBJECT = (Need.NOTHING,)
 IMPERSONAL = (Need.CHATTER, Need.FACTUAL, Need.GENERAL)
 
 _OWN = re.compile(
