@@ -31,7 +31,7 @@ class Need(StrEnum):
     CHATTER = "chatter"
     """Probably a pleasantry, but with a word that may name a subject. Only a record that matches closely counts."""
     FACTUAL = "factual"
-    """A question that has the same answer for everyone. Even a known fact has to be close to it."""
+    """A question that has the same answer for everyone. Preferences may shape the reply, but a fact must be close."""
     GENERAL = "general"
     """A request that anyone might make. Preferences may shape it, but only a close match is worth quoting."""
     REMARK = "remark"
@@ -127,7 +127,7 @@ def _need(query: Query, speakers: Sequence[str], chances: Mapping[str, float]) -
         return Need.FACTUAL
     if is_own or chances["own"] >= _SURE:
         return Need.REMARK if tells and not back else Need.PERSONAL
-    return Need.CHATTER if query.exclaims else Need.GENERAL
+    return Need.GENERAL
 
 
 def _listed(query: Query) -> Needs | None:

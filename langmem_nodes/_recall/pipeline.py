@@ -5,7 +5,6 @@ query has several, and the last step counts the use of what was recalled. Rankin
 of plain data.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -51,8 +50,8 @@ _ASKED_FOR = 0.7
 """The importance of what the user has asked to be remembered."""
 _UNRELATED = 0.15
 """A known record that is less similar than this does not bear on a request that anyone might make."""
-_BEARS_FROM = {Need.FACTUAL: 0.35, Need.CHATTER: 0.45, Need.NOTHING: math.inf}
-"""The same for the queries that a preference seldom shapes."""
+_FACTS_FROM = {Need.FACTUAL: 0.35, Need.CHATTER: 0.45}
+"""The same for the queries that a fact seldom bears on. A preference still may: "I prefer metric units"."""
 _redact_cached = lru_cache(maxsize=1024)(redact)
 
 
@@ -145,8 +144,8 @@ def _occasion(scope: Scope, found: "Gathered", ranking: "Ranking", notes: Sequen
     far, speakers = set(), {record.source.speaker or "" for record in records.values()}
     for item in ranking.items:
         if not item.relevant and item.record.known and (match := ranking.match(item.record.id)):
-            similarity = 1 if match.similarity is None else match.similarity
-            if similarity < _BEARS_FROM.get(need, _UNRELATED):
+            least = _UNRELATED if item.record.kind is Kind.PREFERENCE else _FACTS_FROM.get(need, _UNRELATED)
+            if need is Need.NOTHING or (match.similarity is not None and match.similarity < least):
                 far.add(item.record.id)
     return Occasion(
         need=need,

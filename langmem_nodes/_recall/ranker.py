@@ -217,9 +217,11 @@ def _relevance(table: Table, evidence: Evidence, probe: Probe, settings: RecallS
         told = ~table.document
         share = min(1, (told.sum() + settings.candidates) / (2 * settings.candidates))
         bar = _GENERAL * np.where(among_few, min(share, _AMONG_FEW), share)
-        if probe.need is Need.CHATTER:
-            # "Keep it up!" matches every time that it was said, so only a record shows that there is a subject.
-            bar = np.where(table.message | query.exclaims, np.inf, np.maximum(bar, _GENERAL))
+        if query.exclaims:
+            bar[:] = np.inf  # "Keep it up!" matches every time that it was said.
+        elif probe.need is Need.CHATTER:
+            # So does "much appreciated". Only a record shows that there is a subject.
+            bar = np.where(table.message, np.inf, np.maximum(bar, _GENERAL))
         if not (told & (both >= bar)).any():
             strength, needed = np.where(told, both, strength), np.where(told, bar, needed)
             relevant &= ~told | (dated & query.looks_back)

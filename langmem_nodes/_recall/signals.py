@@ -1,5 +1,6 @@
 """The signals that ranking weighs: how each candidate matches the query, and who said it, where and when."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,6 +24,9 @@ from langmem_nodes.records import Record
 AS_CLOSE = 0.7
 """A text with this share of the best similarity may well tell of the same thing."""
 
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_WEEKDAY = "((?:mon|tues|wednes|thurs|fri|satur|sun)day)"
+_WEEKLY = re.compile(rf"\b(?:every|each) (?:other )?{_WEEKDAY}|\b{_WEEKDAY}s\b")
 _FEW_TERMS = 3
 """A reply of fewer, such as "Noted.", follows a question without answering it."""
 _SECOND_STEP = 0.9
@@ -274,7 +278,11 @@ def _with_their_messages(table: Table, chosen: Flags) -> Flags:
 
 
 def _tells_of(record: Record, periods: Sequence[tuple[datetime, datetime]]) -> bool:
-    """Whether it names a time in one of the periods, as "went skating on Sunday" does when it is said on Tuesday."""
+    """Whether it names a time in one of the periods: "went skating on Sunday", said on Tuesday, or "every Sunday"."""
+    if habits := _WEEKLY.findall(record.text.casefold()):
+        days = {(start.weekday() + n) % 7 for start, end in periods for n in range(min(7, max(1, (end - start).days)))}
+        if any(_WEEKDAYS.index((every or plural)[:3]) in days for every, plural in habits):
+            return True
     if not _has_time(record.text):
         return False
     # The wording seldom shows whether the last Sunday is meant or the next.

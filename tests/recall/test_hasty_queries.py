@@ -147,15 +147,29 @@ def test_thanks_in_a_graph_does_not_search_for_the_last_question_again(memory, a
 
 def test_a_question_about_a_day_gets_only_that_day(ada, clock):
     ada.observe("what do i do about the sunday papers", thread_id="papers")
-    clock.advance(days=30)
+    ada.observe(
+        [f"choir is every {clock():%A}", f"bins go out on {clock() + timedelta(days=3):%A}s"], thread_id="habits"
+    )
+    clock.advance(days=28)
     day = f"{clock():%A}"
     ada.observe(["went gliding", "so windy"], thread_id="that day")
     clock.advance(days=3)
     ada.observe(f"forgot to say, saw a heron on {day}", thread_id="told later")
     ada.observe("did the ironing", thread_id="another day")
     text = ada.context(f"what did i do on {day}").text
-    assert all(words in text for words in ("gliding", "windy", "heron"))
+    assert all(words in text for words in ("gliding", "windy", "heron", "choir"))
     assert "papers" not in text and "ironing" not in text
+
+
+@pytest.mark.parametrize(("said", "wanted"), [("film night!", "horror"), ("how high is kilimanjaro", "metric")])
+def test_a_preference_still_shapes_an_exclamation_or_a_factual_question(ada, said, wanted):
+    for text in ("I hate horror films", "I prefer metric units for heights"):
+        ada.remember(text, kind="preference")
+    for thing in ("kettle", "ladder", "stapler", "umbrella", "hammock", "toaster"):
+        for person in ("neighbour", "cousin", "landlady"):
+            ada.remember(f"My {person} borrowed a {thing}")
+    text = ada.context(said).text
+    assert wanted in text and "stapler" not in text
 
 
 def test_a_question_about_a_day_to_come_gets_its_plans(ada, clock):
