@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from langmem_nodes._analysis.given_names import is_given_name
-from langmem_nodes._analysis.task_requests import LIST, asked_for, without_times
+from langmem_nodes._analysis.task_requests import LIST, VERBS, asked_for, without_times
 from langmem_nodes._text.language import pattern
 from langmem_nodes._text.shorthand import spelled_out
 from langmem_nodes._text.terms import terms
@@ -18,15 +18,21 @@ _ASKING = re.compile(
 )
 _SORTS = {
     "buy": "buy get pick grab order purchase collect fetch",
+    "collect": "pick collect fetch get grab",
     "call": "call ring rang phone speak talk",
-    "send": "send submit email mail post file hand text message",
+    "send": "send submit email mail post hand text message",
+    "file": "file submit send",
     "book": "book reserve schedule arrange",
     "fix": "fix repair mend",
     "pay": "pay settle transfer",
-    "take": "take drop bring return",
 }
 _SAME_DEED = {sort: frozenset(terms(words)) for sort, words in _SORTS.items()}
-_VERBS = frozenset(terms("renew cancel clean wash water check print sign finish write feed charge update apply review"))
+_VERBS = frozenset(terms(f"{VERBS} deliver"))
+_RECURS = re.compile(
+    r"\b(?:every(?:day)?|each|daily|nightly|weekly|monthly|(?:mon|tues|wednes|thurs|fri|satur|sun|week)days"
+    r"|(?:once|twice|times) a)\b",
+    re.IGNORECASE,
+)
 _NO_VERB = re.compile(r"\W*(?:(?:on|at|by|for) +)*(?:about|of|for|the|my|our|an?|\w+'s)\b", re.IGNORECASE)
 _AFTER_VERB = re.compile(r"^\W*(?:(?:on|at|by|for) +)*to |^\W*\w+ (?:the|my|our|an?|up|out|off)\b", re.IGNORECASE)
 _COMPLEMENT = re.compile(r"\b(?:for|about|to|from|with|in|at|on|before|re)\b", re.IGNORECASE)
@@ -44,6 +50,7 @@ _IDIOMS = (
     (r"\bon second thoughts?\b", "actually"),
     (r"^(\W*)no ((?:\w+ ){1,2})(?:needed|required)\b", r"\1\2not needed"),
     (r"\bpayed\b", "paid"),
+    (r"\bdrop(?:p(ed))?((?: \w+){0,3}) off\b(?! (?:my|the) (?:\w+ )?list)", r"deliver\1\2"),
     (
         r"\b(?:(?:got|came|was|been) (?:off|on) the phone|off the phone|had an? (?:\w+ )?(?:chat|call|talk|natter)"
         r"|caught up|chatted|got through) (?:with|to)\b|\bgot hold of\b|\bfacetimed\b",
@@ -62,10 +69,14 @@ class Deed(NamedTuple):
     things: frozenset[str]
     words: str
     is_list: bool
+    recurs: bool
+    """Then doing it once does not finish it."""
 
     @property
     def sort(self) -> str:
         """The plainest verb for such a deed: "call" for "ring"."""
+        if self.verb in ("pick", "collect", "fetch"):  # What has only been ordered has not been picked up.
+            return "collect"
         return next((sort for sort, verbs in _SAME_DEED.items() if self.verb in verbs), self.verb)
 
     @property
@@ -82,7 +93,7 @@ class Deed(NamedTuple):
     def past_forms(self, words: str) -> Iterator[re.Match[str]]:
         """Where the words have such a verb in the past: "paid", "managed to pay"."""
         for past in _past().finditer(words):
-            if self.has_verb(past[0].rpartition(" ")[2]) or (self.verb == "get" and past[0].lower() == "had"):
+            if self.has_verb(past[0].rpartition(" ")[2]):
                 yield past
 
     def foreign(self, words: str) -> set[str]:
@@ -93,16 +104,19 @@ class Deed(NamedTuple):
 @lru_cache(maxsize=1024)
 def deed_of(task: str) -> Deed:
     asked = asked_for(task)
-    words = without_times(_ASKING.sub(" to ", plain(task)).replace(" to  to ", " to ") if asked is None else asked)
+    words = without_times(
+        _ASKING.sub(" to ", plain(task)).replace(" to  to ", " to ") if asked is None else plain(asked)
+    )
     words = re.sub(r"^ to +(?=about|of)", "", re.sub(rf"\b(?:to|on) {LIST}", " ", words, flags=re.IGNORECASE))
-    found = [term for term in terms(words) if term not in _FILLER or term in _VERBS or term == "get"] or [""]
+    found = [term for term in terms(words) if term not in _FILLER or term in _VERBS] or [""]
     if re.match(r"(?i)\W*to +(?:do|back up)\b", words):
         found.insert(0, "back" if "back up" in words.lower() else "do")
-    is_verb = _AFTER_VERB.match(words) or found[0] in _VERBS.union(*_SAME_DEED.values())
+    is_verb = _AFTER_VERB.match(words) or found[0] in _VERBS
     verb = found.pop(0) if len(found) > 1 and is_verb and not _NO_VERB.match(words) else ""
     things = frozenset(found)
     parts = (things.intersection(terms(part)) for part in _COMPLEMENT.split(words))
-    return Deed(verb, next(filter(None, parts), things), things, " ".join(words.split()), " and " in words)
+    first = next(filter(None, parts), things)
+    return Deed(verb, first, things, " ".join(words.split()), " and " in words, bool(_RECURS.search(task)))
 
 
 def plain(message: str) -> str:

@@ -1,84 +1,65 @@
-"""Who a text says has died, or is no longer the speaker's partner or boss. Pure; English only.
+"""Who a message says has died, or is no longer the speaker's partner or boss. Pure; English only.
 
-A whole clause has to say so and nothing more, since people also die laughing and split up the chores.
+The whole message has to say so, as recent news, since people also die laughing and tell of pets that they once had.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from langmem_nodes._analysis.people import Named, as_relation
-from langmem_nodes._analysis.prose import mask_quotes, own_sentences
+from langmem_nodes._analysis.people import Named, as_relation, words_for
 from langmem_nodes._text.language import pattern
 
-SEARCH_WORDS = (
-    "died dead passed funeral rip sleep put lost late broke split divorced dumped separated ended left together"
-)
+SEARCH_WORDS = "died passed put broke split divorced dumped longer anymore together"
 LATE, EX, AGAIN = "late ", "ex-", ""
 """What stands before the relation from then on."""
 
+_WHO = r"(?P<who>(?:(?:my|our) )?[^\W\d_]+(?: [^\W\d_]+)??)"
 _PARTS = {
-    "who": r"(?P<who>(?:(?:my|our) )?(?:(?:little|big|old|best|poor) )?[^\W\d_]+(?: [^\W\d_]+)??)",
-    "now": r"(?:(?:has|have|had|just|sadly|suddenly|finally|officially|recently) ){0,3}",
-    "when": r"(?:(?:today|yesterday|recently|now|again|tonight|peacefully|suddenly|btw|sadly|for good|(?:last|this) \w+"
-    r"|on \w+day|(?:\S+ ){1,3}ago|(?:over|at) (?:the weekend|christmas)|after \w+ years(?: together)?"
-    r"|in (?:(?:his|her) sleep|the night|hospital|\d{4}|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})"
-    r"|(?:of|from|to) (?:cancer|a heart attack|a stroke|old age))(?: |$)){0,3}",
-    "both": r"(?:(?P<who>(?:my )?\w+(?: \w+)?) and (?:i|me)|me (?:and|n|&) (?P<other>(?:my )?\w+(?: \w+)??)|we)",
+    "who": _WHO,
+    "now": r"(?:(?:has|have|just|sadly|finally|officially) ){0,2}",
+    "lately": r"(?:today|yesterday|recently|last (?:night|week|month)|this (?:morning|week)|on \w+day|btw)",
+    "both": rf"(?=me and |.* and (?:i|me) )(?:me and )?{_WHO}(?: and (?:i|me))?",
 }
-_DEATHS = (
-    r"{who}(?: {now}(?:died|passed away|passed on|passed(?= last night| peacefully| in (?:his|her) sleep))| is dead)",
-    r"{who} (?:was|got|has been|had to be) put (?:down|to sleep)(?P<pet>)",
-    r"(?:(?:i|we) )?(?:had to |just )?(?:put|have|had) {who} (?:put )?(?:down|to sleep)(?P<pet>)",
-    r"(?:(?:i|we) )?{now}(?:lost|buried) {who}(?= \w)(?P<elder>)",
-    r"(?:(?:it'?s|it was|at|went to) )?{who}'?s funeral(?: (?:is|was)\b.*)?",
-    r"r\.?i\.?p\.? {who}(?P<pet>)",
-    r"(?:.* )?(?P<who>my late \w+(?: (?-i:[A-Z])\w+)?)\b.*",
+_ENDINGS = (
+    (LATE, "", r"{who} {now}(?:died|passed away)"),
+    (LATE, "pet", r"{who} (?:was|had to be) put (?:down|to sleep)"),
+    (LATE, "pet", r"(?:(?:i|we) )?had to (?:put|have) {who} (?:put )?down"),
+    (EX, "partner", r"{both} {now}(?:broke up|broken up|split up|got divorced)"),
+    (EX, "partner", r"(?:i )?{now}(?:(?:broke|split) up (?:with|w)|dumped|divorced) {who}"),
+    (EX, "partner", r"{who} {now}(?:dumped|divorced|broke up with) me"),
+    (EX, "", r"{who} is no longer my (?P<relation>\w+)"),
+    (EX, "", r"{who} (?:is not|isn'?t) my (?P<relation>\w+) any ?more"),
+    (AGAIN, "partner", r"{both} (?:are|got) back together"),
 )
-_PARTINGS = (
-    r"{both}(?:'ve|'re| are| got)? {now}(?:broke up|broken up|split(?: up)?|divorced|separated|called it quits|over"
-    r"|no longer together|(?:not|aren'?t) together any ?more)",
-    r"(?:i(?:'ve)? )?{now}(?:(?:broke up|broken up|split(?: up)?|ended (?:things|it)) (?:with|w|from)"
-    r"|dumped|divorced) {who}",
-    r"{who} {now}(?:dumped|left|divorced|broke up with|ended things with) me(?: for .*)?",
-    r"(?:it'?s|it is) (?:all )?over (?:with|between me and) {who}",
-    r"(?:my|the) divorce(?: from {who})? (?:is|was|got) (?:final(?:i[sz]ed)?|done)",
-    r"i(?:'?m| am| got| just got) (?:now )?(?:divorced|single(?= now| again))",
-)
-_OTHER_ENDINGS = (
-    r"{who}(?:'s| is) no longer my (?P<relation>\w+)",
-    r"{who}(?:'s not| is not| isn'?t) my (?P<relation>\w+) any ?more",
-)
-_REUNIONS = (
-    r"{both}(?:'re| are| got)? {now}back together",
-    r"(?:i(?:'?m)? )?{now}(?:got )?back (?:together )?with {who}",
-)
-_CLAUSES = re.compile(r"[,;:]| - | (?:so|but|and (?=i'?m|it|we|now))\b")
-_OPENING = re.compile(r"^(?:\W|(?:so|well|oh|and|yeah|btw|sadly|update|sad news|bad news|unfortunately)\b)+", re.I)
-_UNREAL = re.compile(r"\b(?:if|dream\w*|imagine|pretend|game|lol|jk|haha|lmao)\b|\?", re.IGNORECASE)
-_HINT = re.compile("|".join([*SEARCH_WORDS.split(), "divorce", "quits", "over", "single", "more", "longer"]))
+"""The prefix, the relation that it can be said of, and the words."""
+_ONLY_ONE = ("partner", "parent", "pet", "manager")
+"""These need no name. "My friend" or "my aunt" may well be one who was never named."""
+_PRESENT = r"(?:is(?! (?:{participle}|dead|gone|in|at peace|no|not)\b)|{third_verb})\b"
+_LONGEST = 80
 
 
 class Ending(NamedTuple):
     prefix: str
     who: str
-    """A name, a relation, or both. Empty for "we"."""
-    among: tuple[str, ...] = ()
-    """The relations that it can be said of."""
+    """A name, a relation, or both."""
+    among: str | None
+    """The relation that it can be said of, if not of any."""
 
 
-def endings(text: str) -> Iterator[Ending]:
-    text = mask_quotes(text).replace("’", "'")
-    for start, end in own_sentences(text) if _HINT.search(text.lower()) else ():
-        for clause in () if _UNREAL.search(text[start:end]) else _CLAUSES.split(text[start:end]):
-            if ending := _ending(re.sub(r"\W+$", "", _OPENING.sub("", clause))):
-                yield ending
+def ending(message: str) -> Ending | None:
+    for prefix, among, source in _ENDINGS if len(message) <= _LONGEST else ():
+        whole = _compiled(rf"(?:(?:so|well|sadly|sad news)\W+)?{source}(?: {{lately}})?[ .!:(😢😞😔💔]*")
+        if found := whole.fullmatch(message.replace("’", "'")):
+            relation = found.groupdict().get("relation")
+            return Ending(prefix, found["who"], as_relation(relation.lower()) if relation else among or None)
+    return None
 
 
-def meant_by(ending: Ending, known: Sequence[Named]) -> Named | None:
+def meant_by(news: Ending, known: Sequence[Named]) -> Named | None:
     """The one person who fits."""
-    words = re.sub(r"^(?:my|our|poor) ", "", ending.who.casefold())
+    words = re.sub(r"^(?:my|our) ", "", news.who.casefold())
     head, _, name = words.rpartition(" ")
     relation = as_relation(head)
     if as_relation(words):
@@ -88,43 +69,26 @@ def meant_by(ending: Ending, known: Sequence[Named]) -> Named | None:
     fitting = [
         person
         for person in known
-        if (not name or any(name in (own.casefold(), own.casefold().partition(" ")[0]) for own in person.names))
+        if (name in _names(person) if name else any(map(person.is_a, _ONLY_ONE)))
         and (not relation or person.is_a(relation))
-        and (not ending.among or any(map(person.is_a, ending.among)))
+        and (news.among is None or person.is_a(news.among))
     ]
     return fitting[0] if len(fitting) == 1 else None
 
 
-def relations(person: Named, prefix: str) -> list[str]:
-    """Their relations with what has become of them. A break-up does not end "colleague" along with "boyfriend"."""
-    own = [relation for relation in person.relations if relation != "ex"] or person.relations
-    has_partner = person.is_a("partner")
-    worded = []
-    for relation in own:
-        has_ended = prefix == LATE or not has_partner or Named([], [relation]).is_a("partner")
-        is_worded = prefix == EX and relation.partition("-")[0] == "ex"
-        worded.append(prefix + relation if has_ended and not is_worded else relation)
-    return list(dict.fromkeys(worded))
+def is_current(text: str, person: Named, prefix: str) -> bool:
+    """Whether the text speaks of them in the present tense. For an ex, it has to give the relation too."""
+    names = "|".join(map(re.escape, _names(person)))
+    roles = "|".join(re.escape(word) for relation in person.relations for word in words_for(relation))
+    who = rf"(?:my|our) (?:{roles})(?: (?:{names}))?" + (f"|{names}" if prefix == LATE else "")
+    said = re.finditer(rf"\b(?:{who}) ", text, re.IGNORECASE)
+    return any(_compiled(_PRESENT).match(text, each.end()) for each in said)
 
 
-def _ending(clause: str) -> Ending | None:
-    for prefix, sources in ((LATE, _DEATHS), (EX, (*_PARTINGS, *_OTHER_ENDINGS)), (AGAIN, _REUNIONS)):
-        for source in sources:
-            if found := _compiled(source).fullmatch(clause):
-                parts = found.groupdict()
-                who = parts.get("who") or parts.get("other") or ""
-                return Ending(prefix, who, _among(parts) if prefix == LATE or "relation" in parts else ("partner",))
-    return None
-
-
-def _among(parts: dict[str, str]) -> tuple[str, ...]:
-    if "relation" in parts:
-        return (as_relation(parts["relation"].lower()),)
-    # A child is put down for a nap, and a dog gets lost.
-    elders = ("parent", "grandmother", "grandfather", "aunt", "uncle", "spouse")
-    return ("pet",) if "pet" in parts else elders if "elder" in parts else ()
+def _names(person: Named) -> list[str]:
+    return [name.casefold() for own in person.names for name in (own, own.partition(" ")[0])]
 
 
 @cache
 def _compiled(source: str) -> re.Pattern[str]:
-    return pattern("en", source + "(?: {when})?", **_PARTS)
+    return pattern("en", source, **_PARTS)

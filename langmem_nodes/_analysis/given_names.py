@@ -39,7 +39,7 @@ def with_capitals(text: str) -> str:
 
 
 def may_be(name: str, sex: str) -> bool:
-    """Whether the name is given to those who are `"f"` or `"m"`. One that is not listed may be anyone's."""
+    """Whether the name is given to those who are `"f"` or `"m"`; `""` is either. One not listed may be anyone's."""
     return sex in (_sexes().get(name.casefold()) or _sexes().get(name) or sex)
 
 

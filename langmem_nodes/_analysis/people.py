@@ -163,20 +163,6 @@ def relations_in(text: str) -> list[str]:
     return list(dict.fromkeys(_relation(match["relation"]) for match in matches))
 
 
-def new_relations(text: str) -> tuple[list[str], str]:
-    """The speaker's relations that the text brings up, such as "puppy" for "got a puppy"; and the rest of the text."""
-    having = (
-        r"(?:^|\b(?:i|we)(?:['’]?ve)? )(?:just )?(?:have|got|have got|adopted|rescued) (?:an? |(?=two|three|four|\d))"
-    )
-    regex = _compiled(rf"(?:\b(?:my|our) |{having}|^(?=new )){{relation}}\b(?!['’]s)")
-    return list(dict.fromkeys(match["relation"].casefold() for match in regex.finditer(text))), regex.sub(" ", text)
-
-
-def has_relation(text: str) -> bool:
-    """Whether the text has a word for anyone's relative, friend or pet."""
-    return bool(_compiled(r"\b{relation}\b").search(text))
-
-
 def opens_with_family(text: str) -> bool:
     """Whether the text begins with a relative or a pet of the speaker's, and not with a friend or a colleague."""
     opening = _compiled(r"my (?:\w+ )??{relation}\b").match(text)
@@ -238,9 +224,7 @@ def _may_be(person: Named, mention: Mention) -> bool:
     # "Tom" may be Tom Lee, but Tom Ray is not.
     if " " in mention.name and any(" " in own and _first(own) == _first(mention.name) for own in person.names):
         return any(own.casefold() == mention.name.casefold() for own in person.names)
-    # "My ex Tess" is the Tess who was "my girlfriend" before.
-    former = mention.relation.removeprefix("ex-") if mention.relation != "ex" else "partner"
-    return not mention.relation or person.is_a(mention.relation) or person.is_a(former)
+    return not mention.relation or person.is_a(mention.relation)
 
 
 def _related(text: str) -> Iterator[Mention]:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from langmem_nodes._analysis.answers import as_statement, is_about_another
 from langmem_nodes._analysis.clauses import clauses
-from langmem_nodes._analysis.completions import SAME_BREATH, completes_own, passes_over
+from langmem_nodes._analysis.completions import SAME_BREATH
 from langmem_nodes._analysis.corrections import is_correction
 from langmem_nodes._analysis.grammar import Grammar, grammar
 from langmem_nodes._analysis.pronouns import keeps_person, opens_with_pronoun
 from langmem_nodes._analysis.prose import own_sentences
+from langmem_nodes._analysis.task_requests import completes_request
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._text.language import detect
 from langmem_nodes._text.secrets import redact
@@ -41,7 +42,7 @@ def continues_own(said: Said, previous: Said | None) -> bool:
     """Whether a message goes on from the user's last one, past any reply: "Save that", "she's five", "*Mark"."""
     if said.role != "user":
         return False
-    if _leaves_out_who(said.text) or completes_own(said, previous):
+    if _leaves_out_who(said.text) or completes_request(said, previous):
         return not (previous and previous.role == "assistant" and spell_out(said.text, previous.text))
     return points_back(said) or is_correction(said.text) or takes_back(said.text)
 
@@ -49,7 +50,7 @@ def continues_own(said: Said, previous: Said | None) -> bool:
 def continued(said: Said, earlier: Sequence[Said]) -> Said | None:
     """The user's message that this one goes on from. A "she" reaches back past others that only say "she"."""
     own = [each for each in earlier if each.role == "user"][-_MOST_PASSED:]
-    while len(own) > 1 and ((_leaves_out_who(said.text) and keeps_person(own[-1].text)) or passes_over(said, own[-1])):
+    while len(own) > 1 and _leaves_out_who(said.text) and keeps_person(own[-1].text):
         own.pop()
     return own[-1] if own else None
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
 
 from langmem_nodes._analysis.prose import mask_quotes, said_in_earnest
 from langmem_nodes._analysis.spelling import respelled
@@ -16,6 +18,13 @@ LIST = (
     r"|(?:my|our) list|the list)\b"
 )
 CLOCK = r"\b(?:(?:at|by|around) )?(?:\d{1,2}(?:[:.]\d\d)? ?[ap]m|\d{1,2}:\d\d|noon|midday)\b"
+SHORT_DATE = re.compile(r"\b(?:the \d\d?(?:st|nd|rd|th)|mon|tues?|weds?|thu(?:rs?)?|fri|sat|sun)\b", re.IGNORECASE)
+VERBS = (
+    "buy get pick grab order purchase collect fetch call ring phone speak talk send submit email mail post file hand"
+    " text message book reserve schedule arrange fix repair mend pay settle transfer take drop bring return renew"
+    " cancel clean wash water check print sign finish write feed charge update apply review refill"
+)
+"""What tasks usually ask to be done."""
 
 _LONGEST = 200
 _LEAD_IN = (
@@ -36,36 +45,40 @@ _REQUEST = re.compile(rf"{_LEAD_IN}(?:{'|'.join(_ASKS)})(?P<what>\W.*|$)", re.IG
 _ADDITION = re.compile(
     rf"{_LEAD_IN}(?:add|put|stick|pop) (?P<what>.+?) (?:to|on|onto) (?P<list>{LIST})(?P<rest>.*)", re.IGNORECASE
 )
-_IF_DATED = re.compile(rf"{_LEAD_IN}make sure (?:that )?(?:i|we)(?P<what> .+)", re.IGNORECASE)
 _MAY_ASK = re.compile(r"\b(?:r\w{3,8} (?:me|us)|ping|nudge|r\w+der|for?ge?t|rem\w+ber|list|task|to[- ]?do|sure)", re.I)
 _RECALLING = re.compile(
     r"\W*(?:again\W+)?(?:of |about )?(?:what|who|how|why|where|which|whether|when(?= (?:is|was|my|the) ))",
     re.IGNORECASE,
 )
 """"Remind me how to boil rice" is a question."""
-_POINTS = re.compile(r"\W*(?:to|2|that|about)\b|\s*[:-]", re.IGNORECASE)
+_POINTS = re.compile(r"\s*(?:(?:on|at|by|for|in|the|this),?\s+)*(?:(?P<deed>to\b|[:-])|about\b|that\b)", re.IGNORECASE)
+_NEEDS_POINTER = re.compile(r"\b(?:remind|reminder|(?P<nudge>ping|nudge))\b", re.IGNORECASE)
 _PADDING = re.compile(
-    r"\b(?:please|thanks|again|later|instead|morning|afternoon|evening|night|something|mon|tues?|weds?|thu(?:rs?)?|fri)\b",
-    re.IGNORECASE,
+    rf"\b(?:please|thanks|again|later|instead|morning|afternoon|evening|night|something)\b|{SHORT_DATE.pattern}", re.I
 )
 _ASKS_WHAT = re.compile(
     r"\b(?:(?:about|of|for|to do) what|what (?:for|about|of)|what\b[^.?]{0,60}\b(?:remind\w*|the task)\b[^.?]{0,30})\?",
     re.IGNORECASE,
 )
-_GOES_ON = re.compile(r"(?:to|about|abt|that i) \w", re.IGNORECASE)
-_OWN_NEWS = re.compile(
-    r"\W*(?:i|im|ive|we|you|can|could|also|btw|oh|tell|write)\b(?! (?:need|have) to)|.* (?:is|are|was) ", re.I
+_SEQUEL = re.compile(
+    rf"(?P<link>to |about |abt )?(?:(?<!t )(?:{VERBS.replace(' ', '|')})"
+    r"(?: (?!(?:i|im|me|your?|is|are|was|but)\b)[\w'’-]+){1,6}"
+    r"|(?<!to )(?P<thing>the|(?<=t )my)(?: \w+){1,2})[.! ]*",
+    re.IGNORECASE,
 )
-_BACKS_OUT = re.compile(
-    r"\W*(?:no|nah|nothing|never ?mind|nvm|forget it|actually|idk|dunno|wait|hm+|ok|thanks)\b", re.I
-)
+"""A whole message that can only be what to be reminded of: "to call the vet", "about the bins"."""
 
 
 def with_requests(said: Said, earlier: Said | None, found: Sequence[Candidate]) -> list[Candidate]:
     """The candidates of a message, with a task for each request in it, and none for a question that looks like one."""
     kept = list(found)
-    if earlier and (whole := _completed(earlier, said)):
-        return [_task(whole, said.text.strip(), said)]
+    if earlier and (sequel := _SEQUEL.fullmatch(said.text)) and _lacks_deed(earlier):
+        # It has none of the earlier message's words, which forgetting that message would not reach.
+        words = said.text.strip()
+        link = "" if sequel["link"] else "about " if sequel["thing"] else "to "
+        task = _task(f"Remind me {link}{words}", words, said)
+        kept = [each for each in kept if each.kind is not Kind.TASK]
+        return [*kept, replace(task, valid_from=task.valid_from or _due(earlier.text, earlier))]
     for start, end in said_in_earnest(said) if _MAY_ASK.search(said.text) else ():
         sentence = said.text[start:end].strip()
         if len(sentence) > _LONGEST or (what := asked_for(mask_quotes(sentence))) is None:
@@ -81,21 +94,20 @@ def with_requests(said: Said, earlier: Said | None, found: Sequence[Candidate]) 
 
 def asked_for(sentence: str) -> str | None:
     """The words that say what a request is for. `None` if the sentence is no request to keep a task."""
-    sentence = spelled_out(sentence.replace("’", "'"))
-    sentence = re.sub(r"(?i)\br\w{3,6}(?= me\b)", lambda word: respelled(word[0].lower(), "remind"), sentence)
+    sentence = _spelled(sentence)
     if request := _REQUEST.match(sentence):
-        return re.sub(r"^ 2 ", " to ", request["what"])
+        return request["what"]
     if addition := _ADDITION.match(sentence):
         # "Add 5 to the list" and "add salt to my list of ingredients" are about some other list.
         return None if addition["list"].lower() == "the list" or _has_words(addition["rest"]) else addition["what"]
-    dated = _IF_DATED.match(sentence)
-    return f" to{dated['what']}" if dated and date_spans(sentence) else None
+    return None
 
 
 def completes_request(said: Said, previous: Said | None) -> bool:
     """Whether a message may say what the user's last one asked to be reminded of."""
     is_asked = previous is not None and previous.role == "assistant" and bool(_ASKS_WHAT.search(previous.text))
-    return len(said.text) <= _LONGEST and (is_asked or bool(_GOES_ON.match(said.text)))
+    sequel = _SEQUEL.fullmatch(said.text)
+    return sequel is not None and (is_asked or bool(sequel["link"]))
 
 
 def without_times(text: str) -> str:
@@ -106,35 +118,36 @@ def without_times(text: str) -> str:
 
 
 def _is_task(sentence: str, what: str) -> bool:
-    """ "Remind me of my hotel's name" asks for an answer now. With a time, it asks for a reminder."""
-    is_for_later = without_times(sentence) != sentence or _POINTS.match(what) or "remind" not in sentence.lower()
-    return bool(is_for_later) and _has_words(what)
+    """ "Remind me about the plot" asks for an answer now, and "create a reminder email" for a text."""
+    if not (asks := _NEEDS_POINTER.search(_spelled(sentence).removesuffix(what))):
+        return _has_words(what)
+    points = _POINTS.match(_PADDING.sub(" ", without_times(what)))
+    is_dated = without_times(what) != what or SHORT_DATE.search(what)
+    is_set = asks[0].lower() == "reminder" and is_dated and what.startswith(" for ")
+    return bool(is_set or (points and (is_dated or (points["deed"] and not asks["nudge"])))) and _has_words(what)
 
 
 def _has_words(what: str) -> bool:
     return any(term.isalpha() for term in terms(_PADDING.sub(" ", without_times(what))))
 
 
-def _completed(earlier: Said, said: Said) -> str | None:
-    """ "remind me tomorrow" and then "to call the vet", as one request."""
-    if max(len(earlier.text), len(said.text)) > _LONGEST:
-        return None
-    what = asked_for(earlier.text) if said_in_earnest(earlier) else None
-    if what is None or _has_words(what) or not _has_words(said.text) or asked_for(said.text) is not None:
-        return None
-    if (
-        _OWN_NEWS.match(said.text)
-        or _BACKS_OUT.match(said.text)
-        or _RECALLING.match(said.text)
-        or said.text.rstrip().endswith("?")
-    ):
-        return None
-    return f"{earlier.text.rstrip(' .!?')}{'' if _GOES_ON.match(said.text) else ':'} {said.text.strip()}"
+def _spelled(sentence: str) -> str:
+    sentence = spelled_out(sentence.replace("’", "'")).replace(" me 2 ", " me to ")
+    return re.sub(r"(?i)\br\w{3,6}(?= me\b)", lambda word: respelled(word[0].lower(), "remind"), sentence)
+
+
+def _lacks_deed(said: Said) -> bool:
+    """Whether it asks for a reminder without saying of what: "remind me tomorrow"."""
+    what = asked_for(said.text) if len(said.text) <= _LONGEST and said_in_earnest(said) else None
+    return what is not None and not _has_words(what)
+
+
+def _due(text: str, said: Said) -> datetime | None:
+    return next((date.start for date in find_dates(text, said.at, ahead=True)), None)
 
 
 def _task(text: str, quote: str, said: Said) -> Candidate:
-    dates = find_dates(text, said.at, ahead=True)
-    due = dates[0].start if dates else None
+    due = _due(text, said)
     return Candidate(
         text=text, kind=Kind.TASK, confidence=PLAINLY_STATED, said_id=said.id, quote=quote, valid_from=due, topic="task"
     )

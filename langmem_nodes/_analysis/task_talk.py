@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from langmem_nodes._analysis.deeds import Deed, content, named, plain
 from langmem_nodes._analysis.prose import own_sentences
-from langmem_nodes._analysis.task_requests import without_times
+from langmem_nodes._text.dates import date_spans
 from langmem_nodes._text.sentences import sentences
-
-YES = re.compile(r"\W*(?:yes|yeah|yep|yup|yea|ya|i did|i have|sure did|of course)\b(?! right)", re.IGNORECASE)
 
 _UNSURE = re.compile(
     r"\b(?:if|unless|when|once|maybe|might|thought|think|dreamt|pretend|imagine|hope\w*|wish|probably|nearly|almost)\b"
@@ -36,12 +34,12 @@ _ASKS_IF_DONE = re.compile(
     re.IGNORECASE,
 )
 _ASKS_IF_WANTED = re.compile(r"\bstill (?:need|want|have to|plan)|\bkeep (?:the|that|your|it)\b", re.IGNORECASE)
-_ASKS_WHEN = re.compile(
-    r"\b(?:when|(?:what|which) (?:day|date|time))\b(?: for| by| exactly)?(?:\?|[^?]*\b(?:remind\w*|due|it|that)\b)",
+_IS_NEUTRAL = re.compile(
+    r"(?:for |by )?(?:when|(?:what|which) (?:day|date|time))(?: for| by)?(?:\?| .*\b(?:remind\w*|due)\b)"
+    r"|.*\banything else\b",
     re.IGNORECASE,
 )
 _DID = re.compile(r"\b(?:done|sort(?:ed)?|yet|chance|due)\b", re.IGNORECASE)
-_OFFERS_MORE = re.compile(r"\b(?:any|some)thing else\b|\bremind", re.IGNORECASE)
 
 
 class Clause(NamedTuple):
@@ -99,10 +97,9 @@ def _only_names(message: str, deed: Deed) -> bool:
 
 
 def _asked(question: str, deed: Deed) -> str:
-    if (done := _ASKS_IF_DONE.search(question)) and not deed.foreign(_DID.sub(" ", without_times(done["what"]))):
+    done = _ASKS_IF_DONE.search(question.replace(" today", ""))
+    if done and not date_spans(done["what"]) and not deed.foreign(_DID.sub(" ", done["what"])):
         return "done"
     if _ASKS_IF_WANTED.search(question) and (content(question) & deed.things or "remind" in question):
         return "wanted"
-    if deed.object <= content(question) and re.match(r"(?i)how\b", question):
-        return ""
-    return "else" if question and not (_ASKS_WHEN.search(question) or _OFFERS_MORE.search(question)) else ""
+    return "else" if question and not _IS_NEUTRAL.match(question) else ""

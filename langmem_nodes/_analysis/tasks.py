@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from langmem_nodes._analysis.deeds import Deed, content, deed_of, named, opens_with_deed
+from langmem_nodes._analysis.deeds import Deed, content, deed_of, named, opens_with_deed, plain
 from langmem_nodes._analysis.task_requests import LIST, without_times
-from langmem_nodes._analysis.task_talk import YES, Clause, Focus, clauses_of
+from langmem_nodes._analysis.task_talk import Clause, Focus, clauses_of
 from langmem_nodes._text.terms import terms
 
 
@@ -19,7 +19,7 @@ def _cue(source: str) -> re.Pattern[str]:
 
 
 _DONE = _cue(
-    r"\b(?:(?<!so )done|sorted|handled|taken care of|took care of|dealt with|did|out of the way)\b"
+    r"\b(?:(?<!so )done(?! for)|sorted|handled|taken care of|took care of|dealt with|did|out of the way)\b"
     r"|\b(?:tick|cross|check)(?:ed)?(?=.*\boff\b)|[✓✔✅]"
 )
 _FINISHED = _cue(r"\b(?:finished|completed?)\b")
@@ -73,11 +73,11 @@ _CALLED_OFF = _cue(
     # The user has thought better of it.
     r"|changed my mind|decided (?:not to|against)|g[ai]ve(?:n)? up on"
     r"|(?:don't|do not|won't|not) (?:bother\w*|worry about)"
-    r"|cancel(?:l?ed|l?ing)?|scrap(?:ped|ping)?|skipping|ditch(?:ed|ing)|scratch|call(?:ed)? off"
+    r"|cancel(?:l?ed|l?ing)?|scrap(?:ped|ping)?|scratch|call(?:ed)? off"
     r"|(?:don't|do not|stop) remind\w*|(?:remove|delete|clear|undo)(?= the| that| it| my))\b|(?:\bis|'s) off\b(?! \w)"
     # These are other verbs too, unless they open an order.
     r"|^\W*(?:(?:please|just|ok|oh|so|nah|no|wait|hmm|actually|let'?s|(?:you|we) can|can you) )*"
-    r"(?:forget(?! to)|(?:leave it|take (?:it|that) off|don't)\W*$|skip|ditch|drop(?!.* off)|bin|axe|nix|scrub|strike"
+    r"(?:forget(?! to)|take (?:it|that) off\W*$|drop(?!.* off)|bin|axe|nix|scrub|strike"
     r"|ignore|disregard)(?!\w)"
     r"|\b(?:take|took|get rid|knock|remove|delete|drop|kill|stop|turn|switch|lose|dismiss)\b"
     rf"(?=.*(?:\breminders?\b|\b(?:off|from) {LIST}))|(?:off|from) {LIST}"
@@ -87,16 +87,24 @@ _GIVEN_UP = _cue(
     r" (?:(?P<intent>going|gonna|doing|want)|(?P<verb>\w+))\b"
 )
 _FOR_GOOD = _cue(r"\b(?:after all|any ?more|no longer)\b")
+_FOR_EVER = _cue(rf"{_FOR_GOOD.pattern}|\b(?:stop|cancel|delete|remove)\b.*\bremind|{LIST}")
 _FOR_NOW = _cue(r"\b(?:today|tonight|yet|before|until|till?|right now|for now|this (?:week|morning|afternoon))\b")
 _NEGATION = _cue(r"\b(?:not|never)\b|n't\b")
 _MOOT = _cue(r"\b(?:sold out|closed down|is off|cancell?ed|called off|fell through)\b")
 _THE_TASK_ITSELF = _cue(rf"\b(?:reminders?|task)\b|{LIST}")
-_POINTS_AT_IT = _cue(
-    r"\b(?:(?:cancel|scrap|scratch|drop|delete|skip|worry about) (?:it|that)|don't bother|no need)\W*$"
-)
+_POINTS_AT_IT = _cue(r"\b(?:(?:cancel|scrap|scratch|drop|delete|worry about) (?:it|that)|don't bother|no need)\W*$")
 """Unlike "never mind" and "forget it", which may only end a complaint."""
-_NO = _cue(r"\W*(?:no|nope|nah|not any ?more)\b(?: not any ?more)?")
-_JUST_DID = _cue(r"\b(?:already|just|did|it|that)\b")
+_PAST = r"(?:this (?:morning|afternoon)|yesterday|last night|earlier|just now|already|finally)"
+_DID_IT = rf"(?:(?:i|i've|just|already) )*(?:did|done|sorted) (?:it|that)(?: {_PAST})?"
+_SHORT_REPLIES = (
+    (("done",), True, rf"(?:(?:yes|yeah|yep|yup|yea|i did|i have|(?:all )?(?:done|sorted)|{_DID_IT}) )+(?:{_PAST} )?"),
+    (("", "wanted"), True, rf"{_DID_IT} "),
+    (("wanted",), False, r"(?:(?:no|nope|nah|not any ?more|no need|don't bother) )+"),
+    (("", "done", "wanted"), False, r"(?:no |nah )?(?:cancel|scratch|scrap|delete|forget) that(?: reminder| one)? "),
+    (("new",), False, r"(?:no )?(?:(?:never ?mind|nvm|(?:cancel|scrap|forget) it|(?:i )?changed my mind) )+"),
+)
+"""What the assistant has asked, whether the task is then done, and all of the reply's words, each with a space."""
+_ASIDE = _cue(r"(?:actually|oh|ok|wait|sorry|please|thanks|thx|lol|hmm)")
 _VAGUELY = _cue(r"\b(?:an?|for|some) (\w+)")
 _LONGEST_REPLY = 60
 
@@ -113,12 +121,18 @@ def closings(message: str, tasks: Sequence[str], focus: Focus | None = None) -> 
     """The tasks that the message closes. With a `focus`, "cancel that" and "yes, done" may close one."""
     deeds = [deed_of(task) for task in tasks]
     clauses, closed = clauses_of(message), set()
+    if focus and clauses and all(clause.is_meant for clause in clauses):
+        is_done = _short_reply(plain(message), focus)
+        if is_done is not None and not (is_done and deeds[focus.task].recurs):
+            yield Closing(focus.task, message.strip(), is_done)
     for at, clause in enumerate(clauses):
         if not clause.is_meant:
             continue
         meant = named(clause.words, deeds)
         found = [(index, _outcome(clause.words, deeds[index])) for index in meant]
-        for index, is_done in found if meant else _unnamed(at, clauses, deeds, focus):
+        for index, is_done in found if meant else _unnamed(at, clauses, deeds):
+            if deeds[index].recurs and (is_done or not _FOR_EVER.search(clause.words)):
+                continue
             if is_done is not None and index not in closed and _stands(index, clauses[at + 1 :], deeds, is_done):
                 closed.add(index)
                 yield Closing(index, clause.sentence, is_done)
@@ -149,39 +163,25 @@ def _casts_doubt(clause: str, deed: Deed) -> bool:
     return not clause.endswith("?") and bool(_DOUBT.search(_HARMLESS.sub("", clause)))
 
 
-def _unnamed(
-    at: int, clauses: Sequence[Clause], deeds: Sequence[Deed], focus: Focus | None
-) -> list[tuple[int, bool | None]]:
-    """For a clause such as "forget that", the task that the clause before it or the talk before it names."""
-    words = clauses[at].words
-    if at and (before := named(clauses[at - 1].words, deeds)):
-        deed, about = deeds[before[0]], clauses[at - 1]
-        is_only_named = not deed.foreign(_MOOT.sub(" ", about.words)) and not _NEGATION.search(about.words)
-        outcome = _outcome(words, deed)
-        is_plain = is_only_named and (outcome or _MOOT.search(about.words) or not deed.has_verb(about.words))
-        is_owed = deed.has_verb(about.words) and _NOT_YET.search(about.words) and _NEGATION.search(about.words)
-        is_reason = _POINTS_AT_IT.search(words) and deed.object <= content(about.words) and not is_owed
-        return (
-            [(before[0], outcome)]
-            if about.is_meant and (is_plain or is_reason or _THE_TASK_ITSELF.search(words))
-            else []
-        )
-    if not focus or any(content(YES.sub("", _NO.sub("", clause.words))) for clause in clauses[:at]):
+def _short_reply(message: str, focus: Focus) -> bool | None:
+    """As `_outcome`, for a message that does not name the task. Every word of it has to be accounted for."""
+    words = "".join(f"{word} " for word in re.findall(r"[\w']+", message.lower()) if not _ASIDE.fullmatch(word))
+    asked = {focus.question, "new" if focus.is_new and not focus.question else focus.question}
+    fitting = (done for after, done, reply in _SHORT_REPLIES if asked & {*after} and re.fullmatch(reply, words))
+    return next(fitting, None)
+
+
+def _unnamed(at: int, clauses: Sequence[Clause], deeds: Sequence[Deed]) -> list[tuple[int, bool | None]]:
+    """For a clause such as "forget that", the task that the clause before it names."""
+    if not (at and clauses[at - 1].is_meant and (before := named(clauses[at - 1].words, deeds))):
         return []
-    deed = deeds[focus.task]
-    if focus.question == "done" and YES.match(words):
-        rest = without_times(_DONE.sub(" ", YES.sub(" ", words)))
-        return [] if deed.foreign(rest) or _DOUBT.search(words) or _NOT_YET.search(words) else [(focus.task, True)]
-    if focus.question == "wanted" and _NO.match(words) and not content(_CALLED_OFF.sub(" ", _NO.sub("", words))):
-        return [(focus.task, False)]
+    words, about, deed = clauses[at].words, clauses[at - 1].words, deeds[before[0]]
+    is_only_named = not deed.foreign(_MOOT.sub(" ", about)) and not _NEGATION.search(about)
     outcome = _outcome(words, deed)
-    # After the assistant's "I'll remind you", "ok done" only ends the exchange.
-    is_unclear = outcome and focus.is_new and not _JUST_DID.search(words)
-    # "Never mind, what is 2 + 2?" may be about anything.
-    goes_on = outcome is False and not focus.is_new and not focus.question and len(clauses) > at + 1
-    is_other = any(named(clause.words, deeds) not in ([], [focus.task]) for clause in clauses)
-    is_answer = focus.question == "else" and not _THE_TASK_ITSELF.search(words)
-    return [] if is_unclear or goes_on or is_other or is_answer else [(focus.task, outcome)]
+    is_plain = is_only_named and (outcome or _MOOT.search(about) or not deed.has_verb(about))
+    is_owed = deed.has_verb(about) and _NOT_YET.search(about) and _NEGATION.search(about)
+    is_reason = _POINTS_AT_IT.search(words) and deed.object <= content(about) and not is_owed
+    return [(before[0], outcome)] if is_plain or is_reason or _THE_TASK_ITSELF.search(words) else []
 
 
 def _outcome(clause: str, deed: Deed) -> bool | None:
@@ -230,7 +230,9 @@ def _is_reported(clause: str, deed: Deed) -> bool:
         return False
     for past in deed.past_forms(clause):
         before, after = clause[: past.start()], clause[past.end() :]
-        is_vague = past[0].lower() in ("got", "had")
+        is_vague = past[0].lower() == "got"
+        if past[0].lower() == "picked" and "up" not in after.lower().split():
+            continue
         if before.endswith(" and ") and opens_with_deed(before):
             before = ""
         if content(before):
@@ -260,7 +262,9 @@ def _is_state(clause: str, deed: Deed) -> bool:
     particle = state["particle"].lower()
     is_handed_in = particle == "in" and deed.verb in terms("submit file hand")
     is_sent = deed.sort == "send" and state[0].lower().startswith(("went out", "gone out"))
-    has_particle = particle != "in" and particle in deed.words.lower().split() and deed.sort not in ("buy", "back")
+    has_particle = (
+        particle != "in" and particle in deed.words.lower().split() and deed.sort not in ("buy", "collect", "back")
+    )
     rest = without_times(_PARTICLE.sub(" ", clause))
     return (is_handed_in or is_sent or has_particle) and bool(content(rest) & deed.object) and not deed.foreign(rest)
 
@@ -268,7 +272,7 @@ def _is_state(clause: str, deed: Deed) -> bool:
 def _is_ticked(clause: str, deed: Deed) -> bool:
     """Whether it says "done" in any words that fit every task."""
     rest = _DONE.sub(" ", clause)
-    if deed.sort not in ("buy", "send", "call", "book", "take", ""):
+    if deed.sort not in ("buy", "collect", "send", "file", "call", "book", "take", "bring", "return", "deliv", ""):
         rest = _FINISHED.sub(" ", rest)
     # "Did mum call" is a question without its mark.
     asks = re.match(r"(?i)\W*did \w", clause) and deed.has_verb(clause.split()[-1])

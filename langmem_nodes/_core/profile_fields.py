@@ -70,31 +70,22 @@ _LEAVING = re.compile(
     r"(?:i )?(?:just |finally )?(?:quit|left) (?!.*\b(?:job|work|company|firm|role))(?-i:[a-z])", re.I
 )
 """"Quit spin" reads like "quit tesco". Either way, it does not say where they work."""
+_AILMENT = (
+    r"(?:(?:an?|the) )?(?:(?:bad|slight|terrible|stinking) )?(?:cold|cough|fever|temperature|flu|covid"
+    r"|(?:stomach|tummy) bug|food poisoning|hangover|(?:head|stomach|tummy|tooth|ear) ?ache|sore \w+|runny nose"
+    r"|blister|sunburn|jet ?lag)"
+)
 _PASSING = re.compile(
-    r"\b(?:an? (?:\w+ )?(?:cold|cough|fever|temperature|bug|cramp|rash|cut|virus)|flu|(?<!long )covid"
-    r"|food poisoning|hangover"
-    r"|hungover|\w*ache|aching|hurts?|hurting|sore|stiff|killing me|sprain\w*|twisted|pulled|bruis\w+|blisters?"
-    r"|sunburn\w*|jet ?lag\w*|bug|sniffles|runny|(?:feel|feeling|felt) \w+|(?:am|i'?m|is"
-    r"|are) (?:\w+ )?(?:sick|ill|poorly)"
-    r"|today|tonight|this morning|last night|right now|lol)\b",
+    rf"(?:(?:i(?:['’]?ve| have)?(?: got| caught)?|got|have|caught) )?{_AILMENT}"
+    r"|(?:(?:i['’]?m|i am|i) )?(?:(?:feel|feeling) )?(?:(?:so|really) )?(?:sick|ill|poorly|hungover|rough)"
+    r"|(?:my )?\w+ (?:hurts?|(?:is|are) (?:sore|killing me))"
+    r"|(?:i )?(?:sprained|twisted|pulled|bruised) (?:my|a) \w+"
+    # With no subject, it may be about anyone, or about the last hour.
+    r"|can['’]?t (?:walk|move|sleep)|\w+ (?:stuff|thing)",
     re.IGNORECASE,
 )
-_FRAGMENT = re.compile(
-    r"(?:(?:still|so|literally|just|can) )?(?:can[’']?t|cannot|couldn[’']?t|barely) (?!eat|have|drink"
-    r"|take|tolerate|digest)"
-    r"|(?:\w+ ){0,2}(?:stuff|things?|problems?|issues?|troubles?|pains?|tests?|results?|scan|checkup|again)\W*$"
-    r"|(?:no|zero|bad|barely any) (?:sleep|energy|appetite)",
-    re.IGNORECASE,
-)
-"""With no subject, it may be about anyone, or about the last hour: "cant walk", "kidney stuff"."""
-_HAS_SUBJECT = re.compile(r"(?:i|im|ive|we|my|our|he|she|user|\w+ (?:has|have))\b", re.IGNORECASE)
-_LASTING = re.compile(
-    r"\b(?:chronic\w*|always|often|permanent\w*|since|years|every|whenever|because|due to|without|gives? me|makes? me"
-    r"|gets?|prone|diagnos\w+|condition|disease|disorder|syndrome|disab\w+|wheelchair|pregnan\w+|diabet\w+|asthma\w*"
-    r"|epilep\w+|cancer|migraines|surgery|allerg\w+|intoleran\w+|prescribed|medication|meds|\d+ ?(?:mg|mcg|ml|units)"
-    r"|[a-z]{3,}(?:itis|osis|emia|algia))\b",
-    re.IGNORECASE,
-)
+"""It has to be the whole statement: "I have lupus and my joints ache" lasts."""
+_ASIDE = re.compile(r"\b(?:today|tonight|this morning|right now|again|a bit|lol|ugh|tho|btw)\b|[,.!]", re.IGNORECASE)
 _VITAL = 0.85
 """The importance that saving gives to a matter of health, whoever it is about and however it is spelled."""
 _SURE = 0.5
@@ -126,9 +117,7 @@ def field_of(record: Record, user: str) -> str | None:
 
 def _is_passing(record: Record, field: str | None) -> bool:
     """Whether something said in a chat is too slight for every prompt. A search still finds it."""
-    text = record.text
     if field == "work":
-        return bool(_LEAVING.match(text))
-    is_health = field in (None, "health") and record.importance == _VITAL and ":medication" not in (record.slot or "")
-    is_slight = _PASSING.search(text) or (_FRAGMENT.match(text) and not _HAS_SUBJECT.match(text))
-    return is_health and bool(is_slight) and not _LASTING.search(text)
+        return bool(_LEAVING.match(record.text))
+    is_health = field in (None, "health") and record.importance == _VITAL
+    return is_health and bool(_PASSING.fullmatch(" ".join(_ASIDE.sub(" ", record.text).split())))

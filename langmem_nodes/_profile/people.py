@@ -1,17 +1,17 @@
 """The people, pets and organisations in a user's life. They are worked out from the records on each read."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from langmem_nodes._analysis import former
+from langmem_nodes._analysis import former, namings
 from langmem_nodes._analysis import people as names
 from langmem_nodes._analysis.completions import SAME_BREATH
-from langmem_nodes._analysis.given_names import is_short_for, with_capitals
+from langmem_nodes._analysis.given_names import with_capitals
 from langmem_nodes._analysis.reconciliation import noted
 from langmem_nodes._core.details import is_expired, passage_details, statement_details, with_details
 from langmem_nodes._recall.links import mentions_in
-from langmem_nodes._repo import Scope, Section, oldest_first, search
+from langmem_nodes._repo import Scope, Section, message_log, oldest_first, search
 from langmem_nodes._text.terms import stem
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import Action, Kind, Record, Source, Status, record_id
@@ -19,6 +19,7 @@ from langmem_nodes.records import Action, Kind, Record, Source, Status, record_i
 _MESSAGES = 200
 """How many logged messages are read for who is who. Not every "my sister Ana is visiting" makes a record."""
 _RELATIONS = ("partner", "child", "sibling", "parent", "pet", "friend", "colleague", "manager", "neighbour", "landlord")
+_OF_PEOPLE = ("employer", "job", "home", "allergy", "like", "age", "diet", "health")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,7 @@ def people(scope: Scope) -> list[Person]:
     for record in records:
         for person in _who(record, found):
             about[person].append(record)
-    relations = _relations_now(found, told)
+    relations = _relations_now(found, records, told)
     return [Person(p.name, [*relations[p], *(name for name in p.names if name != p.name)], about[p]) for p in found]
 
 
@@ -55,48 +56,53 @@ def _read(scope: Scope) -> tuple[list[Record], list[Record]]:
     records = [each for each in stored if each.kind is not Kind.SUMMARY and not is_expired(each, now)]
     records.sort(key=oldest_first)
     relations = " ".join(word for relation in _RELATIONS for word in names.words_for(relation))
-    messages = _messages(scope, relations) | _messages(scope, former.SEARCH_WORDS)
+    messages = _messages(scope, relations) | _messages(scope, f"{former.SEARCH_WORDS} {namings.SEARCH_WORDS}")
 
     def order(record: Record) -> tuple[object, ...]:
         message = messages.get(record.source.log_id or record.id)
-        return *oldest_first(record)[:2], passage_details(message).get("position", 0) if message else math.inf
+        return *oldest_first(record)[:2], _place(message) if message else math.inf
 
     return records, sorted([*records, *messages.values()], key=order)
 
 
 def _named(scope: Scope, records: Sequence[Record], told: Sequence[Record]) -> list[names.Named]:
-    mentions = [(record, mention) for record in told for mention in mentions_in(record)]
-    subjects = [_in_full(name, record, mentions) for record, name in _subjects(scope, records)]
-    return names.group([*(mention for _, mention in mentions), *subjects])
+    mentions = [mention for record in told for mention in mentions_in(record)]
+    subjects = [names.Mention(name) for name in _subjects(scope, records)]
+    return names.group([*mentions, *_namings(scope, told), *subjects])
 
 
-def _in_full(name: str, record: Record, mentions: Sequence[tuple[Record, names.Mention]]) -> names.Mention:
-    """ "Mike" is the Michael of a moment before, if nobody else is either. In another talk he may be anyone."""
-    longer = [(said, mention) for said, mention in mentions if is_short_for(name, mention.name)]
-    is_own = any(each.partition(" ")[0] == name for _, mention in mentions for each in mention.names)
-    if not is_own and len(names.group(mention for _, mention in longer)) == 1:
-        for said, mention in longer:
-            is_near = abs(record.created_at - said.created_at) <= SAME_BREATH
-            if is_near and said.source.thread_id == record.source.thread_id:
-                return mention._replace(other_name=name, is_another=False)
-    return names.Mention(name)
+def _namings(scope: Scope, told: Sequence[Record]) -> Iterator[names.Mention]:
+    """What a message such as "we call her Bex" says, with the one before it."""
+    for message in (each for each in told if each.kind is Kind.MESSAGE and namings.may_name(each.text)):
+        near = (space.get(message_log.neighbours(space, [message], long=True)) for space in scope.own_spaces)
+        earlier = [each for found in near for each in found.values() if _place(each) < _place(message)]
+        last = max((each for each in earlier if each.source.role == "user"), key=_place, default=None)
+        is_own = last and last.source.speaker == message.source.speaker and _is_plain(last)
+        is_near = last and message.created_at - last.created_at <= SAME_BREATH
+        if last and is_own and is_near and (mention := namings.naming(last.text, message.text)):
+            yield mention
 
 
-def _relations_now(found: Sequence[names.Named], told: Sequence[Record]) -> Mapping[names.Named, list[str]]:
-    """Each one's relations, as the latest news of them has it. News is never about someone who is named only later."""
-    known: dict[names.Named, str] = {}
-    for record in told:
+def _relations_now(
+    found: Sequence[names.Named], records: Sequence[Record], told: Sequence[Record]
+) -> Mapping[names.Named, list[str]]:
+    """Each one's relations, as the latest news has it. News is only of those whom its speaker has named before."""
+    known: dict[str | None, list[names.Named]] = {}
+    ended: dict[names.Named, str] = {}
+    in_earnest = {source.log_id for record in records for source in record.sources}
+    for record in (each for each in told if each.source.role in ("user", "app")):
+        own = known.setdefault(record.source.speaker, [])
         for mention in mentions_in(record):
-            for person in (p for p in found if p.is_called(mention.name) and mention.relation in p.relations):
-                is_ex = mention.relation.partition("-")[0] == "ex"
-                known[person] = known.get(person) or (former.EX if is_ex else "")
-        is_own = record.source.role in ("user", "app") and record.kind not in (Kind.THOUGHT, Kind.TASK)
-        for ending in former.endings(record.text) if is_own else ():
-            current = [person for person, prefix in known.items() if bool(prefix) == (ending.prefix == former.AGAIN)]
-            meant = former.meant_by(ending, current) or former.meant_by(ending, list(known))
-            if meant and known[meant] != former.LATE:
-                known[meant] = ending.prefix
-    return {person: former.relations(person, known.get(person, "")) for person in found}
+            own += [p for p in found if p not in own and p.is_called(mention.name) and mention.relation in p.relations]
+        # A record that was taken from a message may be only a part of it. A line of a role play makes none.
+        is_whole = record.id in in_earnest if record.kind is Kind.MESSAGE else not record.source.log_id
+        if is_whole and (news := former.ending(record.text)):
+            current = [person for person in own if bool(ended.get(person)) == (news.prefix == former.AGAIN)]
+            if meant := former.meant_by(news, current):
+                ended[meant] = news.prefix
+        else:
+            ended |= {p: former.AGAIN for p in own if ended.get(p) and former.is_current(record.text, p, ended[p])}
+    return {person: [ended.get(person, "") + relation for relation in person.relations] for person in found}
 
 
 def alias(scope: Scope, name: str, others: Sequence[str]) -> Record:
@@ -154,29 +160,28 @@ def _messages(scope: Scope, words: str) -> dict[str, Record]:
         return {}
     draw = search.Draw(Section.LOG, _MESSAGES, {"role": "user", "status": str(Status.ACTIVE)})
     (hits,) = search.draw(scope.own_spaces, words, None, [draw])
-    # A long message may be pasted, and its "my sister" someone else's.
-    plain = [hit.record for hit in hits if not hit.record.details.keys() & {"marks", "parts"}]
-    return {message.id: message for message in plain if "\n" not in message.text.strip()}
+    return {hit.record.id: hit.record for hit in hits if _is_plain(hit.record)}
 
 
-def _subjects(scope: Scope, records: Iterable[Record]) -> Iterable[tuple[Record, str]]:
+def _is_plain(message: Record) -> bool:
+    """A long message may be pasted, and its "my sister" someone else's."""
+    stands = all(mark["state"] == "disputed" for mark in passage_details(message).get("marks", ()))
+    return stands and "parts" not in message.details and "\n" not in message.text.strip()
+
+
+def _place(message: Record) -> int:
+    return passage_details(message).get("position", 0)
+
+
+def _subjects(scope: Scope, records: Iterable[Record]) -> Iterator[str]:
     """Those who are only named: "Tom got a job at Airbus"."""
     for record in records:
         subject, _, attribute = (record.slot or "").partition(":")
         first = with_capitals(record.text.partition(" ")[0]).removesuffix("'s")
         is_named = first.istitle() and subject in (first.casefold(), stem(first.casefold()))
-        is_person = attribute.partition(":")[0] in (
-            "employer",
-            "job",
-            "home",
-            "allergy",
-            "like",
-            "age",
-            "diet",
-            "health",
-        )
+        is_person = attribute.partition(":")[0] in _OF_PEOPLE
         if is_named and is_person and subject not in ("user", (scope.owner.user or "").casefold()):
-            yield record, first
+            yield first
 
 
 def _who(record: Record, found: Sequence[names.Named]) -> list[names.Named]:

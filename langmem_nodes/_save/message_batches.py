@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langmem_nodes._analysis.completions import passes_over
 from langmem_nodes._analysis.pronouns import keeps_person
 from langmem_nodes._analysis.prose import follow_role_play
 from langmem_nodes._analysis.replies import continued, continues_own, is_secret
@@ -355,7 +354,7 @@ def _without_secrets(scope: Scope, said: Sequence[Said], previous: Said | None) 
 def _continued(scope: Scope, thread_id: str | None, said: Said, earlier: Sequence[Said]) -> Said | None:
     """The message that this one goes on from, among the earlier ones or else in the thread's log."""
     found = continued(said, earlier)
-    if thread_id is None or (found and not keeps_person(found.text) and not passes_over(said, found)):
+    if thread_id is None or (found and not keeps_person(found.text)):
         return found
     in_log = logged(scope.own, [message.id for message in message_log.latest(scope.own, thread_id)])
     return continued(said, list((in_log | {each.id: each for each in earlier}).values()))

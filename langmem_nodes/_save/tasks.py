@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from langmem_nodes._analysis import task_talk
 from langmem_nodes._analysis.completions import SAME_BREATH
-from langmem_nodes._analysis.deeds import content, deed_of
+from langmem_nodes._analysis.deeds import deed_of
 from langmem_nodes._analysis.reconciliation import noted, supersede
 from langmem_nodes._analysis.replies import is_small_talk
 from langmem_nodes._analysis.task_moves import Move, moves, restates
@@ -13,6 +13,7 @@ from langmem_nodes._analysis.tasks import closings, is_setback
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._repo import Draft, Scope, Section, message_log, pins
 from langmem_nodes._repo.owner import section_of
+from langmem_nodes._save import review
 from langmem_nodes._save.gate import event_day
 from langmem_nodes._save.writer import settle
 from langmem_nodes.records import Action, Kind, Receipt, Record, Status, record_id
@@ -53,8 +54,7 @@ def _update(scope: Scope, draft: Draft, passage: Record, tasks: Sequence[Record]
     focus, receipts = _focus(draft, passage, tasks), []
     for move in moves(passage.text, passage.created_at, [(task.text, task.valid_from) for task in tasks], focus):
         if _is_open(draft, task := tasks[move.task]):
-            new = _replace(scope, draft, task, _moved(scope, draft, passage, task, move), passage, _MOVED)
-            receipts.append(Receipt(Action.SUPERSEDED, new, f"It replaces {task.id}. {_MOVED}", move.sentence))
+            receipts.append(_move(scope, draft, passage, task, move))
     for closing in closings(passage.text, [task.text for task in tasks], focus):
         if _is_open(draft, task := tasks[closing.task]):
             why = _DONE if closing.is_done else _CALLED_OFF
@@ -97,8 +97,13 @@ def _focus(draft: Draft, passage: Record, tasks: Sequence[Record]) -> task_talk.
     if len(passage.text) > _LONGEST_REPLY:
         return None
     last, reply = _before(draft, passage)
-    made = [n for n, task in enumerate(tasks) if last and any(source.log_id == last.id for source in task.sources)]
+    made = [n for n, task in enumerate(tasks) if last and _was_set_by(task, last)]
     return task_talk.focus([deed_of(task.text) for task in tasks], made, last.text if last else "", reply)
+
+
+def _was_set_by(task: Record, message: Record) -> bool:
+    is_moved = any(message.id in change.reason for change in task.changes)
+    return is_moved or any(source.log_id == message.id for source in task.sources)
 
 
 def _before(draft: Draft, passage: Record) -> tuple[Record | None, str]:
@@ -123,7 +128,7 @@ def _is_open(draft: Draft, task: Record) -> bool:
 
 
 def _may_close(passage: Record, task: Record) -> bool:
-    is_earlier = task.said_at <= passage.created_at and all(s.log_id != passage.id for s in task.sources)
+    is_earlier = task.said_at <= passage.created_at and not _was_set_by(task, passage)
     is_theirs = task.source.speaker in (None, passage.source.speaker) and not task.protected
     return task.status is Status.ACTIVE and is_earlier and is_theirs
 
@@ -139,27 +144,14 @@ def _made_of(draft: Draft, passage: Record, kinds: Sequence[Kind], sentence: str
     return found
 
 
-def _moved(scope: Scope, draft: Draft, passage: Record, task: Record, move: Move) -> Record:
-    """The task with its new date. It takes the place of one that was extracted from the words that move it."""
-    things = deed_of(task.text).things
-    for made in _made_of(draft, passage, [Kind.TASK], move.sentence):
-        if made.source.log_id == passage.id and (content(made.text) & things or not deed_of(made.text).verb):
-            draft.put(made := replace(made, text=move.text, valid_from=move.due, slot=task.slot))
-            return made
-    new = Record(
-        id=record_id(Kind.TASK, passage.id, task.id),
-        text=move.text,
-        kind=Kind.TASK,
-        created_at=passage.created_at,
-        source=replace(passage.source, quote=move.sentence, log_id=passage.id),
-        importance=task.importance,
-        valid_from=move.due,
-        slot=task.slot,
-        topic=task.topic,
-        tags=task.tags,
-        metadata=task.metadata,
-    )
-    return noted(new, scope.now(), Action.SAVED, "It gives a task a new date.")
+def _move(scope: Scope, draft: Draft, passage: Record, task: Record, move: Move) -> Receipt:
+    """The task is changed in place. A copy under this message would keep its words once the request is forgotten."""
+    review.edit(scope, draft, draft.get([task.id])[task.id], move.text)
+    why = f"{passage.id} gave it a new date."
+    draft.put(task := noted(draft.get([task.id])[task.id], scope.now(), "edited", why, valid_from=move.due))
+    for made in _made_of(draft, passage, [Kind.TASK], move.sentence):  # "Move it to Friday" is no task of its own.
+        draft.put(noted(made, scope.now(), "archived", f"It only moves {task.id}.", status=Status.ARCHIVED))
+    return Receipt(Action.SAVED, task, _MOVED, move.sentence)
 
 
 def _event(scope: Scope, draft: Draft, passage: Record, sentence: str) -> Record:

@@ -87,20 +87,25 @@ def test_an_alias_for_a_relation_goes_to_the_one_who_has_it(ada):
     assert sorted(each[:2] for each in listed(ada)) == [("Priya", ["manager"]), ("Rebecca", ["sister", "Becks"])]
 
 
-def test_a_short_form_joins_the_full_name_only_in_the_same_talk(memory):
-    for user, thread in (("same", "1"), ("later", "2")):
-        memory.user(user).observe("My friend Elizabeth is a nurse", thread_id="1")
-        memory.user(user).observe("Liz lives in York", thread_id=thread)
-    assert [each[:2] for each in listed(memory.user("same"))] == [("Elizabeth", ["friend", "Liz"])]
-    assert [person.name for person in memory.user("later").people()] == ["Elizabeth", "Liz"]
+@pytest.mark.parametrize(
+    "told", [["My son Samuel is 3", "Sam works at Airbus"], ["My wife Kate is a vet", "my ex Kate rang me"]]
+)
+def test_a_like_name_is_not_taken_for_the_same_person(ada, told):
+    ada.observe(told, thread_id="1")
+    assert len(ada.people()) == 2
+
+
+def test_one_speakers_news_is_not_about_anothers_people(ada):
+    told = [("Ann", "My mum Sue is a vet"), ("Bea", "my mum passed away"), ("Bea", "Sue died")]
+    ada.observe([{"role": "user", "name": name, "content": text} for name, text in told], thread_id="1")
+    assert [person.aliases for person in ada.people()] == [["mother"]]
 
 
 @pytest.mark.parametrize(
     ("told", "relation"),
     [
         (["my girlfriend Tess is a vet", "tess and i broke up"], "ex-girlfriend"),
-        (["my husband Carl is a pilot", "we split up last month"], "ex-husband"),
-        (["my girlfriend Tess is a vet", "my ex Tess texted me"], "ex-girlfriend"),
+        (["my husband Carl is a pilot", "carl and i split up last month"], "ex-husband"),
         (["my boss Greg is strict", "greg is no longer my boss"], "ex-manager"),
         (["my dog Rex is a lab", "we had to put rex down"], "late dog"),
         (["my dad Ron lives in Hull", "my dad passed away last week"], "late father"),
@@ -109,6 +114,15 @@ def test_a_short_form_joins_the_full_name_only_in_the_same_talk(memory):
         (["my dog Rex is a lab", "rex almost died"], "dog"),
         (["my friend Al is a vet", "my friends dad passed away"], "friend"),
         (["my son Leo is 1", "put leo down"], "son"),
+        (["my wife Jill is a vet", "I divorced my wife in 1998"], "wife"),
+        (["my wife Jill is a vet", "my late wife grew roses"], "wife"),
+        (["my wife Jill is a vet", "the museum was huge. we split up"], "wife"),
+        (["my cat Tia is a tabby", "back in school, my cat died"], "cat"),
+        (["my aunt Jo is a vet", "my aunt died"], "aunt"),
+        (["my brother Al is a vet", "Al died 🤣"], "brother"),
+        (["my brother Al is a vet", "Al died", "Al lives in Hull"], "brother"),
+        (["my wife Jill is a vet", "Jill dumped me", "my wife is making dinner"], "wife"),
+        (["my wife Jill is a vet", "Jill dumped me", "Jill is keeping the car"], "ex-wife"),
         (["my dog died", "my dog Bo is a pug"], "dog"),
     ],
 )

@@ -193,3 +193,12 @@ def test_scraps_and_passing_ailments_stay_out(ada, text):
 def test_what_lasts_stays_in_however_short(ada, text):
     ada.observe(text)
     assert text in ada.profile().text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["im anaemic lol", "I have Crohn's and a sore throat", "Codeine gave me a rash", "I have MS and my legs hurt"],
+)
+def test_a_passing_word_does_not_hide_what_lasts(ada, text):
+    ada.observe(text)
+    assert text in ada.profile().text

@@ -85,6 +85,13 @@ def test_only_the_very_thing_closes_a_task(task, said, closes):
         ("order the desk", "turn off the desk reminder", False),
         ("order the desk", "no longer ordering the desk", False),
         ("pick up the cake", "my sister is getting the cake so dont worry about it", False),
+        ("water the fern every morning", "watered the fern", None),
+        ("water the fern every morning", "stop reminding me about the fern", False),
+        ("take my vitamins", "skipping my vitamins", None),
+        ("get pizza", "had pizza", None),
+        ("collect my glasses", "bought my glasses", None),
+        ("drop off the vase", "dropped the vase", None),
+        ("drop off the vase", "dropped the vase off", True),
         ("order the desk", "dont order the desk yet", None),
         ("order the desk", "they cancelled the desk order", None),
         ("order the desk", "desk is so expensive, never mind", None),
@@ -125,7 +132,9 @@ def test_words_that_fit_two_tasks_close_neither():
         ("shift the vet from tuesday to the 9th", 9),
         ("the vet can wait until 20 march", 20),
         ("cant do the vet tuesday, make it thurs", 7),
-        ("push the vet back 2 days", 7),
+        ("the vet is shut tomorrow, sorry", 5),
+        ("i would rather see the vet on march 12", 5),
+        ("move the vet to march 12, no wait, dont", 5),
         ("ill call the vet tomorrow instead", 2),
         ("dont move the vet to march 12", 5),
         ("should i move the vet to march 12?", 5),
@@ -143,10 +152,35 @@ def test_a_moved_task_shows_only_its_new_date_and_can_still_be_closed(memory, ad
     chat = Chat(memory)
     for said in ("remind me to call the vet", "on tuesday", "actually make it march 12", "what's on my list?"):
         chat.say(said)
-    assert [task.text for task in ada.due()] == ["remind me to call the vet on 12 March 2024"]
+    assert [task.text for task in ada.due()] == ["remind me to call the vet"]
     assert chat.block.count("due ") == 1 and "due 12 Mar 2024" in chat.block
     chat.say("rang the vet")
     assert ada.due() == []
+
+
+@pytest.mark.parametrize("said", ["ok see you again tomorrow", "feeling better today", "sorry, busy now until monday"])
+def test_a_date_in_small_talk_moves_nothing(ada, said):
+    ada.observe(["remind me to call the vet on tuesday", said], thread_id="1")
+    assert [task.valid_from.day for task in ada.due()] == [5]
+
+
+@pytest.mark.parametrize("forget", ["thread", "task as first seen", "task as moved"])
+def test_forgetting_reaches_a_moved_task(ada, clock, forget):
+    ada.observe("remind me to call the fertility clinic on tuesday", thread_id="1")
+    (first,) = ada.due()
+    clock.advance(days=1)
+    ada.observe("push the clinic to march 12", thread_id="2")
+    (moved,) = ada.due()
+    assert moved.valid_from.day == 12
+    if forget == "thread":
+        gone = [record.id for record in ada.forget_thread("1")]
+    else:
+        gone = [ada.forget(moved.id if forget == "task as moved" else first.id).id]
+    assert ada.due() == []
+    assert "fertility" not in ada.context("When did I have to call the fertility clinic before?").text
+    for id in gone:
+        ada.restore(id)
+    assert [task.valid_from.day for task in ada.due()] == [12]
 
 
 @pytest.mark.parametrize(
@@ -156,6 +190,10 @@ def test_a_moved_task_shows_only_its_new_date_and_can_still_be_closed(memory, ad
         ("Do you still need to call the bank?", "no not anymore", False),
         ("Do you still need to call the bank?", "yes", True),
         ("Did you call the bank?", "yeah but no answer", True),
+        ("Did you call the bank?", "yep, after lunch", True),
+        ("Did you call the bank?", "yes, on monday i will", True),
+        ("Shall I remind you twice to call the bank?", "no need", True),
+        ("Did you call the bank last month?", "yes", True),
         ("Did you find the bank's number?", "yes", True),
         ("Did you enjoy the film?", "yep done", True),
     ],
