@@ -1,14 +1,11 @@
 """The statements that are read apart from the grammar and the model: requests for tasks, and the user's name."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 
+from langmem_nodes._analysis.follow_ups import SAME_BREATH
 from langmem_nodes._analysis.introductions import with_introductions
 from langmem_nodes._analysis.task_requests import with_requests
 from langmem_nodes._core.candidates import Candidate, Said
-
-SAME_BREATH = timedelta(hours=1)
-"""After a longer pause, a message does not go on from the one before."""
 
 
 def completed(said: Said, previous: Said | None, earlier: Said | None, found: Sequence[Candidate]) -> list[Candidate]:

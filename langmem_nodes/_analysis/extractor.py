@@ -11,23 +11,15 @@ from itertools import pairwise
 from langmem_nodes._analysis import pronouns, standalone
 from langmem_nodes._analysis.answers import is_about_another
 from langmem_nodes._analysis.clauses import clauses
-from langmem_nodes._analysis.completions import SAME_BREATH, completed
+from langmem_nodes._analysis.completions import completed
 from langmem_nodes._analysis.corrections import corrected, is_correction
+from langmem_nodes._analysis.follow_ups import SAME_BREATH, continued, continues_own, lacks_subject
 from langmem_nodes._analysis.grammar import Grammar, grammar
 from langmem_nodes._analysis.joining import MOST_SENTENCES, Statement, continues, in_sentence
 from langmem_nodes._analysis.language_id import OTHER, language_of
 from langmem_nodes._analysis.prose import mask_quotes, own_sentences, said_in_earnest
 from langmem_nodes._analysis.reader import Models, Reader, Reading
-from langmem_nodes._analysis.replies import (
-    agrees,
-    continued,
-    continues_own,
-    echoes,
-    is_small_talk,
-    lacks_subject,
-    points_back,
-    spell_out,
-)
+from langmem_nodes._analysis.replies import agrees, echoes, is_small_talk, points_back, spell_out
 from langmem_nodes._analysis.retractions import retractions, story, with_apology
 from langmem_nodes._analysis.setting import is_own
 from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said

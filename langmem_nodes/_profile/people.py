@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from langmem_nodes._analysis import former, namings
 from langmem_nodes._analysis import people as names
-from langmem_nodes._analysis.completions import SAME_BREATH
+from langmem_nodes._analysis.follow_ups import SAME_BREATH
 from langmem_nodes._analysis.given_names import with_capitals
 from langmem_nodes._analysis.reconciliation import noted
 from langmem_nodes._core.details import is_expired, passage_details, statement_details, with_details

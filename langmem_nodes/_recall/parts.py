@@ -11,6 +11,7 @@ from langmem_nodes._text.terms import terms
 _MOST_PARTS = 3
 _FEWEST_TERMS = 2
 _SEEKS_ADVICE = re.compile(r"\b(?:you|should|could|would|can|any)\b", re.I)
+_REFERS_BACK = re.compile(r"\b(?:it|them|there)\b", re.I)
 _ASKING_WORD = r"(?:whats?|when|wheres?|which|who|why|hows?)\b"
 # After a bare comma only the word order tells a question from a clause such as ", where I grew up".
 _INVERTED = r"(?:what|when|where|why|how)(?:['’]?s\b|(?: \w+){0,2} (?:is|are|was|were|do|does|did|have|has|should)\b)"
@@ -24,7 +25,10 @@ _LEAD_IN = re.compile(r"^(?:(?:oh|ok|and|also|plus|btw|by the way|anyway|so|и|�
 def parts_of(query: Query) -> list[Query]:
     """The last few questions in it that can stand alone. A question that is all of the query is no part."""
     asked = [] if query.borrowed else list(dict.fromkeys(_questions(query.asked)))
-    parts = [part for text in asked if text != query.asked and _stands_alone(part := Query(text))]
+    free = [text for n, text in enumerate(asked) if text != query.asked and not (n and _REFERS_BACK.search(text))]
+    if len(free) == 1 and not (len(asked) == 1 and _changes_subject(Query(free[0]), query)):
+        return []
+    parts = list(filter(_stands_alone, map(Query, free)))
     return parts[-_MOST_PARTS:] if len(parts) != 1 or _changes_subject(parts[0], query) else []
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from langmem_nodes._analysis.follow_ups import continued, continues_own
 from langmem_nodes._analysis.pronouns import keeps_person
 from langmem_nodes._analysis.prose import follow_role_play
-from langmem_nodes._analysis.replies import continued, continues_own, is_secret
+from langmem_nodes._analysis.replies import is_secret
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import erasure, message_log, privacy, queue_index, usual_reads
 from langmem_nodes._repo.owner import Section

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from langmem_nodes._analysis.follow_ups import continued, is_taken_back, takes_back
 from langmem_nodes._analysis.reconciliation import noted, supersede
-from langmem_nodes._analysis.replies import continued, is_taken_back, takes_back
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import Draft, Scope, Section
 from langmem_nodes._repo.search import similar

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from langmem_nodes._analysis import task_talk
-from langmem_nodes._analysis.completions import SAME_BREATH
 from langmem_nodes._analysis.deeds import deed_of
+from langmem_nodes._analysis.follow_ups import SAME_BREATH
 from langmem_nodes._analysis.reconciliation import noted, supersede
 from langmem_nodes._analysis.replies import is_small_talk
 from langmem_nodes._analysis.task_moves import Move, moves, restates

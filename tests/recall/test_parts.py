@@ -43,6 +43,7 @@ def gardener(tmp_path_factory):
         ("我的车停在哪里？我妹妹的生日是什么时候？", ["我的车停在哪里？", "我妹妹的生日是什么时候？"]),
         ("What's the capital of Peru and how big is it?", []),
         ("When and where did I meet Tom?", []),
+        ("When was the boiler serviced, and what should I do about it before the winter holidays?", []),
         ("Tell me, what is my dog called?", []),
         ("I went to Cork, where my aunt is from", []),
         ("My boiler leaks badly. Who serviced the boiler in May?", []),
