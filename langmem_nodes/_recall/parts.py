@@ -10,6 +10,7 @@ from langmem_nodes._text.terms import terms
 
 _MOST_PARTS = 3
 _FEWEST_TERMS = 2
+_LONGEST_RUN_ON = 120
 _SEEKS_ADVICE = re.compile(r"\b(?:you|should|could|would|can|any)\b", re.I)
 _REFERS_BACK = re.compile(r"\b(?:it|them|there)\b", re.I)
 _ASKING_WORD = r"(?:whats?|when|wheres?|which|who|why|hows?)\b"
@@ -18,7 +19,7 @@ _INVERTED = r"(?:what|when|where|why|how)(?:['’]?s\b|(?: \w+){0,2} (?:is|are|w
 _NEXT_QUESTION = re.compile(
     rf"[,;]? (?:and|or|also|plus|btw)(?: also)?,? (?={_ASKING_WORD})|[,;] (?={_INVERTED})", re.I
 )
-_FIRST_OF_PAIR = re.compile(rf"(?:\bbetween|[:,]) (?={_ASKING_WORD})", re.I)
+_RELATES = re.compile(r"\w[ ,:]+when\b.*\b(?:and|or) when\b", re.I)
 _LEAD_IN = re.compile(r"^(?:(?:oh|ok|and|also|plus|btw|by the way|anyway|so|и|а|кстати|그리고)\W+|还有|另外)+", re.I)
 
 
@@ -34,11 +35,12 @@ def parts_of(query: Query) -> list[Query]:
 
 def _questions(text: str) -> Iterator[str]:
     for start, end in sentences(text):
-        first, *others = _NEXT_QUESTION.split(_LEAD_IN.sub("", text[start:end]))
+        sentence = _LEAD_IN.sub("", text[start:end])
+        # A long sentence, or one that relates two times, is one question about one subject.
+        is_one = len(sentence) > _LONGEST_RUN_ON or _RELATES.search(sentence)
+        first, *others = [sentence] if is_one else _NEXT_QUESTION.split(sentence)
         if ASKS.search(first) or LOOKS_BACK.search(first):
-            # In "Which came first, when I moved or when I married?", both halves need the opening.
-            opening = first[: pair.end()] if others and (pair := _FIRST_OF_PAIR.search(first)) else ""
-            yield from (first, *(opening + other for other in others))
+            yield from (first, *others)
         else:
             yield from (other for other in others if other.endswith("?") or re.match(_INVERTED, other, re.I))
 

@@ -36,10 +36,7 @@ def gardener(tmp_path_factory):
         ("what time is the flight, how much was the quote", ["what time is the flight", "how much was the quote"]),
         ("Long day, the kids are ill. Anyway, what was the wine I liked?", ["what was the wine I liked?"]),
         ("The house is in chaos, what's my locker code?", ["what's my locker code?"]),
-        (
-            "Which came first, when I moved or when I married?",
-            ["Which came first, when I moved", "Which came first, when I married?"],
-        ),
+        ("Which came first, when I moved or when I married?", []),
         ("我的车停在哪里？我妹妹的生日是什么时候？", ["我的车停在哪里？", "我妹妹的生日是什么时候？"]),
         ("What's the capital of Peru and how big is it?", []),
         ("When and where did I meet Tom?", []),
