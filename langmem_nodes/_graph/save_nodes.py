@@ -17,7 +17,7 @@ from langmem_nodes._lessons.episode import Episode, episode_from_fields
 from langmem_nodes._lifecycle import notes
 from langmem_nodes._llm import Usage
 from langmem_nodes._save import app_extractor, extractors, pipeline, unfinished
-from langmem_nodes._save.message_batches import Batch
+from langmem_nodes._save.batch import Batch
 from langmem_nodes._save.receipts import Saved, failure
 from langmem_nodes._text.messages import tool_calls_open
 from langmem_nodes._text.strings import shortened

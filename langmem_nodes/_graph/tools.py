@@ -22,7 +22,7 @@ from langmem_nodes._graph.node import check_memory, in_time
 from langmem_nodes._lifecycle import forget, notes, requests
 from langmem_nodes._lifecycle.matches import find
 from langmem_nodes._repo import message_log
-from langmem_nodes._save import extractors, gate, message_batches, pipeline, trusted_tools
+from langmem_nodes._save import earlier, extractors, gate, pipeline, trusted_tools
 from langmem_nodes._turn.saves import to_save, why_not_saved
 from langmem_nodes._turn.turn import Turn
 from langmem_nodes.errors import InputError, NotFoundError, RunError
@@ -174,7 +174,7 @@ def _conversation(turn: Turn) -> list[Said]:
     """The thread's latest messages, from the log as far as it has them, so without what was forgotten."""
     space = turn.scope.own
     latest = [] if turn.thread_id is None else message_log.latest(space, turn.thread_id)
-    conversation = list(message_batches.logged(space, [message.id for message in latest]).values())
+    conversation = list(earlier.logged(space, [message.id for message in latest]).values())
     for batch in to_save(turn):
         conversation += (said for said in batch.said if said.role != trusted_tools.ROLE)
     return conversation[-_RECENT:]

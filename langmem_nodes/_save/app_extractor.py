@@ -16,7 +16,7 @@ from langmem_nodes._core.candidates import Candidate
 from langmem_nodes._core.deadlines import timed_call
 from langmem_nodes._core.settings import Settings
 from langmem_nodes._core.steps import Steps
-from langmem_nodes._save.message_batches import Batch
+from langmem_nodes._save.batch import Batch
 from langmem_nodes.errors import InputError, ModelError, SetupError
 from langmem_nodes.records import Kind
 

@@ -16,7 +16,7 @@ from langmem_nodes._core.steps import Steps
 from langmem_nodes._repo.components import Components
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._save import app_extractor, model_extractor
-from langmem_nodes._save.message_batches import Batch
+from langmem_nodes._save.batch import Batch
 from langmem_nodes.errors import ModelError, SetupError
 from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Receipt
 

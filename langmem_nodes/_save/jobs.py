@@ -9,7 +9,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from itertools import chain
@@ -17,17 +17,18 @@ from typing import Any
 
 from langmem_nodes._core.candidates import Said, dump_said, load_said
 from langmem_nodes._core.settings.saving import QueueSettings
-from langmem_nodes._repo import queue_index
+from langmem_nodes._repo import message_log, queue_index
 from langmem_nodes._repo.backend import Backend
 from langmem_nodes._repo.owner import Owner, Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft, Space
+from langmem_nodes._save.batch import Batch
 from langmem_nodes._save.extractors import has_reader
-from langmem_nodes._save.message_batches import Batch
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_WAIT = 3600
+_QUEUED, _NOTED_JOBS = "queued", 8
 
 held: set[str] = set()
 """The tokens of the leases that this process is working under."""
@@ -102,19 +103,28 @@ def job_for(scope: Scope, batch: Batch) -> Job:
     )
 
 
-def put(draft: Draft, *jobs: Job) -> None:
-    """Add jobs, or write them again."""
+def add(draft: Draft, job: Job) -> dict[str, Any]:
+    """Queue a new job. Returns what to note on its thread, so that the next messages find it without a listing."""
+    keys = put(draft, job)
+    state = job.thread_id is not None and draft.value(Section.THREADS, message_log.thread_key(job.thread_id))
+    return {_QUEUED: [*(state or {}).get(_QUEUED, ()), *keys][-_NOTED_JOBS:]}
+
+
+def put(draft: Draft, *jobs: Job) -> list[str]:
+    """Add jobs, or write them again. Returns their keys."""
     before = _read_entry(queue_index.drafted(draft))
-    last = before.last if before else 0
+    last, keys = before.last if before else 0, []
     for job in jobs:
         number = int(job.key or max(time.time_ns() // 1000, last + 1))
-        draft.set_value(Section.QUEUE, f"{number:020d}", _dump(job))
+        keys.append(f"{number:020d}")
+        draft.set_value(Section.QUEUE, keys[-1], _dump(job))
         last = max(last, number)
     after = _entry_for(draft.space.owner, jobs, last)
     if after and before:
         after = replace(after, due=min(after.due, before.due), owed=after.owed and before.owed, lease=before.lease)
     if after:
         queue_index.put(draft, asdict(after))
+    return keys
 
 
 def is_queued(draft: Draft, job: Job) -> bool:
@@ -123,10 +133,15 @@ def is_queued(draft: Draft, job: Job) -> bool:
     return stored is not None and (stored["saved"] is None) == (job.saved is None)
 
 
-def listed(space: Space) -> list[Job]:
+def last_of_thread(space: Space, state: Mapping[str, Any]) -> list[Job]:
+    """Those of a thread's last few jobs that are still stored, given the thread's state."""
+    return listed(space, state[_QUEUED]) if _QUEUED in state else []
+
+
+def listed(space: Space, keys: Sequence[str] | None = None) -> list[Job]:
     """An owner's jobs in order, failed ones too."""
     found = []
-    for key, value in space.values(Section.QUEUE).items():
+    for key, value in space.values(Section.QUEUE, keys).items():
         try:
             found.append(_load(key, value))
         except (KeyError, TypeError, ValueError):

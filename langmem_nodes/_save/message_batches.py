@@ -1,33 +1,26 @@
 """Reading messages: which are the user's or the assistant's own words, and which of those are not saved yet."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import takewhile, tee
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langmem_nodes._analysis.follow_ups import continued, continues_own
-from langmem_nodes._analysis.pronouns import keeps_person
+from langmem_nodes._analysis.follow_ups import continues_own
 from langmem_nodes._analysis.prose import follow_role_play
 from langmem_nodes._analysis.replies import is_secret
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import erasure, message_log, privacy, queue_index, usual_reads
-from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
-from langmem_nodes._repo.space import Draft, Space
 from langmem_nodes._save import trusted_tools, withheld
+from langmem_nodes._save.batch import HEARD, Batch
+from langmem_nodes._save.earlier import continued_by, last_observed
 from langmem_nodes._save.message_reader import Entry, Reader
 from langmem_nodes._text import off_record
 from langmem_nodes._text.secrets import REDACTED
-from langmem_nodes.records import Action, Receipt, Record, Status, digest
-
-_HEARD = "heard"
-"""Digests of the user messages of runs with no checkpointer."""
-
-_PLACEHOLDER = "placeholder"
-"""An empty item among the shown messages. Without it, each turn would make their namespace and delete it again."""
+from langmem_nodes.records import Action, Receipt, digest
 
 _ROLE_PLAY = "role_play"
 """In a thread's state, the time of the user's last turn in a role play that is going on."""
@@ -46,62 +39,6 @@ class Dated(NamedTuple):
     """It is part of the turn that is running."""
     is_private: bool = False
     """It is part of a turn whose `memory_mode` saves nothing."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Batch:
-    """Messages of one thread that are saved in one write."""
-
-    thread_id: str | None
-    said: Sequence[Said]
-    epoch: int
-    """The erasure epoch from before they were read."""
-    previous: Said | None = None
-    """The message before them, which a short answer may refer to."""
-    noted: dict[str, Any] = field(default_factory=dict)
-    """What to note on the thread with them, so that the next save knows where to start."""
-    refused: Sequence[Receipt] = ()
-    stateless: bool = False
-    """Its run has no checkpointer, so these messages may come again under other ids."""
-    checkpoint: str = ""
-    """The id of the thread's checkpoint when they were taken. A fork from an earlier one leaves them behind."""
-    withheld: Sequence[str] = ()
-    """The `privacy` keys of the messages that came with these, and that must never be saved."""
-    position: int = 0
-    """How many passages the thread's log had when they were read. It tells which page to read ahead."""
-    may_have_jobs: bool = True
-    """False if the owner was then seen to have no queued saves."""
-
-    @property
-    def key(self) -> str:
-        return digest(self.epoch, [said.id for said in self.said])
-
-    def append_to_log(self, draft: Draft, passages: Sequence[Record]) -> None:
-        """Log the passages, and note the batch as taken."""
-        privacy.withhold(draft, self.thread_id, self.withheld)
-        if not (self.said or self.noted):
-            return
-        noted = self.noted
-        if self.checkpoint and self.thread_id is not None and "checkpoint" not in noted:  # It is saved after its turn.
-            state = draft.value(Section.THREADS, message_log.thread_key(self.thread_id)) or {}
-            noted = noted | {"taken": max(self.checkpoint, state.get("taken", ""))}
-        # An erase need not look for the checkpoints of a thread that has none.
-        message_log.append(draft, self.thread_id, passages, **noted, stateless=self.stateless)
-        for said in self.said:
-            if said.role == "user" and self.stateless:
-                draft.set_value(_HEARD, digest(self.thread_id, said.text), {"at": said.at.isoformat()})
-            if said.role == "user" and said.message_id:
-                draft.set_value(Section.SHOWN, shown_key(self.thread_id, said, stateless=self.stateless), None)
-        if self.checkpoint:
-            draft.set_value(Section.SHOWN, _PLACEHOLDER, {})
-
-
-def shown_key(thread_id: str | None, said: Said, *, stateless: bool) -> str:
-    """Where a message waits between being shown and being saved.
-
-    A node may reword it meanwhile, so its text is no part of the key. But with no checkpointer, a retry has another id.
-    """
-    return digest(thread_id, said.text if stateless else (said.message_id, said.at.timestamp()))
 
 
 def unsaved(
@@ -186,23 +123,6 @@ def as_said(scope: Scope, dated: Sequence[Dated], thread_id: str | None) -> list
     return [entry.said for _, entry in _newest_first(scope, dated, thread_id)]
 
 
-def logged(reader: Space | Draft, ids: Iterable[str]) -> dict[str, Said]:
-    """Those of the messages that the log shows, as it shows them: without what has been forgotten."""
-    passages = (passage for passage in message_log.parts_of(reader, ids) if passage.status is not Status.FORGOTTEN)
-    return {
-        message.id: Said(
-            id=message.id,
-            role=message.source.role,
-            text=message.text,
-            at=message.source.at,
-            speaker=message.source.speaker,
-            message_id=message.source.message_id,
-        )
-        for message in message_log.whole(passages)
-        if message.text
-    }
-
-
 def _without_turns(entries: Sequence[Entry], private: Collection[str]) -> list[Entry]:
     """The entries without these user messages, the replies to them, and what later replies repeat of them."""
     kept: list[Entry] = []
@@ -228,7 +148,7 @@ def _recognised(scope: Scope, thread_id: str | None, entries: Sequence[Entry]) -
     """The entries, with each turn before the last marked as saved if its user message has been heard."""
     turns = [n for n, entry in enumerate(entries) if entry.said.role == "user"]
     keys = [digest(thread_id, entries[n].said.text) for n in turns[:-1]]
-    heard = scope.own.values(_HEARD, keys)
+    heard = scope.own.values(HEARD, keys)
     marked = list(entries)
     # What stands before the first user message, such as a greeting, was saved with it.
     for key, start, end in zip(keys, [0, *turns[1:]], turns[1:], strict=False):
@@ -277,12 +197,12 @@ def _batches(
         previous = next((each.said for each in entries[:first][::-1] if each.said.role != trusted_tools.ROLE), None)
         if not first and "latest" in state:
             # A thread that is observed a message at a time: a short answer still has its question.
-            previous = logged(scope.own, [state["latest"]]).get(state["latest"])
+            previous = last_observed(scope, state)
         asked = previous
         if previous and continues_own(part[0].said, previous):
             # "Save that" and "she is 6" go on from the user's last message, not from the assistant's "Got it".
             earlier = [entry.said for entry in entries[:first]]
-            previous = _continued(scope, thread_id, part[0].said, earlier) or previous
+            previous = continued_by(scope, thread_id, part[0].said, earlier, state) or previous
         batch = Batch(
             thread_id=thread_id,
             said=_without_secrets(scope, [entry.said for entry in part if not entry.refusal], asked),
@@ -350,12 +270,3 @@ def _without_secrets(scope: Scope, said: Sequence[Said], previous: Said | None) 
     pairs = zip(said, [previous, *said], strict=False)
     is_on = scope.settings.saving.redact
     return [replace(each, text=REDACTED) if is_on and is_secret(each, before) else each for each, before in pairs]
-
-
-def _continued(scope: Scope, thread_id: str | None, said: Said, earlier: Sequence[Said]) -> Said | None:
-    """The message that this one goes on from, among the earlier ones or else in the thread's log."""
-    found = continued(said, earlier)
-    if thread_id is None or (found and not keeps_person(found.text)):
-        return found
-    in_log = logged(scope.own, [message.id for message in message_log.latest(scope.own, thread_id)])
-    return continued(said, list((in_log | {each.id: each for each in earlier}).values()))

@@ -17,8 +17,8 @@ from langmem_nodes._core.candidates import PLAINLY_STATED, Candidate, Said
 from langmem_nodes._core.kinds import KINDS
 from langmem_nodes._core.settings import Settings
 from langmem_nodes._llm import quoted
+from langmem_nodes._save.batch import Batch
 from langmem_nodes._save.gate import UNSUPPORTED, date_in
-from langmem_nodes._save.message_batches import Batch
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import PRIORITIES, Action, Kind, Receipt
 

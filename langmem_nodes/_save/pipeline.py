@@ -24,10 +24,12 @@ from langmem_nodes._repo.owner import Owner, Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft, indexed_text
 from langmem_nodes._save import forgotten_filter, gate, jobs, projects, trusted_tools, writer
+from langmem_nodes._save.batch import Batch
+from langmem_nodes._save.earlier import logged
 from langmem_nodes._save.extractors import Extraction, can_read, extract, forbidden, has_reader
 from langmem_nodes._save.jobs import Job
 from langmem_nodes._save.judge import Judgement, judge
-from langmem_nodes._save.message_batches import Batch, logged, unsaved
+from langmem_nodes._save.message_batches import unsaved
 from langmem_nodes._save.receipts import Saved, explained, extraction_trouble, failure
 from langmem_nodes._save.rereading import for_rereading, not_saved_before
 from langmem_nodes._save.take_backs import take_back
@@ -306,9 +308,8 @@ def _enqueue(scope: Scope, batch: Batch) -> Saved:
     """Leave the whole save to the workers. Nothing is embedded, and the thread is noted as saved up to here."""
     with _editing(scope, batch, ()) as (draft, log):
         # The job goes first, so that a write cut short on a store without transactions is queued again.
-        if batch.said:
-            jobs.put(draft, jobs.job_for(scope, batch))
-        batch.append_to_log(draft, [])
+        noted = jobs.add(draft, jobs.job_for(scope, batch)) if batch.said else {}
+        replace(batch, noted=batch.noted | noted).append_to_log(draft, [])
         log.add(draft, batch.thread_id, batch.said, batch.refused, queued=bool(batch.said))
     if not batch.said:
         return Saved(batch.refused)

@@ -7,9 +7,9 @@ from langmem_nodes._analysis.support import overlap, shared
 from langmem_nodes._core.candidates import Candidate
 from langmem_nodes._core.settings import Settings
 from langmem_nodes._repo.space import Draft
+from langmem_nodes._save.earlier import logged
 from langmem_nodes._save.extractors import RESTING, Extraction
 from langmem_nodes._save.jobs import Job
-from langmem_nodes._save.message_batches import logged
 from langmem_nodes.records import Receipt, Record
 
 Gated = list[tuple[Candidate, Record | Receipt]]

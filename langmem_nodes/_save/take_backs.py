@@ -9,7 +9,7 @@ from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import Draft, Scope, Section
 from langmem_nodes._repo.search import similar
 from langmem_nodes._save import projects, writer
-from langmem_nodes._save.message_batches import Batch
+from langmem_nodes._save.batch import Batch
 from langmem_nodes.records import Action, Kind, Receipt, Record, Source, Status, record_id
 
 _WHY = "The user took it back."

@@ -73,7 +73,7 @@ def _replace(scope: Scope, draft: Draft, task: Record, new: Record, passage: Rec
 
 
 def _reopen(scope: Scope, draft: Draft, passage: Record) -> list[Receipt]:
-    """ "Called the bank" has closed a task, and the next message is "no answer"."""
+    """Open again a task that "Called the bank" has closed, when the next message is "no answer"."""
     last, _ = _before(draft, passage)
     if not last or passage.created_at - last.created_at > SAME_BREATH:
         return []

@@ -11,8 +11,9 @@ from langmem_nodes._repo import erasure, privacy, thread_records, usual_reads
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._save import jobs, withheld
+from langmem_nodes._save.batch import Batch, shown_key
 from langmem_nodes._save.extractors import has_reader
-from langmem_nodes._save.message_batches import Batch, shown_key, unsaved_of
+from langmem_nodes._save.message_batches import unsaved_of
 from langmem_nodes._save.pipeline import drain, save_all
 from langmem_nodes._save.receipts import Saved
 

@@ -9,6 +9,7 @@ from langmem_nodes._core.steps import Steps
 from langmem_nodes._lifecycle.branches import ANSWER
 from langmem_nodes._repo import Owner, Scope, erasure, forgotten, privacy
 from langmem_nodes._save import extractors, message_batches, unfinished, withheld
+from langmem_nodes._save.batch import Batch
 from langmem_nodes._save.message_batches import Dated
 from langmem_nodes._save.receipts import Saved
 from langmem_nodes._text import off_record
@@ -20,7 +21,7 @@ from langmem_nodes._turn.wiring import GraphNode
 from langmem_nodes.errors import RunError
 
 
-def to_save(turn: Turn) -> list[message_batches.Batch]:
+def to_save(turn: Turn) -> list[Batch]:
     """The owner's messages in the turn's thread that are not saved yet."""
     scope = turn.scope
     own, checkpoint = turn.with_answers(scope.owner), _checkpoint(turn)

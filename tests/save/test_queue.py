@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
@@ -12,6 +13,7 @@ from benchmarks.saving import backlog
 from langmem_nodes import Memory, QdrantStore, UnavailableError
 from langmem_nodes._repo.queue_index import ENTRIES
 from langmem_nodes._save import jobs
+from tests.support.chat import Chat
 from tests.support.model_script import memories
 from tests.support.model_server import HANG, Refuse
 
@@ -223,3 +225,32 @@ def test_close_finishes_what_was_just_queued():
     with Memory(store, settings=options(close_seconds=60)) as memory:
         memory.user("ada").observe("I like tea")
     assert texts(Memory(store).user("ada")) == ["I like tea"]
+
+
+@pytest.mark.parametrize("through", ["observe", "graph"])
+@pytest.mark.parametrize(
+    ("talk", "known"),
+    [
+        (["I live in Leeds", "Oh!", "I moved to Paris", "Oh!", "just kidding"], ["I live in Leeds"]),
+        (["My manager is Tom", "Oh!", "Sorry, I meant Mark"], ["My manager is Mark"]),
+        (["My son Leo has asthma", "Oh!", "hes five"], ["My son Leo has asthma", "My son Leo is five"]),
+        (["hi", "Where do you live?", "Lisbon"], ["I live in Lisbon"]),
+        (["hi", "Please enter your PIN:", "it's 4821"], []),
+    ],
+)
+def test_a_message_goes_on_from_one_that_is_still_queued(make_memory, monkeypatch, through, talk, known):
+    memory = make_memory(settings=options(**SLOW))
+    ada, replies = memory.user("ada"), iter([*talk[1::2], "Fine."])
+    chat = Chat(memory, checkpointer=InMemorySaver(), reply=lambda _: next(replies))
+    with monkeypatch.context() as stalled:
+        stalled.setattr(jobs, "lease", lambda *_: False)
+        for said in talk[::2]:
+            if through == "graph":
+                chat.say(said)
+            else:
+                ada.observe(said, thread_id="chat")
+                ada.observe([{"role": "assistant", "content": next(replies)}], thread_id="chat")
+        assert ada.records() == []
+        assert "4821" not in str([job.said for job in jobs.listed(ada._scope.own)])
+    memory.flush()
+    assert texts(ada) == known
