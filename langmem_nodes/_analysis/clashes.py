@@ -31,6 +31,8 @@ has never met, but mostly stays below this."""
 _STATES = frozenset({"employer", "job", "partner", "pregnancy", "school", "diet"})
 """These can end without their value being named: "I got laid off"."""
 _OF_HEALTH = ("medication", "allergy")
+_DOERS = ("er", "r", "or", "ist")
+"""These endings name whoever does a thing for a living: to quit teaching is to be a teacher no longer."""
 _DOINGS = frozenset({"habit", "use", "member", "project"})
 _BELONGINGS = frozenset({"own", "vehicle"})
 _ENDS_ALSO = {
@@ -273,6 +275,8 @@ def _covers(ended: Value, held: Value, old: Reading) -> bool:
     """Giving up wine is giving up red wine. Giving up red wine, or wine gums, is not giving up wine."""
     if old.attribute == "medication" and ended.terms <= listed("drug_classes"):
         return any(term.endswith(tuple(ended.terms)) for term in held.terms)
+    if old.attribute == "job" and any(term + doer in held.heads for term in ended.terms for doer in _DOERS):
+        return len(ended.terms) == 1
     if ended.names and ended.names == held.names and old.attribute in PRACTICES:
         return True
     is_named = old.attribute not in PRACTICES or not ended.terms.isdisjoint(held.heads)

@@ -26,7 +26,7 @@ from langmem_nodes._analysis.comparator import relate, slot_of
 from langmem_nodes._analysis.grammar import grammar
 from langmem_nodes._analysis.guesses import GUESSED, OPPOSED, probably_ends
 from langmem_nodes._analysis.partings import who_died
-from langmem_nodes._analysis.readings import LIKELY, Reading, readings, sure_from
+from langmem_nodes._analysis.readings import Reading, readings, sure_from
 from langmem_nodes._analysis.remainders import remainder
 from langmem_nodes._analysis.word_lists import terms_of
 from langmem_nodes._core.candidates import Relation
@@ -233,7 +233,7 @@ def _is_no_move(reading: Reading) -> bool:
     """Whether the model takes words about a home or a job for an idiom, or for an undated part of a life story."""
     if reading.words[0].plain in ("my", "our", "the") or date_spans(reading.text):
         return False
-    return reading.attribute in ("home", "dwelling", "employer") and reading.chances["none"] >= LIKELY
+    return reading.attribute in ("home", "dwelling", "employer", "job") and reading.effect == "none"
 
 
 def _chance_of_place(text: str, found: Sequence[Reading]) -> float:

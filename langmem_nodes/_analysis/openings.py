@@ -4,7 +4,7 @@ A model of the words alone rules out most openings. A second, which also has the
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
@@ -24,12 +24,13 @@ BY_WORDS, BY_MEANING, LABEL = "openings_words", "openings", "hands_over"
 _SPEAKER = re.compile(r"(?<=\s)(?:(?:hi|hello|hey)\W{1,2})?(?:i|im|ive|my|we|our)\b", re.IGNORECASE)
 _WORD = re.compile(r"\w+")
 _SIGN = re.compile(r"[^\w\s]?$")
+_ONE_SHORT_CLAUSE = re.compile(r"[^,?\n]{,50}")
 _SEARCHED, _MOST_TRIED, _LONGEST = 600, 8, 160
 _PIECE = 4
 _VECTOR_SCALE = 0.5
 
 
-def without_handed(text: str) -> str:
+def without_handed(text: str, is_health: Callable[[str], bool]) -> str:
     """With the first such opening and its text blanked. Raises if the embedder is needed and cannot be loaded."""
     own = own_sentences(text[:_SEARCHED])
     for start, end in openings(mask_quotes(text[:_SEARCHED])):
@@ -38,6 +39,9 @@ def without_handed(text: str) -> str:
         if not is_own or grammar("en").cue("remember").search(opening):
             continue
         if _says_yes(BY_WORDS, opening, None) and _says_yes(BY_MEANING, opening, vector(opening)):
+            # "Can you simplify this? I have dyslexia" gives a reason. To lose that does more harm than to keep it.
+            if opening.rstrip().endswith("?") and _ONE_SHORT_CLAUSE.fullmatch(text, end) and is_health(text[end:]):
+                return text
             return blank(text, start, min(document_end(text, end), _resumed_at(text, end)))
     return text
 

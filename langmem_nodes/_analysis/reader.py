@@ -86,7 +86,8 @@ class Models:
 
     def own_words(self, said: Said) -> Said:
         """The message without a text that it hands over in a way that the grammar does not know."""
-        text = self._try(self.english, partial(without_handed, said.text)) if said.role == "user" else None
+        find = partial(without_handed, said.text, lambda rest: self.english.judge(rest, clauses(rest)[0]).is_health)
+        text = self._try(self.english, find) if said.role == "user" else None
         return said if text in (None, said.text) else replace(said, text=text or "")
 
     def _try(self, model: StatementModel, work: Callable[[], T]) -> T | None:

@@ -35,7 +35,10 @@ _LONGEST_TEXT = 2000
 _NO_CHANGE = re.compile(
     r"\bany ?more than\b|\bfor (?:an?|the|a few|one|two|three|\d) (?:day|night|week|weekend)s?\b(?! now)"
     r"|\bwhen (?:i|we) (?:was|were|used to|could)\b|\bas a (?:child|kid|teen\w*)\b|\b(?:many|\d\d) years ago\b"
-    r"|\ba (?:\w+ )?break from\b|\bfinished (?:another|an?)\b",
+    r"|\ba (?:\w+ )?break from\b|\bfinished (?:another|an?)\b"
+    # A stage of life dates a part of a life story.
+    r"|\b(?:(?:after|before|(?:right|straight|fresh) out of) (?:high )?(?:school|college|uni(?:versity)?)"
+    r"|during (?:the )?(?:pandemic|lockdown|covid)|in my (?:early |late )?(?:teens|\w+ties|\d0s))\b",
     re.IGNORECASE,
 )
 _LONG_AGO = re.compile(r"(?:back )?when (?:i|we) (?:was|were)\b", re.IGNORECASE)

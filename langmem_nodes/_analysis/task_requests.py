@@ -51,6 +51,8 @@ _RECALLING = re.compile(
     re.IGNORECASE,
 )
 """"Remind me how to boil rice" is a question."""
+_SUBJECT_MATTER = re.compile(r"\W*(?:of|about) the (?:\w+ ){1,2}(?:of|between) ", re.IGNORECASE)
+"""So is "Remind me about the plot of Dune", unless it says when."""
 _POINTS = re.compile(r"\s*(?:(?:on|at|by|for|in|the|this),?\s+)*(?:(?P<deed>to\b|[:-])|about\b|that\b)", re.IGNORECASE)
 _NEEDS_POINTER = re.compile(r"\b(?:remind|reminder|(?P<nudge>ping|nudge))\b", re.IGNORECASE)
 _PADDING = re.compile(
@@ -84,7 +86,7 @@ def with_requests(said: Said, earlier: Said | None, found: Sequence[Candidate]) 
         if len(sentence) > _LONGEST or (what := asked_for(mask_quotes(sentence))) is None:
             continue
         own = [each for each in kept if each.quote and each.quote.rstrip(".!?") in sentence and not each.explicit]
-        if _RECALLING.match(what):
+        if _RECALLING.match(what) or (_SUBJECT_MATTER.match(what) and not _is_dated(what)):
             kept = [each for each in kept if not (each in own and each.kind is Kind.TASK)]
         elif _is_task(sentence, what) and not any(each.kind is Kind.TASK for each in own):
             kept = [each for each in kept if each not in own or each.text.rstrip(".!?") != sentence.rstrip(".!?")]
@@ -122,9 +124,13 @@ def _is_task(sentence: str, what: str) -> bool:
     if not (asks := _NEEDS_POINTER.search(_spelled(sentence).removesuffix(what))):
         return _has_words(what)
     points = _POINTS.match(_PADDING.sub(" ", without_times(what)))
-    is_dated = without_times(what) != what or SHORT_DATE.search(what)
+    is_dated = _is_dated(what)
     is_set = asks[0].lower() == "reminder" and is_dated and what.startswith(" for ")
     return bool(is_set or (points and (is_dated or (points["deed"] and not asks["nudge"])))) and _has_words(what)
+
+
+def _is_dated(what: str) -> bool:
+    return without_times(what) != what or bool(SHORT_DATE.search(what))
 
 
 def _has_words(what: str) -> bool:

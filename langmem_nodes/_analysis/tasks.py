@@ -63,6 +63,8 @@ _REACHED = _cue(
 )
 """A call can fail in too many ways to list, so what is said of the other end has to show that it went through."""
 _STILL_WANTED = _cue(r"(?<!no )(?<!n't )(?<!not )(?<!longer )\b(?:need|have to|gotta)\b")
+_TURNS_TO = _cue(r"\W*(?:what|how) about\b")
+"""In "forget mum, what about dad", only the subject is dropped."""
 _TAKEN_BACK = _cue(r"\b(?:jk|joking|kidding|re-?book\w*|reschedul\w+|(?:wait|actually),? (?:no|don't|keep)|keep it)\b")
 
 _CALLED_OFF = _cue(
@@ -151,6 +153,8 @@ def _stands(index: int, later: Sequence[Clause], deeds: Sequence[Deed], is_done:
     for clause in later:
         if named(clause.words, deeds) not in ([], [index]):
             return True
+        if not is_done and _TURNS_TO.match(clause.words):
+            return False
         is_undone = _casts_doubt(clause.words, deeds[index]) if is_done else _STILL_WANTED.search(clause.words)
         if is_undone or _TAKEN_BACK.search(clause.words):
             return False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from langmem_nodes._analysis.follow_ups import continued, is_taken_back, takes_back
+from langmem_nodes._analysis.follow_ups import SAME_BREATH, continued, is_taken_back, takes_back
 from langmem_nodes._analysis.reconciliation import noted, supersede
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import Draft, Scope, Section
@@ -24,13 +24,13 @@ def take_back(scope: Scope, draft: Draft, batch: Batch, passages: Sequence[Recor
         if said.id in sources and takes_back(said.text) and (earlier := continued(said, messages[:index])):
             source = replace(sources[said.id], log_id=said.id)
             for home in map(draft.beside, projects.homes(scope)):
-                records = _only_from(scope, home, earlier)
+                records = _only_from(scope, home, earlier, batch)
                 meant = [record for record in records if is_taken_back(record.source.quote or "", earlier, said)]
                 receipts += [_retire(scope, home, record, source) for record in meant]
     return receipts
 
 
-def _only_from(scope: Scope, draft: Draft, message: Said) -> list[Record]:
+def _only_from(scope: Scope, draft: Draft, message: Said, batch: Batch) -> list[Record]:
     """The current records that rest on nothing but this message."""
     near: dict[str, Record | None] = {}
     for section in (Section.KNOWN, Section.BACKGROUND):
@@ -39,8 +39,18 @@ def _only_from(scope: Scope, draft: Draft, message: Said) -> list[Record]:
         record
         for record in filter(None, (near | draft.records).values())
         if record.status in (Status.ACTIVE, Status.PENDING) and not record.protected
-        if all(source.log_id == message.id and source.quote for source in record.sources)
+        if _rests_on(record, message, batch)
     ]
+
+
+def _rests_on(record: Record, message: Said, batch: Batch) -> bool:
+    if all(source.log_id == message.id and source.quote for source in record.sources):
+        return True
+    # With no checkpointer, the client sends the message again under another id.
+    source = record.source
+    is_recent = source.thread_id == batch.thread_id and message.at - source.at <= SAME_BREATH
+    is_only_source = batch.stateless and not record.repeats and source.speaker == message.speaker
+    return is_only_source and is_recent and bool(source.quote and source.quote in message.text)
 
 
 def _retire(scope: Scope, draft: Draft, record: Record, source: Source) -> Receipt:

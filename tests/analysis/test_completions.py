@@ -28,6 +28,8 @@ def tell(request, memory, ada):
         ("set a reminder to call Jo tomorrow", True),
         ("rmind me 2 buy stamps", True),
         ("remind me how to boil rice", False),
+        ("remind me about the plot of Dune", False),
+        ("remind me about the end of term on friday", True),
         ("make sure i come across well on tuesday", False),
         ("nudge me towards a decision", False),
         ("make a reminder poster for the fair on friday", False),

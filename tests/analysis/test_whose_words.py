@@ -263,3 +263,8 @@ def test_words_that_an_opening_hands_over_are_not_the_writers(text):
 )
 def test_other_openings_hand_over_nothing(opening):
     assert any("allergic to sesame" in text for text in saved(f"{opening} I'm allergic to sesame"))
+
+
+def test_a_condition_that_is_the_reason_for_a_request_is_not_its_text():
+    assert saved("Can you simplify this? I have dyslexia") == ["I have dyslexia"]
+    assert saved("Can you translate this? I live in Paris") == []

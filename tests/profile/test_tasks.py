@@ -283,3 +283,8 @@ def test_the_request_for_a_completed_task_is_marked(ada):
     ada.observe(PASSPORT, thread_id="1")
     ada.complete(ada.due()[0].id)
     assert "[outdated]" in ada.context("Do I still have to renew my passport?").text
+
+
+def test_turning_to_another_subject_calls_nothing_off(ada):
+    ada.observe(["remind me to call mum", "forget mum, what about dad"], thread_id="chat")
+    assert [task.text for task in ada.records(kinds=["task"])] == ["remind me to call mum"]

@@ -77,3 +77,12 @@ def test_editing_the_take_back_away_undoes_it(memory, ada, clock):
     assert current(ada) == ["I live in Leeds"]
     chat.say(HumanMessage("any tips?", id="last"))
     assert current(ada) == ["I moved to Paris"]
+
+
+def test_with_no_checkpointer_the_joke_comes_again_under_another_id(memory, ada, clock):
+    chat, history = Chat(memory), []
+    for said in ("I live in Leeds", "I moved to Paris", "jk"):
+        clock.advance(minutes=1)
+        chat.say([*history, said])
+        history += [said, ("assistant", "Noted.")]
+    assert current(ada) == ["I live in Leeds"]
