@@ -15,7 +15,6 @@ from langmem_nodes._text.terms import terms
 _SHORT = 200
 _LONGEST_ANSWER = 40
 _ECHO_SHARE = 0.6
-_GIVEN = re.compile(r"(?:(?:sure|ok|okay|yes|yeah|it['’]?s|it is),? ){0,2}(?P<word>\S{1,100})", re.IGNORECASE)
 _NOT_WORDS = re.compile(r"[^\w']+")
 
 
@@ -83,17 +82,6 @@ def _answered(asked: str, reply: str, rules: Grammar) -> str | None:
         if about := question.search(asked):
             return statement.format(answer["value"], **about.groupdict())
     return None
-
-
-def is_secret(reply: Said, previous: Said | None) -> bool:
-    """Whether a message is only the password or the code that the assistant has asked for."""
-    given = _GIVEN.fullmatch(reply.text)
-    if not (given and previous and (previous.role, reply.role) == ("assistant", "user")):
-        return False
-    word = given["word"]
-    labelled = f"{previous.text[-_SHORT:].rstrip('?.: ')} is {word}"
-    is_word = word.isalpha() and (not terms(word) or is_small_talk(word) or agrees(word))
-    return not is_word and not redact(labelled).endswith(word)
 
 
 def _bare(text: str) -> str:

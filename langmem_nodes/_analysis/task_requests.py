@@ -73,14 +73,13 @@ _SEQUEL = re.compile(
 
 def with_requests(said: Said, earlier: Said | None, found: Sequence[Candidate]) -> list[Candidate]:
     """The candidates of a message, with a task for each request in it, and none for a question that looks like one."""
-    kept = list(found)
     if earlier and (sequel := _SEQUEL.fullmatch(said.text)) and _lacks_deed(earlier):
         # It has none of the earlier message's words, which forgetting that message would not reach.
         words = said.text.strip()
         link = "" if sequel["link"] else "about " if sequel["thing"] else "to "
         task = _task(f"Remind me {link}{words}", words, said)
-        kept = [each for each in kept if each.kind is not Kind.TASK]
-        return [*kept, replace(task, valid_from=task.valid_from or _due(earlier.text, earlier))]
+        return [replace(task, valid_from=task.valid_from or _due(earlier.text, earlier))]
+    kept = list(found)
     for start, end in said_in_earnest(said) if _MAY_ASK.search(said.text) else ():
         sentence = said.text[start:end].strip()
         if len(sentence) > _LONGEST or (what := asked_for(mask_quotes(sentence))) is None:

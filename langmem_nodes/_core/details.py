@@ -10,6 +10,8 @@ EDITED = "It was edited."
 """The reason in the history of a record's earlier wording."""
 COMPLETED = "completed"
 """The action in the history of a task that `complete` closed."""
+MOVED = "moved"
+"""The action in the history of a task that a message gave another date."""
 
 
 class Mark(TypedDict):
@@ -19,6 +21,16 @@ class Mark(TypedDict):
     quote: str
     state: str | None
     at: str
+
+
+class DueDate(TypedDict):
+    """A date that a task was given, and its wording for that date."""
+
+    by: str
+    """The act that gave it. Empty for the first."""
+    text: str
+    due: str | None
+    holds: bool
 
 
 class StatementDetails(TypedDict, total=False):
@@ -39,6 +51,14 @@ class StatementDetails(TypedDict, total=False):
     """For a record that `alias` wrote, a name and then its other names."""
     withdrawn: bool
     """It was forgotten as if it had never been said, so what it had replaced holds again."""
+    is_act: bool
+    """It stands for what a message did to another record."""
+    takes_back: bool
+    """It is an act that says that what it replaces never held."""
+    moved_task: str
+    """For an act, the task that it gave another date."""
+    due_dates: list[DueDate]
+    """For a task that was moved, oldest first."""
     unmerged: bool
     edited: bool
     """It is the earlier wording of an edited record."""
@@ -62,6 +82,8 @@ class PassageDetails(TypedDict, total=False):
     marks: list[Mark]
     checkpoint: str
     """The thread's checkpoint when the message was saved, by which a fork from an earlier one is known to undo it."""
+    after_gap: bool
+    """The message before it in the conversation is not the one before it in the log."""
     original: str
     """Its text before forgotten words were cut."""
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from langmem_nodes._core.details import is_expired, passage_details, summary_details
+from langmem_nodes._core.details import MOVED, is_expired, passage_details, summary_details
 from langmem_nodes._core.kinds import KINDS
 from langmem_nodes._core.settings.upkeep import UpkeepSettings
 from langmem_nodes._core.steps import Steps
@@ -43,7 +43,7 @@ def _may_age(record: Record) -> bool:
 
 def _last_news(record: Record) -> datetime:
     """A plan ages from the day that it is for, and a restored, edited or approved record from that step."""
-    steps = (change.at for change in record.changes if change.action in (RESTORED, "edited", "approved"))
+    steps = (change.at for change in record.changes if change.action in (RESTORED, MOVED, "edited", "approved"))
     return max((record.said_at, record.valid_from or record.said_at, *steps))
 
 

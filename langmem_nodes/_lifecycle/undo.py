@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from langmem_nodes._analysis.reconciliation import supersede
 from langmem_nodes._core import arguments
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.details import is_expired, statement_details, summary_details, was_edited, with_details
@@ -14,7 +13,7 @@ from langmem_nodes._lifecycle.forget import current, earlier_wordings, edit_all,
 from langmem_nodes._lifecycle.withdrawal import RESTORED
 from langmem_nodes._repo import Draft, Scope, forgotten, message_log, repeats, summaries
 from langmem_nodes._repo.event_cap import moved
-from langmem_nodes._save import marks, writer
+from langmem_nodes._save import acts, marks, writer
 from langmem_nodes._text.echoes import traces_of, without
 from langmem_nodes.errors import InputError, NotFoundError
 from langmem_nodes.records import Kind, Record, Status, digest
@@ -29,11 +28,14 @@ def restore_all(scope: Scope, ids: Sequence[object]) -> list[Record]:
     if not ids:
         return []
     with edit_all(scope.user_space) as drafts:
-        restored = []
-        for id, home in {str(id): _home(scope, drafts, id) for id in ids}.items():
-            # Restoring one record may have done away with another, such as the rest of its sentence.
-            if home.get([id]):
-                restored.append((home, _restore_any(scope, [home, *(d for d in drafts if d is not home)], id)))
+        homes, restored = {str(id): _home(scope, drafts, id) for id in ids}, []
+        was = {id: home.get([id])[id].status for id, home in homes.items()}
+        for id, home in homes.items():
+            # Restoring one record may bring another along, or do away with it, as with the rest of its sentence.
+            if record := home.get([id]).get(id):
+                if record.status is was[id] or record.status is not Status.SUPERSEDED:
+                    record = _restore_any(scope, [home, *(d for d in drafts if d is not home)], id)
+                restored.append((home, record))
         # A message that was queued again is not in the log yet.
         records = [current(home, record) if home.get([record.id]) else record for home, record in restored]
     scope.components.revision += 1
@@ -165,7 +167,7 @@ def _restore(scope: Scope, drafts: Sequence[Draft], record: Record, status: Stat
     successor = home.get([record.replaced_by or ""]).get(record.replaced_by or "")
     is_freed = status is Status.SUPERSEDED and not was_edited(record) and _is_compared_afresh(record, successor)
     status = None if is_freed else status
-    back = moved(record, status or Status.ACTIVE, now, f"It was {was}.", RESTORED)
+    back = moved(record, status or Status.ACTIVE, now, acts.HOLDS_AGAIN if is_freed else f"It was {was}.", RESTORED)
     back = with_details(back, without=("hidden", "twin_of", "retracted", "withdrawn"))
     if back.status is Status.ACTIVE:
         expired = was is Status.ARCHIVED and is_expired(back, now)
@@ -182,7 +184,7 @@ def _restore(scope: Scope, drafts: Sequence[Draft], record: Record, status: Stat
     compared = KINDS if withdrawal.is_withdrawn(record) else STATE_KINDS
     if summaries.purpose(back):
         summaries.redo(home, back)
-    elif back.status is Status.ACTIVE and was is not Status.MERGED and back.kind in compared:
+    elif acts.holds(back) and was is not Status.MERGED and back.kind in compared:
         back = withdrawal.rejoin(scope, home, replace(back, replaced_by=record.replaced_by if is_freed else None))
         return _ended_as_before(home, back, record, now) if is_freed else back
     return back
@@ -205,11 +207,12 @@ def _is_compared_afresh(record: Record, successor: Record | None) -> bool:
 def _ended_as_before(draft: Draft, record: Record, before: Record, now: datetime) -> Record:
     """A model may have seen a change where rules see none. It stands if the successor does."""
     successor = draft.get([before.replaced_by or ""]).get(before.replaced_by or "")
-    is_unopposed = record.id == before.id and record.status is Status.ACTIVE and not record.disputes
+    is_unopposed = record.id == before.id and acts.holds(record) and not record.disputes
     if not (successor and is_unopposed) or withdrawal.is_withdrawn(successor) or successor.said_at < record.said_at:
         return record
-    draft.put(*supersede(record, successor, before.valid_until or successor.said_at, now, "It had been before."))
-    writer.settle(draft, record.id)
+    if acts.is_taken_back(draft, successor):
+        return record
+    writer.replace_with(draft, record, successor, before.valid_until or successor.said_at, now, "It had been before.")
     return draft.get([record.id])[record.id]
 
 

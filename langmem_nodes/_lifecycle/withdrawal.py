@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from langmem_nodes._analysis.reconciliation import reconcile, supersede
+from langmem_nodes._analysis.reconciliation import reconcile
 from langmem_nodes._core.candidates import Relation
 from langmem_nodes._core.details import passage_details, statement_details, was_edited, with_details
 from langmem_nodes._lifecycle.forget import typed
 from langmem_nodes._repo import Draft, Scope, forgotten, message_log, oldest_first, summaries
 from langmem_nodes._repo.event_cap import moved
-from langmem_nodes._save import marks, waiting, writer
+from langmem_nodes._save import acts, marks, waiting, writer
 from langmem_nodes._save.unfinished import Unfinished
 from langmem_nodes.records import Action, Kind, Record, Source, Status, record_id
 
@@ -24,7 +24,6 @@ SET_ASIDE = "set_aside"
 
 _MOST_RETAKES = 8
 _TICK = timedelta(microseconds=1)
-_HOLDS_AGAIN = "What had replaced it was taken back."
 
 
 def resting_on(draft: Draft, log_ids: Collection[str]) -> list[Record]:
@@ -76,7 +75,7 @@ def revive(scope: Scope, draft: Draft, ended: Iterable[Record]) -> None:
     for stale in sorted({old.id: old for old in ended}.values(), key=oldest_first, reverse=True):
         old = draft.get([stale.id]).get(stale.id)
         if old and old.status is Status.SUPERSEDED and old.replaced_by == stale.replaced_by:
-            rejoin(scope, draft, moved(old, Status.ACTIVE, scope.now(), _HOLDS_AGAIN, RESTORED))
+            rejoin(scope, draft, moved(old, Status.ACTIVE, scope.now(), acts.HOLDS_AGAIN, RESTORED))
 
 
 def rejoin(scope: Scope, draft: Draft, record: Record) -> Record:
@@ -86,6 +85,10 @@ def rejoin(scope: Scope, draft: Draft, record: Record) -> Record:
     """
     _drop_remainders(draft, record)
     alone = replace(record, repeats=(), valid_until=None, replaced_by=None, disputes=())
+    if acts.is_act(record):  # It says nothing to compare, and only does again what it did.
+        draft.put(alone := replace(alone, status=Status.ARCHIVED))
+        _replace_again(scope, draft, alone, alone.id)
+        return draft.get([alone.id])[alone.id]
     draft.put(alone)
     subject = _replay(scope, draft, alone, record.supersedes)
     if subject.id != record.id and draft.get([record.id]):
@@ -128,10 +131,9 @@ def _replace_again(scope: Scope, draft: Draft, record: Record, holder: str) -> N
         old, new = found.get(id), found.get(holder)
         if not (old and new) or id == holder:
             continue
-        revived = [change.at for change in old.changes if change.reason == _HOLDS_AGAIN]
-        if old.status is Status.ACTIVE and revived and old.said_at <= record.said_at:
-            draft.put(*supersede(old, new, max(old.said_at, record.created_at), scope.now(), "It was restored."))
-            writer.settle(draft, id)
+        revived = [change.at for change in old.changes if change.reason == acts.HOLDS_AGAIN]
+        if acts.holds(old) and revived and old.said_at <= record.said_at:
+            writer.replace_with(draft, old, new, max(old.said_at, record.created_at), scope.now(), "It was restored.")
         elif old.replaced_by == record.id != holder:
             draft.put(replace(old, replaced_by=holder), replace(new, supersedes=(*new.supersedes, id)))
 

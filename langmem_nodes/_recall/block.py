@@ -226,7 +226,7 @@ class Block:
     def _can_merge(self, message: Record, shown: Sequence[Record]) -> bool:
         """Whether the records' lines can become one that quotes the whole message, and lose nothing by it."""
         ids = {record.id for record in shown}
-        if not ids.isdisjoint(self._profile) or any(record.verified for record in shown):
+        if not ids.isdisjoint(self._profile) or any(record.verified or _was_moved(record) for record in shown):
             return False
         for mark in passage_details(message).get("marks", ()):
             if mark["record"] not in ids and mark["state"] != "pending":
@@ -283,6 +283,11 @@ def _said(record: Record) -> tuple[str, ...]:
     """A critical or disputed record adds something to its message, so it is shown even beside it."""
     quote = record.source.quote
     return renderer.said(record, quote) if quote and not (record.critical or record.disputes) else ()
+
+
+def _was_moved(record: Record) -> bool:
+    """Then its message has a date that no longer holds."""
+    return "due_dates" in record.details
 
 
 def _marks(message: Record, state: str) -> list[Mark]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langmem_nodes._core.candidates import Said
+from langmem_nodes._core.details import with_details
 from langmem_nodes._repo import message_log, privacy
 from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.space import Draft
@@ -27,6 +28,8 @@ class Batch:
     """The erasure epoch from before they were read."""
     previous: Said | None = None
     """The message before them, which a short answer may refer to."""
+    after_gap: bool = False
+    """The message before them is not in the log, so nothing in them goes on from an earlier one."""
     noted: dict[str, Any] = field(default_factory=dict)
     """What to note on the thread with them, so that the next save knows where to start."""
     refused: Sequence[Receipt] = ()
@@ -51,6 +54,7 @@ class Batch:
         if not (self.said or self.noted):
             return
         noted = self.noted
+        passages = [*(with_details(first, after_gap=self.after_gap) for first in passages[:1]), *passages[1:]]
         if self.checkpoint and self.thread_id is not None and "checkpoint" not in noted:  # It is saved after its turn.
             state = draft.value(Section.THREADS, message_log.thread_key(self.thread_id)) or {}
             noted = noted | {"taken": max(self.checkpoint, state.get("taken", ""))}

@@ -41,6 +41,7 @@ class Job:
     thread_id: str | None
     said: Sequence[Said]
     previous: Said | None = None
+    after_gap: bool = False
     checkpoint: str = ""
     for_reader: bool = False
     """It was queued by a `Memory` with a model or an extractor, so the rules alone do not finish it."""
@@ -97,6 +98,7 @@ def job_for(scope: Scope, batch: Batch) -> Job:
         thread_id=batch.thread_id,
         said=batch.said,
         previous=batch.previous,
+        after_gap=batch.after_gap,
         checkpoint=batch.checkpoint,
         for_reader=has_reader(scope.components),
         instructions=scope.settings.saving.instructions,
@@ -108,6 +110,11 @@ def add(draft: Draft, job: Job) -> dict[str, Any]:
     keys = put(draft, job)
     state = job.thread_id is not None and draft.value(Section.THREADS, message_log.thread_key(job.thread_id))
     return {_QUEUED: [*(state or {}).get(_QUEUED, ()), *keys][-_NOTED_JOBS:]}
+
+
+def batch_of(job: Job, epoch: int) -> Batch:
+    batch = Batch(thread_id=job.thread_id, said=job.said, epoch=epoch, checkpoint=job.checkpoint)
+    return replace(batch, previous=job.previous, after_gap=job.after_gap)
 
 
 def put(draft: Draft, *jobs: Job) -> list[str]:

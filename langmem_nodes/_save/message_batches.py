@@ -3,27 +3,26 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import takewhile, tee
+from itertools import pairwise, takewhile, tee
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langmem_nodes._analysis.follow_ups import continues_own
 from langmem_nodes._analysis.prose import follow_role_play
-from langmem_nodes._analysis.replies import is_secret
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import erasure, message_log, privacy, queue_index, usual_reads
 from langmem_nodes._repo.scope import Scope
-from langmem_nodes._save import trusted_tools, withheld
+from langmem_nodes._save import earlier, trusted_tools, withheld
 from langmem_nodes._save.batch import HEARD, Batch
-from langmem_nodes._save.earlier import continued_by, last_observed
-from langmem_nodes._save.message_reader import Entry, Reader
+from langmem_nodes._save.message_reader import Entry, Reader, talk_of
 from langmem_nodes._text import off_record
-from langmem_nodes._text.secrets import REDACTED
 from langmem_nodes.records import Action, Receipt, digest
 
 _ROLE_PLAY = "role_play"
 """In a thread's state, the time of the user's last turn in a role play that is going on."""
+
+_GAP = "gap"
+"""In a thread's state, whether the last message that `observe` was given was kept out of the log."""
 
 _LOOK_BACK = 64
 """In a thread that has withheld messages, how many saved ones are read again to find those."""
@@ -39,6 +38,10 @@ class Dated(NamedTuple):
     """It is part of the turn that is running."""
     is_private: bool = False
     """It is part of a turn whose `memory_mode` saves nothing."""
+    before: Sequence[BaseMessage] = ()
+    """The thread's last few messages before it, whoever's they are. They may show that it has a secret."""
+    after_gap: bool = False
+    """It follows a turn that is not among the dated messages, such as another user's."""
 
 
 def unsaved(
@@ -49,10 +52,11 @@ def unsaved(
     state = _thread_state(scope, thread_id)
     messages = trusted_tools.as_results(messages, scope.settings.saving.trusted_tools)
     reader = Reader(scope, thread_id, scope.local(at or scope.now()), _not_users(scope, messages))
+    before = earlier.talk_before(scope, thread_id, talk_of(messages[:1]), state)
     if all(message.id for message in messages):
-        entries = list(filter(None, map(reader.entry, messages)))
+        entries = list(reader.with_ids(messages, before))
     else:
-        entries = list(reader.without_ids(messages, state if at is None and thread_id is not None else None))
+        entries = list(reader.without_ids(messages, before, state if at is None and thread_id is not None else None))
     return _batches(scope, thread_id, entries, epoch, state, privacy.load(scope, thread_id), mark="latest")
 
 
@@ -95,14 +99,15 @@ def _newest_first(scope: Scope, dated: Sequence[Dated], thread_id: str | None) -
     not_users = _not_users(scope, messages)
     for index in reversed(range(len(dated))):
         # An earlier result may have come in a run's input, which a client can forge.
-        message = messages[index] if dated[index].is_current else dated[index].message
-        if entry := Reader(scope, thread_id, scope.local(dated[index].at), not_users).entry(message):
-            yield index, replace(entry, is_private=dated[index].is_private)
+        each = dated[index]
+        message = messages[index] if each.is_current else each.message
+        if entry := Reader(scope, thread_id, scope.local(each.at), not_users).entry(message, talk_of(each.before)):
+            yield index, replace(entry, is_private=each.is_private, after_gap=each.after_gap)
 
 
 def unsaved_of(scope: Scope, said: Sequence[Said], thread_id: str | None, *, stateless: bool) -> list[Batch]:
     """`unsaved` for messages that `read` gave earlier, and which may be saved after later ones."""
-    entries = [Entry(each) for each in said]
+    entries = [Entry(each, after_gap=not index) for index, each in enumerate(said)]
     state = {name: value for name, value in _thread_state(scope, thread_id).items() if name in (_ROLE_PLAY, "edited")}
     switch = privacy.load(scope, thread_id)
     return _batches(scope, thread_id, entries, erasure.epoch(scope), state, switch, mark=None, stateless=stateless)
@@ -126,20 +131,20 @@ def as_said(scope: Scope, dated: Sequence[Dated], thread_id: str | None) -> list
 def _without_turns(entries: Sequence[Entry], private: Collection[str]) -> list[Entry]:
     """The entries without these user messages, the replies to them, and what later replies repeat of them."""
     kept: list[Entry] = []
-    earlier: list[Said] = []
+    unsaid: list[Said] = []
     is_in_private_turn, role_before = False, None
     for entry in entries:
         said = entry.said
         if said.id in private:
-            earlier.append(said)
+            unsaid.append(said)
         # A reply answers all the messages that the user has sent since the last one.
         if said.role == "user":
             is_in_private_turn = said.id in private or (is_in_private_turn and role_before == "user")
         role_before = said.role
         if said.id in private or entry.is_private or (is_in_private_turn and said.role != "user"):
             continue
-        if earlier and said.role == "assistant" and not entry.saved:
-            entry = replace(entry, said=withheld.without_repeats(said, earlier))
+        if unsaid and said.role == "assistant" and not entry.saved:
+            entry = replace(entry, said=withheld.without_repeats(said, unsaid))
         kept.append(entry)
     return kept
 
@@ -182,39 +187,53 @@ def _batches(
         entries = _recognised(scope, thread_id, entries)
     seen = {entry.said.id for entry in entries if entry.saved}
     seen.update(scope.own.get(entry.said.id for entry in entries if not entry.saved))
-    entries, refusal = _permitted(scope, thread_id, entries, seen, switch, epoch, state, is_late=mark is None)
+    kept, refusal = _permitted(scope, thread_id, entries, seen, switch, epoch, state, is_late=mark is None)
+    entries, ends_in_gap = _with_gaps(entries, kept)
     fresh = []
     for index, entry in enumerate(entries):
         if entry.said.id not in seen:
             seen.add(entry.said.id)
             fresh.append(index)
     entries = _with_role_play(entries, fresh, state.get(_ROLE_PLAY))
+    if mark == "latest" and state.get(_GAP) and fresh:
+        entries[fresh[0]] = replace(entries[fresh[0]], after_gap=True)
     batches = []
-    size = scope.settings.saving.batch_messages
-    for start in range(0, len(fresh), size):
-        first = fresh[start]
-        part = [entries[index] for index in fresh[start : start + size]]
-        previous = next((each.said for each in entries[:first][::-1] if each.said.role != trusted_tools.ROLE), None)
-        if not first and "latest" in state:
-            # A thread that is observed a message at a time: a short answer still has its question.
-            previous = last_observed(scope, state)
-        asked = previous
-        if previous and continues_own(part[0].said, previous):
-            # "Save that" and "she is 6" go on from the user's last message, not from the assistant's "Got it".
-            earlier = [entry.said for entry in entries[:first]]
-            previous = continued_by(scope, thread_id, part[0].said, earlier, state) or previous
+    for indexes in _runs(entries, fresh, scope.settings.saving.batch_messages):
+        part = [entries[index] for index in indexes]
+        noted = part[-1].noted | ({mark: part[-1].said.id} if mark else {}) | ({_GAP: False} if _GAP in state else {})
         batch = Batch(
             thread_id=thread_id,
-            said=_without_secrets(scope, [entry.said for entry in part if not entry.refusal], asked),
+            said=[entry.said for entry in part if not entry.refusal],
             epoch=epoch,
-            previous=previous,
-            noted=part[-1].noted | ({mark: part[-1].said.id} if mark else {}),
+            previous=earlier.previous(scope, thread_id, entries[: indexes[0] + 1], state),
+            after_gap=part[0].after_gap,
+            noted=noted,
             refused=[entry.refusal for entry in part if entry.refusal],
             stateless=stateless,
             position=state.get("passages", 0),
         )
         batches.append(batch)
+    if mark == "latest" and ends_in_gap and (state or batches):
+        refusal = [replace(each, noted={_GAP: True}) for each in refusal]
     return [*batches, *refusal]
+
+
+def _runs(entries: Sequence[Entry], fresh: Sequence[int], size: int) -> list[list[int]]:
+    """The indexes of each batch. No batch has a gap in it, so each of its messages follows the one before."""
+    runs: list[list[int]] = []
+    for index in fresh:
+        if not runs or len(runs[-1]) == size or entries[index].after_gap:
+            runs.append([])
+        runs[-1].append(index)
+    return runs
+
+
+def _with_gaps(entries: Sequence[Entry], kept: Sequence[Entry]) -> tuple[list[Entry], bool]:
+    """The kept entries, each marked if one was left out before it; and whether the last was left out."""
+    ids = {entry.said.id for entry in kept if not entry.refusal}
+    cut = {after.said.id for entry, after in pairwise(entries) if entry.said.id not in ids}
+    marked = [replace(entry, after_gap=True) if entry.said.id in cut else entry for entry in kept]
+    return marked, bool(entries) and entries[-1].said.id not in ids
 
 
 def _permitted(
@@ -263,10 +282,3 @@ def _with_role_play(entries: Sequence[Entry], fresh: Sequence[int], last_played:
         if has_played:
             marked[index] = replace(entries[index], said=said, noted=entries[index].noted | {_ROLE_PLAY: last_played})
     return marked
-
-
-def _without_secrets(scope: Scope, said: Sequence[Said], previous: Said | None) -> list[Said]:
-    """Only its question shows that "4821" is a PIN."""
-    pairs = zip(said, [previous, *said], strict=False)
-    is_on = scope.settings.saving.redact
-    return [replace(each, text=REDACTED) if is_on and is_secret(each, before) else each for each, before in pairs]

@@ -10,6 +10,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from langmem_nodes._analysis.given_secrets import LOOK_BACK, without_given
 from langmem_nodes._analysis.redaction import clean, redact
 from langmem_nodes._core import arguments
 from langmem_nodes._core.candidates import Said
@@ -26,6 +27,15 @@ _redacted = lru_cache(maxsize=256)(redact)
 """Each node of a turn reads its messages, and those of the turn before."""
 
 
+Talk = Sequence[tuple[str, str]]
+"""The role and the words of some messages."""
+
+
+def talk_of(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
+    spoken = ((role, words_of(message).strip()) for message in messages if (role := role_of(message)))
+    return [(role, arguments.storable(words[:_LONGEST_KEPT])) for role, words in spoken if words]
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """A message that has been read. `refusal` says why it cannot be saved."""
@@ -35,6 +45,8 @@ class Entry:
     noted: dict[str, Any] = field(default_factory=dict)
     refusal: Receipt | None = None
     is_private: bool = False
+    after_gap: bool = False
+    """The conversation had something just before it that is not among the entries."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +56,19 @@ class Reader:
     at: datetime
     not_users: set[str]
 
-    def entry(self, message: BaseMessage) -> Entry | None:
+    def entry(self, message: BaseMessage, before: Talk) -> Entry | None:
         """For a message that has an id. `None` if it is not the user's or the assistant's, or has no text."""
         content = self._content(message)
-        return self._entry(message, content, message.id) if content else None
+        return self._entry(message, content, message.id, before) if content else None
 
-    def without_ids(self, messages: Sequence[BaseMessage], state: dict[str, Any] | None) -> Iterator[Entry]:
+    def with_ids(self, messages: Sequence[BaseMessage], before: Talk) -> Iterator[Entry]:
+        for message in messages:
+            yield from filter(None, [self.entry(message, before)])
+            before = [*before[-LOOK_BACK:], *talk_of([message])]
+
+    def without_ids(
+        self, messages: Sequence[BaseMessage], before: Talk, state: dict[str, Any] | None
+    ) -> Iterator[Entry]:
         """Messages without ids are told apart by their time. With only a thread to go by (`state`), a call that
         begins with all of the previous call's messages is a retry or a longer history; any other call is new."""
         contents = zip(messages, map(self._content, messages), strict=True)
@@ -62,7 +81,8 @@ class Reader:
         for index, (message, content) in enumerate(spoken):
             repeats[content] += 1
             place = (self.at.timestamp(), repeats[content]) if state is None else (call, index)
-            entry = self._entry(message, content, message.id or place)
+            entry = self._entry(message, content, message.id or place, before)
+            before = [*before[-LOOK_BACK:], *talk_of([message])]
             yield Entry(entry.said, index < done, {"chain": chain[index], "calls": call}, entry.refusal)
 
     def _content(self, message: BaseMessage) -> tuple[str, str] | None:
@@ -81,7 +101,7 @@ class Reader:
             return _redacted(arguments.storable(text.strip()))
         return clean(text.strip(), settings)
 
-    def _entry(self, message: BaseMessage, content: tuple[str, str], place: object) -> Entry:
+    def _entry(self, message: BaseMessage, content: tuple[str, str], place: object, before: Talk) -> Entry:
         role, text = content
         speaker = arguments.storable(message.name[:_LONGEST_NAME]) if message.name else None
         # The id follows from the content as it came, so it stays the same when more is learned about reading that.
@@ -94,6 +114,8 @@ class Reader:
             reason = f"The message has {len(text):,} characters; the limit is {limit:,} (limits.message_chars)."
             refusal = Receipt(Action.SKIPPED, None, reason)
             text = ""
+        elif before and self.scope.settings.saving.redact:
+            text = without_given([*before, (role, text)], _redacted)
         message_id = arguments.storable(message.id) if message.id and len(message.id) <= _LONGEST_ID else None
         said = Said(id=id, role=role, text=text, at=self.at, speaker=speaker, message_id=message_id)
         return Entry(said, refusal=refusal)

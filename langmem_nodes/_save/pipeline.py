@@ -392,7 +392,7 @@ def _attempt(scope: Scope, job: Job, epoch: int, stopped: Callable[[], bool]) ->
 
 @telemetry.saving("queue.job")
 def _save_job(scope: Scope, job: Job, epoch: int) -> Steps[Saved]:
-    batch = Batch(thread_id=job.thread_id, said=job.said, previous=job.previous, epoch=epoch, checkpoint=job.checkpoint)
+    batch = jobs.batch_of(job, epoch)
     if job.logged and scope.settings.tiers.session:
         in_log = logged(scope.own, [said.id for said in (*job.said, job.previous) if said])
         remaining = [in_log[said.id] for said in job.said if said.id in in_log]

@@ -4,77 +4,86 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from langmem_nodes._analysis import task_talk
-from langmem_nodes._analysis.deeds import deed_of
+from langmem_nodes._analysis.deeds import deed_of, named, plain
 from langmem_nodes._analysis.follow_ups import SAME_BREATH
-from langmem_nodes._analysis.reconciliation import noted, supersede
+from langmem_nodes._analysis.reconciliation import noted
 from langmem_nodes._analysis.replies import is_small_talk
 from langmem_nodes._analysis.task_moves import Move, moves, restates
-from langmem_nodes._analysis.tasks import closings, is_setback
-from langmem_nodes._core.details import passage_details
+from langmem_nodes._analysis.tasks import Closing, closings, is_setback
+from langmem_nodes._core.details import passage_details, with_details
 from langmem_nodes._repo import Draft, Scope, Section, message_log, pins
 from langmem_nodes._repo.owner import section_of
-from langmem_nodes._save import review
+from langmem_nodes._save import acts, projects
 from langmem_nodes._save.gate import event_day
-from langmem_nodes._save.writer import settle
+from langmem_nodes._save.take_backs import retire
+from langmem_nodes._save.writer import replace_with, settle
 from langmem_nodes.records import Action, Kind, Receipt, Record, Status, record_id
 
 _MOST_TASKS = 200
 _OUTCOMES = (Kind.EVENT, Kind.DECISION, Kind.FACT)
 _DONE, _CALLED_OFF, _MOVED = "The task was done.", "The task was called off.", "It was moved."
+_FAILED = "The next message says that the attempt failed."
 _LONGEST_REPLY = 120
 """A longer message has to name its task."""
 _LOOK_BACK = 4
 
 
-def close_tasks(scope: Scope, draft: Draft, passages: Iterable[Record]) -> list[Receipt]:
-    """Each such task is replaced by what was said, so the task is as it was if the message is taken back."""
+def close_tasks(scope: Scope, log: Draft, passages: Iterable[Record]) -> list[Receipt]:
+    """Each change is an act of its message, so the task is as it was if the message is taken back.
+
+    `log` is the draft that has the messages. The tasks may be in it, or wherever else the user's statements go.
+    """
     # A message long enough to have several passages is mostly pasted text.
     said = [passage for passage in passages if passage.source.role == "user" and "parts" not in passage.details]
-    if not (said and scope.settings.tiers.long_term):
-        return []
-    pinned = list(draft.pinned().groups.get(pins.TASKS, ()))[-_MOST_TASKS:]
-    receipts, unsaid = [], {passage.id for passage in said}
-    for passage in said:
-        if is_setback(passage.text):
-            receipts += _reopen(scope, draft, passage)
-        ids = [*pinned, *(id for id, record in draft.records.items() if record and record.kind is Kind.TASK)]
-        # The messages of one call may all have the same time.
-        tasks = [task for task in draft.get(ids).values() if task.source.log_id not in unsaid]
-        if tasks := [task for task in tasks if _may_close(passage, task)]:
-            receipts += _update(scope, draft, passage, tasks)
-        unsaid.discard(passage.id)
+    receipts, homes = [], dict.fromkeys((scope.owner, *projects.homes(scope)))
+    for draft in map(log.beside, homes) if said and scope.settings.tiers.long_term else ():
+        pinned = list(draft.pinned().groups.get(pins.TASKS, ()))[-_MOST_TASKS:]
+        unsaid = {passage.id for passage in said}
+        for passage in said:
+            if is_setback(passage.text):
+                receipts += _reopen(scope, draft, passage, _before(log, passage)[0])
+            ids = [*pinned, *(id for id, record in draft.records.items() if record and record.kind is Kind.TASK)]
+            # The messages of one call may all have the same time.
+            tasks = [task for task in draft.get(ids).values() if task.source.log_id not in unsaid]
+            if tasks := [task for task in tasks if _may_close(passage, task)]:
+                receipts += _update(scope, log, draft, passage, tasks)
+            unsaid.discard(passage.id)
     return receipts
 
 
-def _update(scope: Scope, draft: Draft, passage: Record, tasks: Sequence[Record]) -> list[Receipt]:
+def _update(scope: Scope, log: Draft, draft: Draft, passage: Record, tasks: Sequence[Record]) -> list[Receipt]:
     for new in _made_of(draft, passage, [Kind.TASK]):
         for task in tasks:
             if restates(task.text, new.text, passage.text, is_dated=bool(task.valid_from)):
                 _replace(scope, draft, task, new, passage, _MOVED)
-    focus, receipts = _focus(draft, passage, tasks), []
+    focus, receipts = _focus(log, passage, tasks), []
     for move in moves(passage.text, passage.created_at, [(task.text, task.valid_from) for task in tasks], focus):
         if _is_open(draft, task := tasks[move.task]):
             receipts.append(_move(scope, draft, passage, task, move))
     for closing in closings(passage.text, [task.text for task in tasks], focus):
         if _is_open(draft, task := tasks[closing.task]):
-            why = _DONE if closing.is_done else _CALLED_OFF
-            event = _replace(scope, draft, task, _event(scope, draft, passage, closing.sentence), passage, why)
-            receipts.append(Receipt(Action.SUPERSEDED, event, f"It closes {task.id}. {why}", closing.sentence))
+            receipts.append(_close(scope, log, draft, passage, task, closing))
     return receipts
 
 
-def _replace(scope: Scope, draft: Draft, task: Record, new: Record, passage: Record, why: str) -> Record:
+def _replace(scope: Scope, draft: Draft, task: Record, new: Record, passage: Record, why: str) -> None:
     if _is_open(draft, task):
         latest = draft.records.get(new.id) or new
-        task, new = supersede(draft.get([task.id])[task.id], latest, passage.created_at, scope.now(), why)
-        draft.put(task, new)
-        settle(draft, task.id)
-    return new
+        replace_with(draft, draft.get([task.id])[task.id], latest, passage.created_at, scope.now(), why)
 
 
-def _reopen(scope: Scope, draft: Draft, passage: Record) -> list[Receipt]:
+def _close(scope: Scope, log: Draft, draft: Draft, passage: Record, task: Record, closing: Closing) -> Receipt:
+    why = _DONE if closing.is_done else _CALLED_OFF
+    act = acts.act(passage, task, why, scope.now())
+    _replace(scope, draft, task, act, passage, why)
+    # "Rang the bank" is worth a record, and "yep" is not. A project's words stay in the project.
+    is_telling = named(plain(closing.sentence), [deed_of(task.text)])
+    event = _event(scope, log.beside(projects.homes(scope)[0]), passage, closing.sentence) if is_telling else act
+    return Receipt(Action.SUPERSEDED, event, f"It closes {task.id}. {why}", closing.sentence)
+
+
+def _reopen(scope: Scope, draft: Draft, passage: Record, last: Record | None) -> list[Receipt]:
     """Open again a task that "Called the bank" has closed, when the next message is "no answer"."""
-    last, _ = _before(draft, passage)
     if not last or passage.created_at - last.created_at > SAME_BREATH:
         return []
     ended = {"kind": str(Kind.TASK), "status": str(Status.SUPERSEDED)}
@@ -82,14 +91,10 @@ def _reopen(scope: Scope, draft: Draft, passage: Record) -> list[Receipt]:
     ids = [*(task.id for task in stored if task.valid_until == last.created_at), *draft.records]
     receipts = []
     for task in draft.get(ids).values():
-        is_done = task.status is Status.SUPERSEDED and task.changes and task.changes[-1].reason.endswith(_DONE)
-        event = draft.get([task.replaced_by or ""]).get(task.replaced_by or "") if is_done else None
-        if event and event.sources[-1].log_id == last.id:
-            why = "The next message says that the attempt failed."
-            task = noted(task, scope.now(), "restored", why, status=Status.ACTIVE, valid_until=None, replaced_by=None)
-            draft.put(task, replace(event, supersedes=tuple(id for id in event.supersedes if id != task.id)))
-            settle(draft, task.id)
-            receipts.append(Receipt(Action.SAVED, task, f"It is open again. {why}", passage.text))
+        act = draft.get([task.replaced_by or ""]).get(task.replaced_by or "")
+        if act and (act.text, act.source.log_id, act.status) == (_DONE, last.id, Status.ARCHIVED):
+            retire(scope, draft, act, passage, _FAILED)
+            receipts.append(Receipt(Action.SAVED, task, f"It is open again. {_FAILED}", passage.text))
     return receipts
 
 
@@ -114,8 +119,11 @@ def _before(draft: Draft, passage: Record) -> tuple[Record | None, str]:
     for earlier in range(position - 1, max(-1, position - 1 - _LOOK_BACK), -1):
         page = draft.value(Section.PAGES, f"{message_log.thread_of(placed)}-{earlier // size}") or {}
         ids += page.get("ids", [])[earlier % size :][:1]
-    reply = ""
+    reply, after = "", placed
     for message in draft.get(ids).values():
+        if passage_details(after).get("after_gap"):
+            break
+        after = message
         if message.source.role != "user":
             reply = reply or message.text
         elif not is_small_talk(message.text) or not message.text:
@@ -146,12 +154,13 @@ def _made_of(draft: Draft, passage: Record, kinds: Sequence[Kind], sentence: str
 
 def _move(scope: Scope, draft: Draft, passage: Record, task: Record, move: Move) -> Receipt:
     """The task is changed in place. A copy under this message would keep its words once the request is forgotten."""
-    review.edit(scope, draft, draft.get([task.id])[task.id], move.text)
-    why = f"{passage.id} gave it a new date."
-    draft.put(task := noted(draft.get([task.id])[task.id], scope.now(), "edited", why, valid_from=move.due))
-    for made in _made_of(draft, passage, [Kind.TASK], move.sentence):  # "Move it to Friday" is no task of its own.
-        draft.put(noted(made, scope.now(), "archived", f"It only moves {task.id}.", status=Status.ARCHIVED))
-    return Receipt(Action.SAVED, task, _MOVED, move.sentence)
+    now = scope.now()
+    for made in _made_of(draft, passage, [Kind.TASK, Kind.EVENT], move.sentence):  # "Move it to Friday" is neither.
+        draft.put(noted(made, now, "archived", f"It only moves {task.id}.", status=Status.ARCHIVED))
+    act = with_details(acts.act(passage, task, _MOVED, now), moved_task=task.id)
+    draft.put(act, acts.with_due_date(draft.get([task.id])[task.id], act, move.text, move.due))
+    settle(draft, act.id)
+    return Receipt(Action.SAVED, draft.get([task.id])[task.id], _MOVED, move.sentence)
 
 
 def _event(scope: Scope, draft: Draft, passage: Record, sentence: str) -> Record:
@@ -166,4 +175,5 @@ def _event(scope: Scope, draft: Draft, passage: Record, sentence: str) -> Record
         source=replace(passage.source, quote=sentence, log_id=passage.id),
         slot=f"day:{event_day(None, passage.created_at)}",
     )
-    return noted(event, scope.now(), Action.SAVED, "It closes a task.")
+    draft.put(event := noted(event, scope.now(), Action.SAVED, "It closes a task."))
+    return event

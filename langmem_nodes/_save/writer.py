@@ -17,7 +17,7 @@ from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.search import similar
 from langmem_nodes._repo.space import Draft, Space, from_item, indexed_text, oldest_first
 from langmem_nodes._repo.summaries import follow, is_absorbed, opened
-from langmem_nodes._save import marks, projects
+from langmem_nodes._save import acts, marks, projects
 from langmem_nodes._text.echoes import roots
 from langmem_nodes.records import KNOWN_KINDS, Action, Kind, Receipt, Record, Status, digest, record_id
 
@@ -165,7 +165,7 @@ def rivals(scope: Scope, draft: Draft, new: Record, near: Mapping[str, Record] |
     """What a statement is reconciled with, as the draft has it, oldest first."""
     near = _nominees(scope, draft, new, None, is_late=True) if near is None else near
     found = sorted(_with_drafted(draft, near, new, scope.settings.saving.neighbours), key=oldest_first)
-    found = [old for old in found if not is_absorbed(old)]
+    found = [old for old in found if not (is_absorbed(old) or acts.is_taken_back(draft, old))]
     # Between two records with keys, the keys decide: two orders' "status: sent" and "status: lost" do not conflict.
     return [old for old in found if not (new.key and old.key) or (old.key, old.text) == (new.key, new.text)]
 
@@ -283,6 +283,14 @@ def settle(draft: Draft, id: str) -> None:
             marks.update(draft, replace(other, disputes=tuple(rival for rival in other.disputes if rival != id)))
         record = replace(record, disputes=())
     marks.update(draft, record)
+    acts.follow(draft, record)
+
+
+def replace_with(draft: Draft, old: Record, new: Record, until: datetime, now: datetime, why: str) -> None:
+    """Have one record replace another, where no comparison decides it."""
+    draft.put(*(changed := acts.replaced(draft, old, new, until, now, why)))
+    for record in changed:
+        settle(draft, record.id)
 
 
 def _echoes(scope: Scope, draft: Draft, new: Record) -> bool:

@@ -183,6 +183,13 @@ class _Mark(_Strict):
     at: _Time
 
 
+class _DueDate(_Strict):
+    by: str
+    text: str
+    due: _Time | None
+    holds: bool
+
+
 class _Details(_Strict):
     """The details that are read of any record."""
 
@@ -195,6 +202,8 @@ class _Details(_Strict):
     hidden: list[str] = []
     summaries: list[str] = []
     apart: list[str] = []
+    moved_task: str = ""
+    due_dates: list[_DueDate] = []
 
 
 class _Logged(_Strict):

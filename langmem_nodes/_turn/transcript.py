@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from langmem_nodes._analysis.given_secrets import LOOK_BACK
 from langmem_nodes._repo.thread_records import Arrival, Options, Thread, id_key
 from langmem_nodes._save.message_batches import Dated
 from langmem_nodes._text.content import plain_text
@@ -234,7 +235,8 @@ def starting_at(messages: Sequence[BaseMessage], keys: Collection[str]) -> int:
 
 def all_dated(messages: Sequence[BaseMessage], now: datetime) -> list[Dated]:
     """For a node that a program calls by itself, outside a graph: what it is given is the user's."""
-    return [Dated(_with_id(each, message_id(messages, index), ""), now, True) for index, each in enumerate(messages)]
+    named = (_with_id(each, message_id(messages, index), "") for index, each in enumerate(messages))
+    return [Dated(each, now, True, before=_before(messages, index)) for index, each in enumerate(named)]
 
 
 def own_messages(
@@ -267,20 +269,22 @@ def own_messages(
     at = datetime.fromisoformat(arrivals[min(spoken)][1].at) if spoken else now
     found, is_in_hidden_turn, is_answering_user = [], False, not is_group
     saves_nothing = options is not None and options.mode not in (None, "on")
-    is_private = is_elsewhere = False
+    is_private = is_elsewhere = after_gap = False
     for index in range(start, len(messages)):
         message, id = messages[index], message_id(messages, index)
         is_hidden = bool(thread.hidden) and index not in arrivals and _is_hidden(messages, index, thread.hidden)
         if role_of(message) == "user":
             is_in_hidden_turn = is_hidden
             arrival = arrivals[index][1] if index in arrivals else None
+            after_gap |= is_hidden or bool(arrival and arrival.user != user)
             if arrival and arrival.user == user:
                 at = datetime.fromisoformat(arrival.at)
                 is_private = arrival.mode != "on" or arrival.is_stopped or (saves_nothing and index in in_turn)
                 is_elsewhere = options is not None and arrival.project != options.project
                 if not is_elsewhere:
                     message = _with_id(message, arrival.message_id or id, salt)
-                    found.append(Dated(message, at, index in in_turn, is_private))
+                    found.append(Dated(message, at, index in in_turn, is_private, _before(messages, index), after_gap))
+                after_gap = is_elsewhere
             # Where the turn's replies are known by their ids, only its own messages can change whom they answer.
             if is_group and (index in in_turn or earlier is None):
                 is_answering_user = bool(arrival and index in in_turn and arrival.user in (user, None))
@@ -288,8 +292,13 @@ def own_messages(
             is_new = index > turn_begins and id not in (earlier or ())
             if (not is_group or (is_new and is_answering_user)) and (is_new or not is_elsewhere):
                 is_off = is_private or (is_new and saves_nothing)
-                found.append(Dated(_with_id(message, id, salt), now if is_new else at, is_new, is_off))
+                message = _with_id(message, id, salt)
+                found.append(Dated(message, now if is_new else at, is_new, is_off, _before(messages, index)))
     return found
+
+
+def _before(messages: Sequence[BaseMessage], index: int) -> Sequence[BaseMessage]:
+    return messages[max(0, index - LOOK_BACK) : index]
 
 
 def _arrivals(

@@ -256,8 +256,13 @@ class Turn:
         guardrails = self._memo.admission.guardrails
         if not guardrails:
             return own
-        allowed = (each for each in own if not guardrails.blocks(each.message))
-        return [each._replace(message=guardrails.cleaned(each.message)) for each in allowed]
+        allowed, was_blocked = [], False
+        for each in own:
+            if not (is_blocked := guardrails.blocks(each.message)):
+                message = guardrails.cleaned(each.message)
+                allowed.append(each._replace(message=message, after_gap=each.after_gap or was_blocked))
+            was_blocked = is_blocked
+        return allowed
 
     def keep(self, name: Hashable, value: object) -> None:
         """Leave something for the turn's later nodes. It is kept with the run, in the process, and ends with it.

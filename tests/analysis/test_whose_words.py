@@ -268,3 +268,8 @@ def test_other_openings_hand_over_nothing(opening):
 def test_a_condition_that_is_the_reason_for_a_request_is_not_its_text():
     assert saved("Can you simplify this? I have dyslexia") == ["I have dyslexia"]
     assert saved("Can you translate this? I live in Paris") == []
+
+
+@pytest.mark.parametrize("text", ["I'd rather not", "prefer not to say", "I would rather not talk about it"])
+def test_declining_to_answer_is_no_preference(text):
+    assert saved(text) == []

@@ -1,10 +1,14 @@
 """A secret reaches no file of the folder and no result, by whichever way it comes in."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from langchain_core.documents import Document
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.support.chat import Chat
 
 KEY = "sk-" + "a1B2c3D4e5F6g7H8i9J0k1L2"
 LINK = "https://bob:Tulip77x@wiki.example.com/a?token=t0k3n"
@@ -98,3 +102,50 @@ def test_a_secret_that_only_its_question_shows_to_be_one(ada, asked, reply, is_k
     ada.observe([{"role": "assistant", "content": asked}], thread_id="chat")
     ada.observe(reply, thread_id="chat")
     assert (reply.split()[-1] in repr([record.text for record in ada.records(kinds=["message", "fact"])])) == is_kept
+
+
+ASKS, PASSWORD = "What's your password?", "Tr0ub4dor"
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [("log me in", ASKS), (PASSWORD, f"I entered {PASSWORD}, and you are in.")],
+        [(f"My password is {PASSWORD}", f"I entered {PASSWORD}, and you are in.")],
+        [("log me in", ASKS), (PASSWORD, None)],
+        [("log me in", ASKS), ("Wr0ng0ne", None), (PASSWORD, "Thanks.")],
+        [("log me in", ASKS), ("Wr0ng0ne", "That did not work. Please try again."), (PASSWORD, "Thanks.")],
+        [("Off the record, log me in", ASKS), (PASSWORD, "Thanks.")],
+    ],
+    ids=["repeated", "stated and repeated", "model down", "sent again", "second try", "private question"],
+)
+def test_a_secret_that_only_the_talk_shows_is_stored_nowhere(memory, ada, clock, turns):
+    def reply(_):
+        if answer is None:
+            raise OSError("The model is down.")
+        return answer
+
+    chat = Chat(memory, checkpointer=InMemorySaver(), reply=reply)
+    for said, answer in turns:  # noqa: B007 (`reply` reads it)
+        with suppress(OSError):
+            chat.say(said)
+        assert PASSWORD not in str(memory.store.search((), limit=1000))
+    clock.advance(days=2)
+    memory.maintain()
+    assert "[redacted]" in str(ada.export()) and PASSWORD not in str(ada.export())
+
+
+def test_a_second_try_is_redacted_when_observed_by_itself_and_the_next_answer_is_not(ada):
+    talk = [ASKS, "Wr0ng0ne", "That is incorrect.", PASSWORD, "Thanks. Where do you live?", "Lisbon"]
+    for n, text in enumerate(talk):
+        ada.observe([{"role": "user" if n % 2 else "assistant", "content": text}], thread_id="chat")
+    said = [record.text for record in ada.records(kinds=["message"]) if record.source.role == "user"]
+    assert sorted(said) == ["Lisbon", "[redacted]", "[redacted]"]
+
+
+def test_a_redacted_answer_is_logged_once_when_a_client_sends_its_history_again(memory, ada):
+    chat, history = Chat(memory), [("user", "log me in"), ("assistant", ASKS)]
+    for said in (PASSWORD, "great", "bye"):
+        chat.say([*history, said])
+        history += [said, ("assistant", "Noted.")]
+    assert [record.text for record in ada.records(kinds=["message"])].count("[redacted]") == 1

@@ -1,0 +1,106 @@
+"""What a message does to other records goes with that message, and comes back with it."""
+
+import random
+
+import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.support.chat import Chat
+
+BANK = "Remind me to call the bank on Tuesday"
+TALKS = {
+    "done": [BANK, "rang the bank"],
+    "called off": [BANK, "scratch that"],
+    "moved": [BANK, "push the bank to March 12"],
+    "moved twice": [BANK, "push the bank to March 12", "move the bank call to March 20"],
+    "dated": ["Remind me to call the bank", "on March 12"],
+    "reopened": [BANK, "called the bank", "no answer"],
+    "joke": ["I live in Oslo", "I moved to Paris", "jk"],
+}
+each_talk = pytest.mark.parametrize("talk", TALKS.values(), ids=TALKS)
+
+
+def current(scope):
+    return sorted((record.text, record.valid_from) for record in scope.records())
+
+
+def play(chat, clock, talk):
+    """Pauses after each message."""
+    for n, text in enumerate(talk):
+        clock.advance(minutes=1)
+        chat.say(HumanMessage(text, id=f"message-{n}"))
+        yield
+
+
+@pytest.fixture
+def chat(memory):
+    return Chat(memory, checkpointer=InMemorySaver())
+
+
+@each_talk
+def test_a_fork_undoes_it_and_a_return_does_it_again(chat, ada, clock, talk):
+    *_, before, after = (current(ada) for _ in play(chat, clock, talk))
+    assert before != after
+    *_, fork, tip = (state.config for state in chat.history() if not state.next)
+    chat.say("what is the weather like?", config=fork)
+    assert current(ada) == before
+    chat.say("thanks", config=tip)
+    assert current(ada) == after
+
+
+@each_talk
+def test_editing_the_first_message_leaves_nothing(chat, ada, clock, talk):
+    list(play(chat, clock, talk))
+    chat.say(HumanMessage("hello", id="message-0"), config=chat.history()[0].config)
+    assert current(ada) == []
+
+
+@each_talk
+@pytest.mark.parametrize("seed", range(3))
+def test_a_forgotten_thread_is_restored_as_it_was_in_any_order(chat, ada, clock, talk, seed):
+    *_, after = (current(ada) for _ in play(chat, clock, talk))
+    gone = ada.forget_thread("1")
+    assert current(ada) == []
+    random.Random(seed).shuffle(gone)
+    ada.restore_all(gone)
+    assert current(ada) == after
+
+
+def test_forgetting_the_thread_that_moved_a_task_brings_its_date_back(ada, clock):
+    ada.observe(BANK, thread_id="1")
+    before = current(ada)
+    clock.advance(days=1)
+    ada.observe("move the bank call to March 12", thread_id="2")
+    assert [(text, due.day) for text, due in current(ada)] == [("Remind me to call the bank", 12)]
+    assert "Tuesday" not in ada.context("When do I have to call the bank?").text
+    ada.forget_thread("2")
+    assert current(ada) == before
+
+
+def test_a_moved_task_is_exported_whole(memory, ada):
+    ada.observe(BANK, thread_id="1")
+    ada.observe("push the bank to March 12", thread_id="2")
+    (copy := memory.user("copy")).import_records(ada.export())
+    copy.forget_thread("2")
+    assert [task.valid_from.day for task in copy.due()] == [5]
+
+
+def test_a_short_answer_leaves_no_record_of_its_own(ada):
+    ada.observe([BANK, {"role": "assistant", "content": "Did you call the bank?"}, "yep"], thread_id="1")
+    ada.observe(["remind me on Friday", {"role": "assistant", "content": "Of what?"}, "to call the oncologist"])
+    assert [record.text for record in ada.records()] == ["Remind me to call the oncologist"]
+
+
+def test_an_agent_that_shares_facts_closes_the_users_task(make_memory):
+    memory = make_memory(settings={"share_facts": True})
+    helper = memory.user("ada", agent="helper")
+    for said in (BANK, "I called the bank this morning"):
+        helper.observe(said, thread_id="1")
+        assert bool(helper.due()) is (said == BANK)
+
+
+def test_a_project_closes_a_general_task_and_keeps_its_words(memory, ada):
+    ada.observe(BANK, thread_id="1")
+    memory.user("ada", project="flat").observe("rang the bank", thread_id="2")
+    assert ada.due() == ada.records() == []
