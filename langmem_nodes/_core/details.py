@@ -57,7 +57,7 @@ class StatementDetails(TypedDict, total=False):
     """It is an act that says that what it replaces never held."""
     moved_task: str
     """For an act, the task that it gave another date."""
-    due_dates: list[DueDate]
+    act_dates: list[DueDate]
     """For a task that was moved, oldest first."""
     unmerged: bool
     edited: bool

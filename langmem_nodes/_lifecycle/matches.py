@@ -12,6 +12,7 @@ from langmem_nodes._lifecycle.forget import forgotten_at
 from langmem_nodes._lifecycle.requests import by_rules, has, other_names, subject, with_dates
 from langmem_nodes._repo import Scope, Space, forgotten, message_log, notes, oldest_first, repeats, search
 from langmem_nodes._repo.owner import Section, section_of
+from langmem_nodes._save.acts import is_act
 from langmem_nodes._text.dates import DateSpan, find_dates
 from langmem_nodes._text.echoes import roots
 from langmem_nodes.errors import UnavailableError
@@ -105,7 +106,7 @@ def is_within(wish: Wish, record: Record) -> bool:
 
 def _visible(scope: Scope, statuses: Sequence[Status]) -> list[Record]:
     stored = chain(*(space.records(_KINDS, status) for space, status in product(scope.own_spaces, statuses)))
-    records = [record for record in stored if record.text and not undo.overdue(scope, record)]
+    records = [record for record in stored if record.text and not (is_act(record) or undo.overdue(scope, record))]
     # These come back with their messages.
     records = [record for record in records if kind_of(record.details.get("twin_of", "")) is not Kind.MESSAGE]
     # A summary still holds its repeats of a shared record that was forgotten.

@@ -8,6 +8,7 @@ from langmem_nodes._lifecycle import matches
 from langmem_nodes._lifecycle.matches import Wish
 from langmem_nodes._profile.people import people
 from langmem_nodes._repo import Scope, summaries
+from langmem_nodes._save.acts import is_act
 from langmem_nodes._text.echoes import roots
 from langmem_nodes._text.language import cues, present
 from langmem_nodes.errors import InputError
@@ -51,6 +52,7 @@ def read(scope: Scope, text: str) -> Subject:
     for space in scope.user_space.with_agents():
         part = replace(scope, owner=space.owner)
         stored = [record for record in space.records(_KINDS, None) if record.text and not summaries.purpose(record)]
+        stored = [record for record in stored if not is_act(record)]
         for wish in parts:
             for record in _on_subject(part, wish, stored, broad.get(wish.words, (None,))[0]):
                 if _is_anothers(record, wish, text):

@@ -78,11 +78,13 @@ def _restore_any(scope: Scope, drafts: Sequence[Draft], id: str) -> Record:
         record = _restore_message(scope, drafts, record)
     elif summaries.purpose(record) == summaries.Purpose.MERGE and record.status is not Status.ARCHIVED:
         record = _restore_merge(scope, drafts, record)
-    elif record.status in (Status.FORGOTTEN, Status.ARCHIVED, Status.MERGED):
+    elif record.status in (Status.FORGOTTEN, Status.ARCHIVED, Status.MERGED) and not acts.holds(record):
         for old in earlier_wordings(home, record):
             if forgotten_at(old) and forgotten_at(old) == forgotten_at(record):
                 _restore(scope, drafts, old)
         record = _restore(scope, drafts, lapsed(home.get([record.id])[record.id], scope.now()))
+    elif record.kind is Kind.TASK and any(map(acts.is_act, home.get([record.replaced_by or ""]).values())):
+        record = _restore(scope, drafts, replace(record, valid_until=None))  # A message has closed it.
     elif record.status is Status.SUPERSEDED:
         raise InputError(f"{id!r} was replaced by {record.replaced_by!r}. To make it hold again, remember() it.")
     if was_forgotten:

@@ -287,7 +287,7 @@ def _said(record: Record) -> tuple[str, ...]:
 
 def _was_moved(record: Record) -> bool:
     """Then its message has a date that no longer holds."""
-    return "due_dates" in record.details
+    return "act_dates" in record.details
 
 
 def _marks(message: Record, state: str) -> list[Mark]:

@@ -4,6 +4,7 @@ An act is an archived event that rests on its message, so it is retracted, forgo
 tells a prompt nothing, and quotes nothing that `forget` would have to find.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -51,22 +52,27 @@ def replaced(draft: Draft, old: Record, new: Record, until: datetime, now: datet
 def with_due_date(task: Record, by: Record, text: str, due: datetime) -> Record:
     """The task with one more date on its list. It takes effect when `follow` is given the act."""
     first = DueDate(by="", text=task.text, due=task.valid_from.isoformat() if task.valid_from else None, holds=True)
-    dates = statement_details(task).get("due_dates") or [first]
-    return with_details(task, due_dates=[*dates, DueDate(by=by.id, text=text, due=due.isoformat(), holds=False)])
+    dates = statement_details(task).get("act_dates", [])
+    dates = dates if dates and _current(dates)["text"] == task.text else [first]  # It may have been edited since.
+    return with_details(task, act_dates=[*dates, DueDate(by=by.id, text=text, due=due.isoformat(), holds=False)])
 
 
 def follow(draft: Draft, record: Record) -> None:
     """If the record is an act that moved a task, give the task the last of its dates that still holds."""
     id = statement_details(record).get("moved_task", "")
     task = draft.get([id]).get(id) if id else None
-    if not (task and (before := statement_details(task).get("due_dates"))):
+    if not (task and (before := statement_details(task).get("act_dates"))):
         return
     dates = [date | {"holds": holds(record)} if date["by"] == record.id else date for date in before]
-    old, new = ([date for date in each if date["holds"]][-1] for each in (before, dates))
-    task = with_details(task, due_dates=dates)
-    if new != old:
-        text = new["text"] if task.text == old["text"] else task.text  # Someone may have edited it since.
+    old, new = _current(before), _current(dates)
+    if new != old and task.text == old["text"]:
+        text = task.text if "[forgotten:" in new["text"] else new["text"]
+        dates = [date | {"text": text} if date is new else date for date in dates]
         due = datetime.fromisoformat(new["due"]) if new["due"] else None
         why = f"{record.source.log_id} gave it a new date." if holds(record) else "Its new date was taken back."
         task = noted(task, record.changes[-1].at, MOVED, why, text=text, valid_from=due)
-    draft.put(task)
+    draft.put(with_details(task, act_dates=dates))
+
+
+def _current(dates: Sequence[DueDate]) -> DueDate:
+    return next((date for date in reversed(dates) if date["holds"]), dates[0])

@@ -1,7 +1,8 @@
 """The messages of one write, and what that write notes on their thread."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from langmem_nodes._core.candidates import Said
@@ -37,6 +38,8 @@ class Batch:
     """Its run has no checkpointer, so these messages may come again under other ids."""
     checkpoint: str = ""
     """The id of the thread's checkpoint when they were taken. A fork from an earlier one leaves them behind."""
+    heard: Mapping[str, datetime] = field(default_factory=dict)
+    """If `stateless`, the keys by which the user's messages will be known again, and their times."""
     withheld: Sequence[str] = ()
     """The `privacy` keys of the messages that came with these, and that must never be saved."""
     position: int = 0
@@ -60,9 +63,9 @@ class Batch:
             noted = noted | {"taken": max(self.checkpoint, state.get("taken", ""))}
         # An erase need not look for the checkpoints of a thread that has none.
         message_log.append(draft, self.thread_id, passages, **noted, stateless=self.stateless)
+        for key, at in self.heard.items():
+            draft.set_value(HEARD, key, {"at": at.isoformat()})
         for said in self.said:
-            if said.role == "user" and self.stateless:
-                draft.set_value(HEARD, digest(self.thread_id, said.text), {"at": said.at.isoformat()})
             if said.role == "user" and said.message_id:
                 draft.set_value(Section.SHOWN, shown_key(self.thread_id, said, stateless=self.stateless), None)
         if self.checkpoint:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from langmem_nodes._analysis.follow_ups import continued, continues_own
-from langmem_nodes._analysis.given_secrets import LOOK_BACK, may_be_answer
+from langmem_nodes._analysis.given_secrets import TALK_LENGTH, may_be_answer
 from langmem_nodes._analysis.pronouns import keeps_person
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._core.details import passage_details, statement_details
@@ -13,6 +13,9 @@ from langmem_nodes._save import jobs, trusted_tools
 from langmem_nodes._save.jobs import Job
 from langmem_nodes._save.message_reader import Entry, Talk
 from langmem_nodes.records import Status
+
+GAP, ASKS_FOR_SECRET = "gap", "asks for a secret"
+"""In a thread's state: the last message that `observe` was given was kept out of the log, and what it did."""
 
 
 def logged(reader: Space | Draft, ids: Iterable[str]) -> dict[str, Said]:
@@ -38,7 +41,7 @@ def previous(scope: Scope, thread_id: str | None, entries: Sequence[Entry], stat
     It is never from before a gap, since "yes" or "just kidding" may be about what was left out.
     """
     start = next((index for index in reversed(range(len(entries))) if entries[index].after_gap), None)
-    *at_hand, said = (entry.said for entry in entries[start:])
+    *at_hand, said = (entry.to_store for entry in entries[start:])
     last = next((each for each in reversed(at_hand) if each.role != trusted_tools.ROLE), None)
     if start is None and not at_hand and (id := state.get("latest")):
         # A thread that is observed a message at a time: a short answer still has its question.
@@ -55,9 +58,11 @@ def previous(scope: Scope, thread_id: str | None, entries: Sequence[Entry], stat
 
 def talk_before(scope: Scope, thread_id: str | None, first: Talk, state: Mapping[str, Any]) -> Talk:
     """The end of the thread, if the `first` message of a call may be a secret that was asked for there."""
-    if thread_id is None or "latest" not in state or not any(may_be_answer(words) for _, words in first):
+    if thread_id is None or not state or not any(may_be_answer(words) for _, words in first):
         return []
-    return [(said.role, said.text) for said in _since_gap(scope, thread_id, state).values()][-LOOK_BACK:]
+    if gap := state.get(GAP):
+        return [("assistant", "What is your password?")] if gap == ASKS_FOR_SECRET else []
+    return [(said.role, said.text) for said in _since_gap(scope, thread_id, state).values()][-TALK_LENGTH:]
 
 
 def _since_gap(scope: Scope, thread_id: str, state: Mapping[str, Any]) -> dict[str, Said]:

@@ -3,26 +3,25 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import pairwise, takewhile, tee
+from itertools import chain, pairwise, takewhile, tee
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from langmem_nodes._analysis.given_secrets import asks_for
 from langmem_nodes._analysis.prose import follow_role_play
 from langmem_nodes._core.candidates import Said
 from langmem_nodes._repo import erasure, message_log, privacy, queue_index, usual_reads
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._save import earlier, trusted_tools, withheld
 from langmem_nodes._save.batch import HEARD, Batch
+from langmem_nodes._save.earlier import ASKS_FOR_SECRET, GAP
 from langmem_nodes._save.message_reader import Entry, Reader, talk_of
 from langmem_nodes._text import off_record
 from langmem_nodes.records import Action, Receipt, digest
 
 _ROLE_PLAY = "role_play"
 """In a thread's state, the time of the user's last turn in a role play that is going on."""
-
-_GAP = "gap"
-"""In a thread's state, whether the last message that `observe` was given was kept out of the log."""
 
 _LOOK_BACK = 64
 """In a thread that has withheld messages, how many saved ones are read again to find those."""
@@ -52,7 +51,8 @@ def unsaved(
     state = _thread_state(scope, thread_id)
     messages = trusted_tools.as_results(messages, scope.settings.saving.trusted_tools)
     reader = Reader(scope, thread_id, scope.local(at or scope.now()), _not_users(scope, messages))
-    before = earlier.talk_before(scope, thread_id, talk_of(messages[:1]), state)
+    first = next(filter(None, (talk_of([message]) for message in messages)), [])
+    before = earlier.talk_before(scope, thread_id, first, state)
     if all(message.id for message in messages):
         entries = list(reader.with_ids(messages, before))
     else:
@@ -120,7 +120,7 @@ def read(scope: Scope, dated: Sequence[Dated], thread_id: str | None) -> tuple[l
     private = {
         entry.said.id: entry.said for entry in spoken if entry.is_private or off_record.request_in(entry.said.text)
     }
-    return [entry.said for entry in _without_turns(entries, private)], list(private.values())
+    return [entry.to_store for entry in _without_turns(entries, private)], list(private.values())
 
 
 def as_said(scope: Scope, dated: Sequence[Dated], thread_id: str | None) -> list[Said]:
@@ -152,12 +152,13 @@ def _without_turns(entries: Sequence[Entry], private: Collection[str]) -> list[E
 def _recognised(scope: Scope, thread_id: str | None, entries: Sequence[Entry]) -> list[Entry]:
     """The entries, with each turn before the last marked as saved if its user message has been heard."""
     turns = [n for n, entry in enumerate(entries) if entry.said.role == "user"]
-    keys = [digest(thread_id, entries[n].said.text) for n in turns[:-1]]
-    heard = scope.own.values(HEARD, keys)
+    # A turn that was saved late was heard without its secrets.
+    keys = [{digest(thread_id, said.text) for said in (entries[n].said, entries[n].to_store)} for n in turns[:-1]]
+    heard = scope.own.values(HEARD, chain(*keys))
     marked = list(entries)
     # What stands before the first user message, such as a greeting, was saved with it.
     for key, start, end in zip(keys, [0, *turns[1:]], turns[1:], strict=False):
-        if key in heard:
+        if not key.isdisjoint(heard):
             marked[start:end] = (replace(entry, saved=True) for entry in entries[start:end])
     return marked
 
@@ -188,22 +189,25 @@ def _batches(
     seen = {entry.said.id for entry in entries if entry.saved}
     seen.update(scope.own.get(entry.said.id for entry in entries if not entry.saved))
     kept, refusal = _permitted(scope, thread_id, entries, seen, switch, epoch, state, is_late=mark is None)
-    entries, ends_in_gap = _with_gaps(entries, kept)
+    gap = _gap_at_end(entries, kept)
+    entries = _with_gaps(entries, kept)
     fresh = []
     for index, entry in enumerate(entries):
         if entry.said.id not in seen:
             seen.add(entry.said.id)
             fresh.append(index)
     entries = _with_role_play(entries, fresh, state.get(_ROLE_PLAY))
-    if mark == "latest" and state.get(_GAP) and fresh:
+    if mark == "latest" and state.get(GAP) and fresh:
         entries[fresh[0]] = replace(entries[fresh[0]], after_gap=True)
     batches = []
     for indexes in _runs(entries, fresh, scope.settings.saving.batch_messages):
         part = [entries[index] for index in indexes]
-        noted = part[-1].noted | ({mark: part[-1].said.id} if mark else {}) | ({_GAP: False} if _GAP in state else {})
+        said = [entry for entry in part if not entry.refusal]
+        noted = part[-1].noted | ({mark: part[-1].said.id} if mark else {}) | ({GAP: None} if GAP in state else {})
         batch = Batch(
             thread_id=thread_id,
-            said=[entry.said for entry in part if not entry.refusal],
+            said=[entry.to_store for entry in said],
+            heard={digest(thread_id, e.said.text): e.said.at for e in said if stateless and e.said.role == "user"},
             epoch=epoch,
             previous=earlier.previous(scope, thread_id, entries[: indexes[0] + 1], state),
             after_gap=part[0].after_gap,
@@ -213,8 +217,8 @@ def _batches(
             position=state.get("passages", 0),
         )
         batches.append(batch)
-    if mark == "latest" and ends_in_gap and (state or batches):
-        refusal = [replace(each, noted={_GAP: True}) for each in refusal]
+    if mark == "latest" and gap and (state or batches or gap == ASKS_FOR_SECRET):
+        refusal = [replace(each, noted={GAP: gap}) for each in refusal]
     return [*batches, *refusal]
 
 
@@ -228,12 +232,18 @@ def _runs(entries: Sequence[Entry], fresh: Sequence[int], size: int) -> list[lis
     return runs
 
 
-def _with_gaps(entries: Sequence[Entry], kept: Sequence[Entry]) -> tuple[list[Entry], bool]:
-    """The kept entries, each marked if one was left out before it; and whether the last was left out."""
+def _with_gaps(entries: Sequence[Entry], kept: Sequence[Entry]) -> list[Entry]:
+    """The kept entries, each marked if one was left out before it."""
     ids = {entry.said.id for entry in kept if not entry.refusal}
     cut = {after.said.id for entry, after in pairwise(entries) if entry.said.id not in ids}
-    marked = [replace(entry, after_gap=True) if entry.said.id in cut else entry for entry in kept]
-    return marked, bool(entries) and entries[-1].said.id not in ids
+    return [replace(entry, after_gap=True) if entry.said.id in cut else entry for entry in kept]
+
+
+def _gap_at_end(entries: Sequence[Entry], kept: Sequence[Entry]) -> str | None:
+    if not entries or (kept and kept[-1].said.id == entries[-1].said.id):
+        return None
+    last = entries[-1].said
+    return ASKS_FOR_SECRET if last.role == "assistant" and asks_for(last.text) else "left out"
 
 
 def _permitted(

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langmem_nodes._analysis.given_secrets import LOOK_BACK, without_given
+from langmem_nodes._analysis.given_secrets import TALK_LENGTH, secrets_in, without
 from langmem_nodes._analysis.redaction import clean, redact
 from langmem_nodes._core import arguments
 from langmem_nodes._core.candidates import Said
@@ -32,8 +32,10 @@ Talk = Sequence[tuple[str, str]]
 
 
 def talk_of(messages: Sequence[BaseMessage]) -> list[tuple[str, str]]:
-    spoken = ((role, words_of(message).strip()) for message in messages if (role := role_of(message)))
-    return [(role, arguments.storable(words[:_LONGEST_KEPT])) for role, words in spoken if words]
+    """The end of the messages, without tool calls and their results."""
+    spoken = ((role, words_of(message).strip()) for message in reversed(messages) if (role := role_of(message)))
+    talk = ((role, arguments.storable(words[:_LONGEST_KEPT])) for role, words in spoken if words)
+    return list(islice(talk, TALK_LENGTH))[::-1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,12 @@ class Entry:
     is_private: bool = False
     after_gap: bool = False
     """The conversation had something just before it that is not among the entries."""
+    secrets: Sequence[str] = ()
+    """Those that only the messages before it show. `said` has them, so that its keys do not depend on those."""
+
+    @property
+    def to_store(self) -> Said:
+        return replace(self.said, text=without(self.secrets, self.said.text)) if self.secrets else self.said
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +72,7 @@ class Reader:
     def with_ids(self, messages: Sequence[BaseMessage], before: Talk) -> Iterator[Entry]:
         for message in messages:
             yield from filter(None, [self.entry(message, before)])
-            before = [*before[-LOOK_BACK:], *talk_of([message])]
+            before = [*before[-TALK_LENGTH:], *talk_of([message])]
 
     def without_ids(
         self, messages: Sequence[BaseMessage], before: Talk, state: dict[str, Any] | None
@@ -82,8 +90,8 @@ class Reader:
             repeats[content] += 1
             place = (self.at.timestamp(), repeats[content]) if state is None else (call, index)
             entry = self._entry(message, content, message.id or place, before)
-            before = [*before[-LOOK_BACK:], *talk_of([message])]
-            yield Entry(entry.said, index < done, {"chain": chain[index], "calls": call}, entry.refusal)
+            before = [*before[-TALK_LENGTH:], *talk_of([message])]
+            yield replace(entry, saved=index < done, noted={"chain": chain[index], "calls": call})
 
     def _content(self, message: BaseMessage) -> tuple[str, str] | None:
         """Whose words they are, and their redacted text. `None` for tools, system prompts and other agents."""
@@ -114,8 +122,7 @@ class Reader:
             reason = f"The message has {len(text):,} characters; the limit is {limit:,} (limits.message_chars)."
             refusal = Receipt(Action.SKIPPED, None, reason)
             text = ""
-        elif before and self.scope.settings.saving.redact:
-            text = without_given([*before, (role, text)], _redacted)
+        secrets = secrets_in([*before, (role, text)], _redacted) if before and self.scope.settings.saving.redact else ()
         message_id = arguments.storable(message.id) if message.id and len(message.id) <= _LONGEST_ID else None
         said = Said(id=id, role=role, text=text, at=self.at, speaker=speaker, message_id=message_id)
-        return Entry(said, refusal=refusal)
+        return Entry(said, refusal=refusal, secrets=secrets)

@@ -14,6 +14,7 @@ from langmem_nodes._repo.owner import Section
 from langmem_nodes._repo.scope import Scope
 from langmem_nodes._repo.space import Draft
 from langmem_nodes._save.writer import nominate, settle
+from langmem_nodes._text.dates import find_dates
 from langmem_nodes.errors import InputError
 from langmem_nodes.records import KNOWN_KINDS, Kind, Record, Source, Status, record_id
 
@@ -45,6 +46,9 @@ def edit(scope: Scope, draft: Draft, record: Record, text: str) -> None:
     comparator = scope.components.comparator
     old = record
     record = noted(record, now, "edited", "The text was corrected.", text=text)
+    dates = find_dates(text, now, ahead=True) if record.kind is Kind.TASK else []
+    if new_dates := [date for date in dates if text[slice(*date.span)] not in old.text]:
+        record = replace(record, valid_from=new_dates[0].start)
     if record.kind in KINDS and old.status is not Status.SUPERSEDED:
         id = record_id(old.kind, old.id, "edited", len(old.changes))
         details = {name: value for name, value in old.details.items() if name not in ("marked", "summaries")}

@@ -1,11 +1,11 @@
 """Keeping the open tasks in step with what a user says of them: done, called off, or moved."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from langmem_nodes._analysis import task_talk
 from langmem_nodes._analysis.deeds import deed_of, named, plain
-from langmem_nodes._analysis.follow_ups import SAME_BREATH
+from langmem_nodes._analysis.follow_ups import SAME_BREATH, takes_back
 from langmem_nodes._analysis.reconciliation import noted
 from langmem_nodes._analysis.replies import is_small_talk
 from langmem_nodes._analysis.task_moves import Move, moves, restates
@@ -23,6 +23,7 @@ _MOST_TASKS = 200
 _OUTCOMES = (Kind.EVENT, Kind.DECISION, Kind.FACT)
 _DONE, _CALLED_OFF, _MOVED = "The task was done.", "The task was called off.", "It was moved."
 _FAILED = "The next message says that the attempt failed."
+_TAKEN_BACK = "The next message takes it back."
 _LONGEST_REPLY = 120
 """A longer message has to name its task."""
 _LOOK_BACK = 4
@@ -40,8 +41,7 @@ def close_tasks(scope: Scope, log: Draft, passages: Iterable[Record]) -> list[Re
         pinned = list(draft.pinned().groups.get(pins.TASKS, ()))[-_MOST_TASKS:]
         unsaid = {passage.id for passage in said}
         for passage in said:
-            if is_setback(passage.text):
-                receipts += _reopen(scope, draft, passage, _before(log, passage)[0])
+            receipts += _reopen(scope, log, draft, passage)
             ids = [*pinned, *(id for id, record in draft.records.items() if record and record.kind is Kind.TASK)]
             # The messages of one call may all have the same time.
             tasks = [task for task in draft.get(ids).values() if task.source.log_id not in unsaid]
@@ -82,26 +82,31 @@ def _close(scope: Scope, log: Draft, draft: Draft, passage: Record, task: Record
     return Receipt(Action.SUPERSEDED, event, f"It closes {task.id}. {why}", closing.sentence)
 
 
-def _reopen(scope: Scope, draft: Draft, passage: Record, last: Record | None) -> list[Receipt]:
-    """Open again a task that "Called the bank" has closed, when the next message is "no answer"."""
-    if not last or passage.created_at - last.created_at > SAME_BREATH:
+def _reopen(scope: Scope, log: Draft, draft: Draft, passage: Record) -> list[Receipt]:
+    """Open again a task that "Called the bank" has closed, when the next message is "no answer" or "just kidding"."""
+    is_joke = takes_back(passage.text)
+    if not (is_joke or is_setback(passage.text)):
         return []
-    ended = {"kind": str(Kind.TASK), "status": str(Status.SUPERSEDED)}
-    stored = draft.space.scan(section_of(Kind.TASK), ended)
-    ids = [*(task.id for task in stored if task.valid_until == last.created_at), *draft.records]
-    receipts = []
+    recent = [each for each in _since_last(log, passage) if passage.created_at - each.created_at <= SAME_BREATH]
+    said = {each.id: each.created_at for each in recent if each.source.speaker == passage.source.speaker}
+    stored = draft.space.scan(section_of(Kind.TASK), {"kind": str(Kind.TASK), "status": str(Status.SUPERSEDED)})
+    ids = [*(task.id for task in stored if task.valid_until in said.values()), *draft.records]
+    receipts, why = [], _TAKEN_BACK if is_joke else _FAILED
     for task in draft.get(ids).values():
-        act = draft.get([task.replaced_by or ""]).get(task.replaced_by or "")
-        if act and (act.text, act.source.log_id, act.status) == (_DONE, last.id, Status.ARCHIVED):
-            retire(scope, draft, act, passage, _FAILED)
-            receipts.append(Receipt(Action.SAVED, task, f"It is open again. {_FAILED}", passage.text))
+        act = draft.get([task.replaced_by or ""]).get(task.replaced_by or "") if task.kind is Kind.TASK else None
+        if act and acts.is_act(act) and act.source.log_id in said and (is_joke or act.text == _DONE):
+            retire(scope, draft, act, passage, why)
+            receipts.append(Receipt(Action.SAVED, task, f"It is open again. {why}", passage.text))
     return receipts
 
 
 def _focus(draft: Draft, passage: Record, tasks: Sequence[Record]) -> task_talk.Focus | None:
     if len(passage.text) > _LONGEST_REPLY:
         return None
-    last, reply = _before(draft, passage)
+    before = list(_since_last(draft, passage))
+    own = (each for each in before if each.source.speaker == passage.source.speaker)
+    last = next(filter(_says_something, own), None)
+    reply = next((each.text for each in before if each.source.role != "user" and each.text), "")
     made = [n for n, task in enumerate(tasks) if last and _was_set_by(task, last)]
     return task_talk.focus([deed_of(task.text) for task in tasks], made, last.text if last else "", reply)
 
@@ -111,24 +116,24 @@ def _was_set_by(task: Record, message: Record) -> bool:
     return is_moved or any(source.log_id == message.id for source in task.sources)
 
 
-def _before(draft: Draft, passage: Record) -> tuple[Record | None, str]:
-    """The same speaker's last message but for small talk, and the assistant's last words since."""
-    placed = draft.records.get(passage.id) or passage
-    position, size = passage_details(placed).get("position", 0), message_log.PAGE_SIZE
+def _since_last(log: Draft, passage: Record) -> Iterator[Record]:
+    """The messages before it, newest first, back to a user's that is more than small talk, or to a gap."""
+    after = log.records.get(passage.id) or passage
+    position, size = passage_details(after).get("position", 0), message_log.PAGE_SIZE
     ids: list[str] = []
     for earlier in range(position - 1, max(-1, position - 1 - _LOOK_BACK), -1):
-        page = draft.value(Section.PAGES, f"{message_log.thread_of(placed)}-{earlier // size}") or {}
+        page = log.value(Section.PAGES, f"{message_log.thread_of(after)}-{earlier // size}") or {}
         ids += page.get("ids", [])[earlier % size :][:1]
-    reply, after = "", placed
-    for message in draft.get(ids).values():
+    for message in log.get(ids).values():
         if passage_details(after).get("after_gap"):
-            break
-        after = message
-        if message.source.role != "user":
-            reply = reply or message.text
-        elif not is_small_talk(message.text) or not message.text:
-            return (message if message.source.speaker == passage.source.speaker else None), reply
-    return None, reply
+            return
+        yield (after := message)
+        if _says_something(message):
+            return
+
+
+def _says_something(message: Record) -> bool:
+    return message.source.role == "user" and not (message.text and is_small_talk(message.text))
 
 
 def _is_open(draft: Draft, task: Record) -> bool:

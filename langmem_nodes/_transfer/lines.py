@@ -203,7 +203,7 @@ class _Details(_Strict):
     summaries: list[str] = []
     apart: list[str] = []
     moved_task: str = ""
-    due_dates: list[_DueDate] = []
+    act_dates: list[_DueDate] = []
 
 
 class _Logged(_Strict):

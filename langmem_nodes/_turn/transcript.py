@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langmem_nodes._analysis.given_secrets import LOOK_BACK
 from langmem_nodes._repo.thread_records import Arrival, Options, Thread, id_key
 from langmem_nodes._save.message_batches import Dated
 from langmem_nodes._text.content import plain_text
@@ -20,6 +19,8 @@ from langmem_nodes.errors import InputError
 from langmem_nodes.records import digest
 
 _LONGEST_ID = 4096
+_MOST_BEFORE = 64
+"""Enough for the last few things said, with the tool calls between them."""
 
 
 def messages_in(state: Any, messages_key: str, run: RunInput | None = None) -> Sequence[BaseMessage]:
@@ -298,7 +299,7 @@ def own_messages(
 
 
 def _before(messages: Sequence[BaseMessage], index: int) -> Sequence[BaseMessage]:
-    return messages[max(0, index - LOOK_BACK) : index]
+    return messages[max(0, index - _MOST_BEFORE) : index]
 
 
 def _arrivals(

@@ -16,6 +16,7 @@ TALKS = {
     "moved twice": [BANK, "push the bank to March 12", "move the bank call to March 20"],
     "dated": ["Remind me to call the bank", "on March 12"],
     "reopened": [BANK, "called the bank", "no answer"],
+    "done as a joke": [BANK, "rang the bank", "just kidding"],
     "joke": ["I live in Oslo", "I moved to Paris", "jk"],
 }
 each_talk = pytest.mark.parametrize("talk", TALKS.values(), ids=TALKS)
@@ -104,3 +105,32 @@ def test_a_project_closes_a_general_task_and_keeps_its_words(memory, ada):
     ada.observe(BANK, thread_id="1")
     memory.user("ada", project="flat").observe("rang the bank", thread_id="2")
     assert ada.due() == ada.records() == []
+
+
+def test_an_act_is_neither_found_by_its_words_nor_made_current(ada):
+    ada.observe([BANK, "push the bank to March 12", "I moved to Paris"], thread_id="1")
+    assert {record.text for record in ada.forget_about("my move")} == {"I moved to Paris"}
+    (act,) = (record for record in ada.records(status="archived") if record.text == "It was moved.")
+    assert ada.restore(act.id).status == "archived"
+
+
+def test_a_task_that_a_message_closed_can_be_restored(ada):
+    (task,) = (receipt.record for receipt in ada.observe(BANK, thread_id="1"))
+    ada.observe("rang the bank", thread_id="1")
+    assert [ada.restore(task.id).id] == [each.id for each in ada.due()]
+
+
+def test_an_edit_sets_the_date_and_outlasts_an_earlier_move(ada):
+    ada.observe(BANK, thread_id="1")
+    ada.observe("push the bank to March 12", thread_id="2")
+    ada.edit(ada.due()[0].id, "Call the bank on April 2")
+    ada.forget_thread("2")
+    assert [(text, due.month, due.day) for text, due in current(ada)] == [("Call the bank on April 2", 4, 2)]
+
+
+def test_a_forgotten_wording_does_not_come_back_with_its_date(ada):
+    ada.observe(BANK, thread_id="1")
+    ada.observe("push the bank to March 12", thread_id="2")
+    ada.forget_about("Tuesday")
+    ada.forget_thread("2")
+    assert [task.text for task in ada.due()] == ["Remind me to call the bank"]

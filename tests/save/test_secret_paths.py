@@ -96,6 +96,7 @@ def test_the_command(cli, memory, tmp_path):
         ("Please enter your PIN:", "it's 4821", False),
         ("Did you forget your password?", "yes", True),
         ("What's your order number?", "4821", True),
+        ("Which tool do you use to store your password?", "1Password", True),
     ],
 )
 def test_a_secret_that_only_its_question_shows_to_be_one(ada, asked, reply, is_kept):
@@ -111,13 +112,14 @@ ASKS, PASSWORD = "What's your password?", "Tr0ub4dor"
     "turns",
     [
         [("log me in", ASKS), (PASSWORD, f"I entered {PASSWORD}, and you are in.")],
+        [("log me in", ASKS), (f'"{PASSWORD}"', f"I entered {PASSWORD}.")],
         [(f"My password is {PASSWORD}", f"I entered {PASSWORD}, and you are in.")],
         [("log me in", ASKS), (PASSWORD, None)],
         [("log me in", ASKS), ("Wr0ng0ne", None), (PASSWORD, "Thanks.")],
         [("log me in", ASKS), ("Wr0ng0ne", "That did not work. Please try again."), (PASSWORD, "Thanks.")],
         [("Off the record, log me in", ASKS), (PASSWORD, "Thanks.")],
     ],
-    ids=["repeated", "stated and repeated", "model down", "sent again", "second try", "private question"],
+    ids=["repeated", "quoted", "stated and repeated", "model down", "sent again", "second try", "private question"],
 )
 def test_a_secret_that_only_the_talk_shows_is_stored_nowhere(memory, ada, clock, turns):
     def reply(_):
@@ -149,3 +151,30 @@ def test_a_redacted_answer_is_logged_once_when_a_client_sends_its_history_again(
         chat.say([*history, said])
         history += [said, ("assistant", "Noted.")]
     assert [record.text for record in ada.records(kinds=["message"])].count("[redacted]") == 1
+
+
+@pytest.mark.parametrize(
+    ("talk", "kept"),
+    [
+        ([ASKS, PASSWORD, "Welcome again. What are you allergic to?", "peanuts"], "I am allergic to peanuts"),
+        (["Hi", "The default password is admin", "Ok", "I work as an admin"], "I work as an admin"),
+        (["Hi", "my PIN is 2024", "Ok", "I moved to Leeds in 2024"], "I moved to Leeds in 2024"),
+    ],
+)
+def test_the_talk_after_a_secret_keeps_its_ordinary_words(ada, talk, kept):
+    ada.observe([{"role": "user" if n % 2 else "assistant", "content": text} for n, text in enumerate(talk)])
+    assert [record.text for record in ada.records()] == [kept]
+
+
+def test_an_answer_is_redacted_though_its_question_was_observed_off_the_record(ada):
+    ada.observe(["Off the record, log me in", {"role": "assistant", "content": ASKS}], thread_id="chat")
+    ada.observe([{"role": "system", "content": "Be brief."}, PASSWORD], thread_id="chat")
+    assert [record.text for record in ada.records(kinds=["message"])] == ["[redacted]"]
+
+
+def test_a_turn_is_known_again_when_its_question_has_left_the_clients_window(memory, ada):
+    chat, history = Chat(memory), [("user", "log me in"), ("assistant", ASKS)]
+    for said in (PASSWORD, f"I have lupus, and {PASSWORD} too", "great", "bye"):
+        chat.say([*history[-4:], said], memory_mode="off" if "lupus" in said else "on")
+        history += [said, ("assistant", "Noted.")]
+    assert PASSWORD not in str(ada.export()) and "lupus" not in str(ada.export())
