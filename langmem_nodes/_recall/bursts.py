@@ -1,6 +1,7 @@
 """Some people send one thought as several short messages. "68 min" says nothing without the "did the 10k" before it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from langmem_nodes._core.details import passage_details
 from langmem_nodes._recall.results import Recalled
@@ -9,7 +10,7 @@ from langmem_nodes.records import Kind, Record
 
 _SHORT = 40
 """In characters."""
-_REACH, _BEST = 2, 2
+_REACH, _BEST, _SENTENCE_WORDS = 2, 2, 4
 
 
 def with_their_bursts(chosen: Sequence[Recalled], items: Mapping[str, Recalled]) -> Iterator[Recalled]:
@@ -21,7 +22,7 @@ def with_their_bursts(chosen: Sequence[Recalled], items: Mapping[str, Recalled])
         found: list[Recalled] = []
         while len(found) < _REACH and (item := short.get((thread, speaker, turn + step * (len(found) + 1)))):
             found.append(item)
-        return found
+        return found if _is_fragment(message) else list(takewhile(lambda item: _is_fragment(item.record), found))
 
     for rank, item in enumerate(chosen):
         yield item
@@ -34,6 +35,11 @@ def with_their_bursts(chosen: Sequence[Recalled], items: Mapping[str, Recalled])
 
 def _is_short(record: Record) -> bool:
     return len(record.text) <= _SHORT and record.kind is Kind.MESSAGE and record.source.role == "user"
+
+
+def _is_fragment(record: Record) -> bool:
+    """Sentences that are written out stand by themselves, however short they are."""
+    return not record.text[:1].isupper() or len(record.text.split()) < _SENTENCE_WORDS
 
 
 def _place(message: Record) -> tuple[str, str | None, int]:

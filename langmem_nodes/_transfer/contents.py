@@ -22,6 +22,8 @@ class Statement:
     kind: Kind = Kind.FACT
     created_at: datetime | None = None
     updated_at: datetime | None = None
+    valid_from: datetime | None = None
+    """Such as a task's due date, which need not be in its text."""
     expires_at: datetime | None = None
     role: str = "app"
     speaker: str | None = None

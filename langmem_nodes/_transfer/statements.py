@@ -102,7 +102,7 @@ def _statement_record(scope: Scope, statement: Statement, now: datetime) -> Reco
         kind=statement.kind,
         confidence=confidence,
         importance=statement.importance,
-        valid_from=gate.date_in(statement.text, statement.kind, at),
+        valid_from=gate.date_in(statement.text, statement.kind, at) or statement.valid_from,
         details={"imported": statement.origin} if statement.origin else {},
     )
     source = Source(

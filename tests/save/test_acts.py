@@ -6,6 +6,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
+from langmem_nodes._transfer.formats import own_csv
 from tests.support.chat import Chat
 
 BANK = "Remind me to call the bank on Tuesday"
@@ -134,3 +135,10 @@ def test_a_forgotten_wording_does_not_come_back_with_its_date(ada):
     ada.forget_about("Tuesday")
     ada.forget_thread("2")
     assert [task.text for task in ada.due()] == ["Remind me to call the bank"]
+
+
+def test_a_table_keeps_the_date_of_a_moved_task(memory, ada):
+    ada.observe([BANK, "push the bank to March 12"], thread_id="1")
+    rows = filter(None, map(own_csv.row, ada.export()))
+    (copy := memory.user("copy")).import_records(dict(zip(own_csv.COLUMNS, row, strict=True)) for row in rows)
+    assert [task.valid_from.day for task in copy.due()] == [12]

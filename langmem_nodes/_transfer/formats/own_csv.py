@@ -13,7 +13,8 @@ from langmem_nodes._transfer.formats import plain
 from langmem_nodes.records import Kind, Status
 
 _OWNER = tuple(field.name for field in fields(Owner))
-_RECORD = ("id", "kind", "status", "text", "created_at", "expires_at", "confidence", "importance", "tags", "metadata")
+_TIMES = ("created_at", "valid_from", "expires_at")
+_RECORD = ("id", "kind", "status", "text", *_TIMES, "confidence", "importance", "tags", "metadata")
 _SOURCE = ("role", "speaker", "thread_id", "document")
 COLUMNS = (*_OWNER, *_RECORD, *_SOURCE)
 
@@ -55,10 +56,11 @@ def read(item: Fields) -> Iterator[Statement | Skipped]:
         yield Skipped("Messages, documents and lessons are not read from a table. Move them as JSON Lines.")
         return
     status = item.word("status")
-    (statement,) = plain.read(item.of(item.others({*_OWNER, *_SOURCE, "id", "status"})))
+    (statement,) = plain.read(item.of(item.others({*_OWNER, *_SOURCE, "id", "status", "valid_from"})))
     yield replace(
         statement,
         role="assistant" if item.word("role") == "assistant" else "app",
+        valid_from=item.time("valid_from"),
         speaker=item.label("speaker"),
         thread_id=item.label("thread_id"),
         retired=None if status in ("", Status.ACTIVE) else status,
